@@ -1,0 +1,5 @@
+import sys
+
+from pacbayes_jax.experiment.cli import main
+
+sys.exit(main())

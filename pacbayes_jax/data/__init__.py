@@ -1,0 +1,1 @@
+"""Private: readers, splits and preprocessing. NumPy only."""

@@ -1,0 +1,49 @@
+"""From `data.name` to a data set."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax.data import cifar10, idx, uci
+from pacbayes_jax.data.dataset import Dataset, Labelled
+
+
+def load(name: str, root: Path) -> Dataset:
+    if name.startswith("tfds/"):
+        from pacbayes_jax.data.prepared_tfds import read_prepared  # Slow to import.
+
+        return read_prepared(name.removeprefix("tfds/"), root)
+    if name not in _READERS:
+        raise InputError(f"Unknown data.name {name!r}. Valid names: {', '.join(_READERS)}, tfds/<name>.")
+    return _READERS[name](root)
+
+
+def binarised(dataset: Dataset) -> Dataset:
+    """The upper half of the classes against the lower: for digits, 5 to 9 against 0 to 4."""
+
+    def halve(part: Labelled) -> Labelled:
+        return Labelled(part.x, (part.y >= dataset.classes // 2).astype(np.int32))
+
+    test = None if dataset.test is None else halve(dataset.test)
+    return dataclasses.replace(dataset, train=halve(dataset.train), test=test, classes=2)
+
+
+def _read_digits(root: Path) -> Dataset:
+    from sklearn.datasets import load_digits  # Slow to import.
+
+    digits = load_digits()
+    images = (digits.images[..., None] / 16).astype(np.float32)
+    return Dataset(Labelled(images, digits.target.astype(np.int32)), test=None, classes=10)
+
+
+_READERS: dict[str, Callable[[Path], Dataset]] = {
+    "digits": _read_digits,
+    "mnist": idx.read_mnist,
+    "fashion_mnist": idx.read_fashion_mnist,
+    "cifar10": cifar10.read_cifar10,
+    **{f"uci/{name}": functools.partial(uci.read_uci, name) for name in uci.LAYOUTS},
+}

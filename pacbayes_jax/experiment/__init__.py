@@ -1,0 +1,1 @@
+"""Private: the only layer that knows configs, flags and folders."""

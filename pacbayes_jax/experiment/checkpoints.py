@@ -1,0 +1,76 @@
+"""One training stage's Orbax checkpoints, each a flat dictionary of named arrays in `<folder>/<step>`."""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax.nets.network import Weights
+from pacbayes_jax.nets.step import State
+
+_log = logging.getLogger(__name__)
+
+_KEPT = 2  # One to fall back on, should a power cut damage the newest.
+
+
+class Snapshot(NamedTuple):
+    """Holds the centre too, so that a library upgrade that initialises differently cannot move the prior."""
+
+    centre: Weights
+    state: State
+    seconds: jax.Array
+
+
+def save(folder: Path, snapshot: Snapshot) -> None:
+    """Orbax writes to a temporary folder and renames it, so a numbered folder is a finished one."""
+    arrays = {name: np.asarray(array) for name, array in _named(snapshot).items()}
+    step = int(snapshot.state.step)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with _checkpointer() as checkpointer:
+            checkpointer.save(folder.resolve() / str(step), arrays, force=True)
+    except ValueError as error:  # How TensorStore reports a failed write.
+        raise OSError(str(error).partition(" [")[0]) from error
+    finally:
+        kept = [path for path in _newest_first(folder) if int(path.name) <= step][:_KEPT]
+        for path in folder.iterdir():
+            if path not in kept:
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def restore(folder: Path, fresh: Snapshot) -> Snapshot:
+    """The newest checkpoint that can be read, or `fresh` if none was ever taken."""
+    saved = _newest_first(folder)
+    template = {name: np.asarray(array) for name, array in _named(fresh).items()}
+    for path in saved:
+        try:
+            with _checkpointer() as checkpointer:
+                arrays = checkpointer.restore(path.resolve(), template)
+            leaves = [jnp.array(arrays[name]).reshape(array.shape) for name, array in template.items()]
+            return jax.tree.unflatten(jax.tree.structure(fresh), leaves)
+        except Exception as error:  # Orbax has no one exception for a damaged checkpoint.
+            _log.warning("Skipping the unreadable checkpoint %s: %s", path, str(error).partition(" [")[0])
+    if saved:
+        raise InputError(f"No checkpoint in {folder} can be read. Restore it, or delete it to train again.")
+    return fresh
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    return ocp.Checkpointer(ocp.StandardCheckpointHandler())
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.glob("*") if path.name.isdigit()), key=lambda path: -int(path.name))
+
+
+def _named(snapshot: Snapshot) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/").replace("/", "-"): array
+        for path, array in jax.tree.leaves_with_path(snapshot)
+    }

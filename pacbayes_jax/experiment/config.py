@@ -1,0 +1,157 @@
+"""Every config field, with its default and its valid values. docs/config.md explains them."""
+
+import difflib
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax.nets.families import FAMILIES
+from pacbayes_jax.nets.models import MODELS
+from pacbayes_jax.nets.objectives import OBJECTIVES
+from pacbayes_jax.nets.step import SCHEDULES
+
+
+class _Field(NamedTuple):
+    """The default's type is the field's type."""
+
+    default: Any
+    expected: str
+    accepts: Callable[[Any], bool] = lambda value: True
+
+
+def _choice(default: str, choices: Iterable[str]) -> _Field:
+    return _Field(default, f"one of: {', '.join(choices)}", lambda value: value in choices)
+
+
+def _whole(default: int, least: int, most: float = 2**31 - 1) -> _Field:
+    expected = f"a whole number from {least}" + (f" to {most:,}" if most < math.inf else " up")
+    return _Field(default, expected, lambda value: least <= value <= most)
+
+
+def _number(default: float, least: float, most: float = 1e30) -> _Field:
+    return _Field(default, f"a number from {least:g} to {most:g}", lambda value: least <= value <= most)
+
+
+def _share(default: float) -> _Field:
+    return _Field(default, "at least 0 and below 1", lambda value: 0 <= value < 1)
+
+
+def _probability(default: float) -> _Field:
+    return _Field(default, "above 0 and below 1", lambda value: 0 < value < 1)
+
+
+def _switch(default: bool) -> _Field:
+    return _Field(default, "true or false")
+
+
+def _are_widths(widths: tuple[Any, ...]) -> bool:
+    return all(type(width) is int and width > 0 for width in widths)
+
+
+# A stored config that lacks a field is read with the default, so a new field's default must keep the
+# earlier behaviour. Limits such as 1e-30 keep a value inside float32's range.
+_FIELDS = {
+    "seed": _whole(0, 0, 2**32 - 1),
+    "objective": _choice("pb_quad", OBJECTIVES),
+    "noise": _choice("gaussian", FAMILIES),
+    "model.name": _choice("mlp", MODELS),
+    "model.hidden": _Field((600, 600, 600), "a tuple of positive widths, such as (600,600)", _are_widths),
+    "model.init_gain": _number(1.0, 0, 1e6),
+    "prior.scale": _number(0.03, 1e-12, 1e6),
+    "prior.fraction": _share(0.0),
+    "prior.steps": _whole(3000, 1),
+    "prior.batch_size": _whole(256, 1),
+    "prior.learning_rate": _number(0.05, 1e-30),
+    "prior.momentum": _share(0.9),
+    "prior.schedule": _choice("cosine", SCHEDULES),
+    "train.steps": _whole(10_000, 0),
+    "train.batch_size": _whole(256, 1),
+    "train.learning_rate": _number(0.005, 0),
+    "train.momentum": _share(0.95),
+    "train.schedule": _choice("cosine", SCHEDULES),
+    "train.p_min": _Field(1e-4, "at least 1e-30 and below 1", lambda value: 1e-30 <= value < 1),
+    "train.eta": _number(0.1, 0),
+    "train.lambda_learning_rate": _number(1e-4, 0),
+    "certificate.delta": _probability(0.025),
+    "certificate.delta_mc": _probability(0.01),
+    "certificate.num_priors": _whole(1, 1, math.inf),
+    "certificate.mc_terms": _Field(
+        0, "0 (automatic) or a whole number from 2 to 2e9", lambda value: value == 0 or 2 <= value <= 2e9
+    ),
+    "data.name": _Field("mnist", "a data set's name"),
+    "data.binary": _switch(False),
+    "data.seed": _whole(0, 0, 2**32 - 1),
+    "data.train_size": _whole(0, 0),
+    "data.shuffle": _switch(True),
+    "data.test_fraction": _share(0.2),
+    "data.dir": _Field("", "a folder's path"),
+    "runtime.require_accelerator": _switch(False),
+    "runtime.checkpoint_seconds": _number(60.0, 0),
+    "runtime.chunk_steps": _whole(0, 0),
+    "runtime.log_every": _whole(1000, 1),
+    "runtime.progress": _switch(True),
+    "runtime.tensorboard": _switch(False),
+}
+
+
+def default_config() -> ConfigDict:
+    """Locked, so that a misspelt field is an error."""
+    return _nested({path: field.default for path, field in _FIELDS.items()})
+
+
+def validated(config: ConfigDict) -> ConfigDict:
+    """A complete copy of the config, or an InputError that names the first bad field."""
+    given = _flattened(config.to_dict())
+    for path in given:
+        check_field_name(path)
+    config = _nested({path: _checked(path, given.get(path, field.default)) for path, field in _FIELDS.items()})
+    if config.certificate.delta + config.certificate.delta_mc >= 1:
+        raise InputError("certificate.delta + certificate.delta_mc must be below 1, or no confidence is left.")
+    return config
+
+
+def check_field_name(path: str) -> None:
+    if path not in _FIELDS:
+        guess = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(path, _FIELDS, n=1))
+        raise InputError(f"Unknown config field {path!r}.{guess} Valid fields: {', '.join(_FIELDS)}.")
+
+
+def identity_differences(stored: Mapping[str, Any], config: ConfigDict) -> list[str]:
+    """How a stored config differs from this one, leaving out settings that cannot change the result."""
+    old = {path: field.default for path, field in _FIELDS.items()} | _flattened(stored)
+    new = _flattened(config.to_dict())
+    return [
+        f"{path} is {old[path]!r} there and {new.get(path)!r} here"
+        for path in old
+        if old[path] != new.get(path) and path != "data.dir" and not path.startswith("runtime.")
+    ]
+
+
+def _checked(path: str, value: Any) -> Any:
+    field = _FIELDS[path]
+    if isinstance(field.default, float) and (type(value) is int or isinstance(value, float)):
+        value = float(value)
+    if type(value) is not type(field.default) or not field.accepts(value):
+        raise InputError(f"{path} is {value!r}, but must be {field.expected}.")
+    return value
+
+
+def _flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat.update(_flattened(value, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = tuple(value) if isinstance(value, list) else value
+    return flat
+
+
+def _nested(flat: Mapping[str, Any]) -> ConfigDict:
+    tree: dict[str, Any] = {}
+    for path, value in flat.items():
+        section, _, key = path.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[key] = value
+    return ConfigDict(tree).lock()

@@ -1,0 +1,115 @@
+"""A run's folder: whose it is, who may write to it, and writes that never leave half a file."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax.experiment.config import identity_differences
+
+FORMAT = 1
+
+_OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "weights.npz", "result.json")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def finished_result(self, config: ConfigDict) -> dict[str, Any] | None:
+        """The stored result, if any. Refuses a folder that belongs to anything else. Writes nothing."""
+        header, stored = self._read("run.json"), self._read("config.json")
+        if header is None or stored is None:
+            if found := [name for name in _OUTPUTS if os.path.lexists(self.path / name)]:
+                raise InputError(
+                    f"{self.path} holds {found[0]}, but is not a whole run's folder. Choose another --workdir."
+                )
+            return None
+        if header.get("format") != FORMAT:
+            raise InputError(
+                f"{self.path} has format {header.get('format')}, and this version reads {FORMAT}. "
+                "Upgrade pacbayes_jax, or choose another --workdir."
+            )
+        if differences := identity_differences(stored, config):
+            raise InputError(
+                f"{self.path} holds a run with a different config: {'; '.join(differences)}. "
+                "Use that config, or choose another --workdir."
+            )
+        return self._read("result.json")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes out. The kernel drops the lock when its holder dies, however it dies."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not os.access(self.path, os.W_OK | os.X_OK):
+                raise PermissionError(0, "Permission denied")
+            descriptor = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to the folder {self.path}: {error.strerror}. Choose another --workdir."
+            ) from error
+        with os.fdopen(descriptor) as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(
+                    f"Another process is running in {self.path}. Wait for it, or choose another --workdir."
+                ) from error
+            except OSError as error:
+                raise InputError(
+                    f"Cannot lock {self.path}: {error.strerror}. Choose a file system that supports flock."
+                ) from error
+            yield
+
+    def claim(self, config: ConfigDict, fingerprint: str) -> None:
+        """Records whose folder this is. A started run goes on only with the data that it started with."""
+        if not (self.path / "config.json").exists():
+            self.write_json("run.json", {"format": FORMAT, "data_fingerprint": fingerprint})
+            self.write_json("config.json", config.to_dict())
+        elif (self._read("run.json") or {}).get("data_fingerprint") != fingerprint:
+            raise InputError(
+                f"The run in {self.path} started on different data. "
+                "Point data.dir at the same files, or choose another --workdir."
+            )
+
+    def write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        with atomic_write(self.path / name) as file:
+            file.write(f"{json.dumps(content, indent=2, allow_nan=False)}\n".encode())
+
+    def write_weights(self, arrays: Mapping[str, Any]) -> None:
+        with atomic_write(self.path / "weights.npz") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        path = self.path / name
+        try:
+            content = json.loads(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read {path}: {error}. Restore it, or choose another --workdir.") from error
+        if not isinstance(content, dict):
+            raise InputError(f"{path} was not written by pacbayes. Choose another --workdir.")
+        return content
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """`path` gets all that is written, or stays as it was. The caller holds the folder's lock."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

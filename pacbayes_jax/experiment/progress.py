@@ -1,0 +1,21 @@
+"""Progress bars, on standard error."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+
+def progress_bar(iterable: Any = None, *, label: str, shown: bool, **options: Any) -> tqdm:
+    """Redraws rarely when standard error is a log file."""
+    interval = 0.2 if sys.stderr.isatty() else 15
+    return tqdm(
+        iterable,
+        desc=label,
+        disable=not shown,
+        mininterval=interval,
+        maxinterval=4 * interval,
+        miniters=1,
+        bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {remaining} left{postfix}]",
+        **options,
+    )

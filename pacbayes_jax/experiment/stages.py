@@ -1,0 +1,64 @@
+"""What a config trains: the prior's centre if it is learnt, then the network itself."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from pacbayes_jax.bounds._certificate import confidence_nats
+from pacbayes_jax.data.dataset import Labelled
+from pacbayes_jax.nets.families import FAMILIES
+from pacbayes_jax.nets.keys import Stream, stream_key
+from pacbayes_jax.nets.network import Examples, Network, Weights
+from pacbayes_jax.nets.objectives import OBJECTIVES, Hyperparameters
+from pacbayes_jax.nets.step import Recipe, Run
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`data` is all that the stage's training can see."""
+
+    name: str
+    recipe: Recipe
+    run: Run
+    data: Examples
+    steps: int
+
+
+def on_device(examples: Labelled) -> Examples:
+    return Examples(jnp.asarray(examples.x), jnp.asarray(examples.y))
+
+
+def initial_weights(config: ConfigDict, network: Network) -> Weights:
+    weights = network.init(stream_key(config.seed, Stream.INITIALISATION))
+    return jax.tree.map(lambda array: array * config.model.init_gain, weights)
+
+
+def prior_stage(config: ConfigDict, network: Network, centre: Weights, data: Examples) -> Stage:
+    """A plain network, trained with the `prior` settings."""
+    return _stage("prior", Stream.PRIOR_TRAINING, "sgd", config, network, centre, data)
+
+
+def main_stage(config: ConfigDict, network: Network, centre: Weights, data: Examples) -> Stage:
+    """The config's objective, trained with the `train` settings."""
+    return _stage("train", Stream.TRAINING, config.objective, config, network, centre, data)
+
+
+def _stage(
+    name: str, stream: Stream, objective: str, config: ConfigDict, network: Network, centre: Weights, data: Examples
+) -> Stage:
+    settings, n = config[name], len(data.y)
+    hyper = Hyperparameters(
+        learning_rate=jnp.float32(settings.learning_rate),
+        momentum=jnp.float32(settings.momentum),
+        steps=jnp.float32(max(settings.steps, 1)),
+        prior_scale=jnp.float32(config.prior.scale),
+        p_min=jnp.float32(config.train.p_min),
+        eta=jnp.float32(config.train.eta),
+        lambda_learning_rate=jnp.float32(config.train.lambda_learning_rate),
+        n=jnp.float32(n),
+        confidence_nats=jnp.float32(confidence_nats(n, config.certificate.delta, config.certificate.num_priors)),
+    )
+    recipe = Recipe(network, OBJECTIVES[objective], FAMILIES[config.noise], settings.batch_size, settings.schedule)
+    return Stage(name, recipe, Run(stream_key(config.seed, stream), centre, hyper), data, settings.steps)

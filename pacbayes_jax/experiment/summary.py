@@ -1,0 +1,105 @@
+"""A result in plain words. Bounds are rounded up and confidences down, so that what is printed is true."""
+
+import textwrap
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from typing import Any
+
+from pacbayes_jax.nets.estimates import ENSEMBLE_SIZE
+
+
+def summary(result: dict[str, Any]) -> str:
+    sections = [
+        _certificate(result["certificate"]),
+        _holdout(result["holdout"], result["certificate"]),
+        _baseline(result),
+        _test_errors(result["test_error"], result["data"]["test_size"]),
+        *(_paragraph(f"Note: {note}") for note in result["data"]["notes"]),
+        f"Trained in {result['seconds']['train']:.1f} s and certified in {result['seconds']['certify']:.1f} s "
+        f"on {result['device']}.",
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _certificate(certificate: dict[str, Any] | None) -> str:
+    if certificate is None:
+        return "No PAC-Bayes certificate: sgd trains a plain network, which has no posterior to certify."
+    bound, upper = _rounded_up(certificate["bound"]), _rounded_up(certificate["empirical_risk_upper"])
+    empirical = round(Decimal(certificate["empirical_risk"]), 4)
+    confidence = _confidence(certificate["delta"], certificate["delta_mc"])
+    statement = (
+        f"With probability at least {confidence}, the stochastic network, which draws fresh weights for each "
+        f"prediction, misclassifies at most {bound:.2%} of new examples. This assumes that they and the "
+        f"{certificate['n']:,} bound examples are drawn independently from one distribution, and that "
+        f"{_menu(certificate['num_priors'])}."
+    )
+    return f"""\
+Risk certificate: {bound}
+
+{_paragraph(statement)}
+
+    {empirical}  empirical error on the bound examples
+  + {upper - empirical}  Monte Carlo slack ({certificate["mc_terms"]:,} independent weight draws)
+  + {bound - upper}  complexity (KL = {certificate["kl"]:,.1f} nats)
+  = {bound}  certificate"""
+
+
+def _holdout(holdout: dict[str, Any] | None, certificate: dict[str, Any] | None) -> str:
+    if holdout is None:
+        return "" if certificate else "No hold-out bound either: set prior.fraction to hold examples out."
+    bound = _rounded_up(holdout["bound"])
+    statement = (
+        f"With probability at least {_confidence(holdout['delta'])}, "
+        f"{'the mean network of the prior' if certificate else 'the network'} misclassifies at most "
+        f"{bound:.2%} of new examples. It erred on {holdout['errors']:,} of {holdout['n']:,} that it never saw."
+    )
+    if certificate:
+        tighter = "the hold-out bound" if holdout["bound"] < certificate["bound"] else "the certificate"
+        statement += f" This is a separate statement, under the same assumptions; {tighter} is tighter."
+    else:
+        statement += (
+            " This assumes that all are drawn independently from one distribution, and that "
+            f"{_menu(holdout['num_priors'], 'network')}."
+        )
+    return f"Hold-out bound: {bound}\n\n{_paragraph(statement)}"
+
+
+def _baseline(result: dict[str, Any]) -> str:
+    baseline = result["majority_class_error"]
+    text = f"Always guessing the majority class errs on {baseline:.4f}. A bound must beat that to be of use"
+    bound = result["certificate"] or result["holdout"]
+    if bound is None:
+        return _paragraph(f"{text}.")
+    subject = "the certificate" if result["certificate"] else "the hold-out bound"
+    return _paragraph(f"{text}, and {subject} {'does' if bound['bound'] < baseline else 'does NOT'}.")
+
+
+def _test_errors(errors: dict[str, float | None], test_size: int) -> str:
+    if not test_size:
+        return "No test error: no examples were kept for testing."
+    labels = {
+        "stochastic": "stochastic network",
+        "mean": "plain network" if errors["stochastic"] is None else "mean network",
+        "ensemble": f"ensemble of {ENSEMBLE_SIZE} draws",
+    }
+    rows = [f"    {errors[name]:.4f}  {label}" for name, label in labels.items() if errors[name] is not None]
+    return "\n".join([f"Errors on {test_size:,} test examples (estimates, not guarantees):", *rows])
+
+
+def _menu(size: int, subject: str = "prior") -> str:
+    if size == 1:
+        return f"the {subject} was not chosen by comparing runs on them"
+    return f"the {subject} is one of {size:,} fixed in advance"
+
+
+def _rounded_up(bound: float) -> Decimal:
+    return Decimal(repr(bound)).quantize(Decimal("0.0001"), ROUND_CEILING)
+
+
+def _confidence(*deltas: float) -> str:
+    percent = 100 * (1 - sum(Decimal(repr(delta)) for delta in deltas))
+    rounded = min(percent.quantize(Decimal("1e-8"), ROUND_FLOOR), Decimal("99.99999999"))
+    return f"{rounded.normalize():f}%"
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, width=100)

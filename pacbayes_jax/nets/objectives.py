@@ -1,0 +1,82 @@
+"""Training objectives, numbered as in "PAC-Bayes with Backprop". None of them is a certificate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+_LAMBDA_MARGIN = 1e-3  # The objective has poles at 0 and 2.
+
+
+class Hyperparameters(NamedTuple):
+    """A run's float32 scalars. They are traced, so runs that differ only here share one compiled step."""
+
+    learning_rate: jax.Array
+    momentum: jax.Array
+    steps: jax.Array
+    prior_scale: jax.Array
+    p_min: jax.Array
+    eta: jax.Array
+    lambda_learning_rate: jax.Array
+    n: jax.Array
+    confidence_nats: jax.Array  # ln(2 sqrt(n) J / delta)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """`loss` maps the true label's log-probability to a loss; `value` maps (loss, KL, lambda) to a scalar."""
+
+    loss: Callable[[jax.Array, Hyperparameters], jax.Array]
+    value: Callable[[jax.Array, jax.Array, jax.Array, Hyperparameters], jax.Array]
+    is_stochastic: bool = True
+    learns_lambda: bool = False
+
+    @property
+    def uses_p_min(self) -> bool:
+        return self.loss is _bounded_cross_entropy
+
+    def next_lambda(self, loss: jax.Array, kl: jax.Array, lam: jax.Array, hyper: Hyperparameters) -> jax.Array:
+        """Lambda's half of the alternation: one gradient step with the posterior held still."""
+        if not self.learns_lambda:
+            return lam
+        slope = jax.grad(self.value, argnums=2)(loss, kl, lam, hyper)
+        return jnp.clip(lam - hyper.lambda_learning_rate * slope, _LAMBDA_MARGIN, 2 - _LAMBDA_MARGIN)
+
+
+def _cross_entropy(log_p: jax.Array, hyper: Hyperparameters) -> jax.Array:
+    return -log_p
+
+
+def _bounded_cross_entropy(log_p: jax.Array, hyper: Hyperparameters) -> jax.Array:
+    """-ln max(p, p_min) / ln(1 / p_min), in [0, 1]."""
+    return jnp.minimum(log_p / jnp.log(hyper.p_min), 1)
+
+
+def _quadratic(loss: jax.Array, kl: jax.Array, lam: jax.Array, hyper: Hyperparameters) -> jax.Array:
+    """Equation (6)."""
+    half_complexity = (kl + hyper.confidence_nats) / (2 * hyper.n)
+    return (jnp.sqrt(loss + half_complexity) + jnp.sqrt(half_complexity)) ** 2
+
+
+def _lambda(loss: jax.Array, kl: jax.Array, lam: jax.Array, hyper: Hyperparameters) -> jax.Array:
+    """Equation (7)."""
+    return (loss + (kl + hyper.confidence_nats) / (hyper.n * lam)) / (1 - lam / 2)
+
+
+def _bayes_by_backprop(loss: jax.Array, kl: jax.Array, lam: jax.Array, hyper: Hyperparameters) -> jax.Array:
+    """Equation (8)."""
+    return loss + hyper.eta * kl / hyper.n
+
+
+def _loss_alone(loss: jax.Array, kl: jax.Array, lam: jax.Array, hyper: Hyperparameters) -> jax.Array:
+    return loss
+
+
+OBJECTIVES = {
+    "pb_quad": Objective(_bounded_cross_entropy, _quadratic),
+    "pb_lambda": Objective(_bounded_cross_entropy, _lambda, learns_lambda=True),
+    "bbb": Objective(_cross_entropy, _bayes_by_backprop),
+    "sgd": Objective(_cross_entropy, _loss_alone, is_stochastic=False),
+}

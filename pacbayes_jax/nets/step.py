@@ -1,0 +1,173 @@
+"""One run's training step: a pure function, so that a grid of runs is its `vmap` over `Run` and `State`."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from pacbayes_jax.nets.families import Family
+from pacbayes_jax.nets.network import Examples, Network, Weights
+from pacbayes_jax.nets.objectives import Hyperparameters, Objective
+from pacbayes_jax.nets.training_noise import pooled_noise
+
+# The learning rate's factor, from the share of the steps that are done.
+SCHEDULES: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "constant": jnp.ones_like,
+    "cosine": optax.cosine_decay_schedule(1.0, 1),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What is compiled into the step."""
+
+    network: Network
+    objective: Objective
+    family: Family
+    batch_size: int
+    schedule: str
+
+
+class Run(NamedTuple):
+    """What one run keeps constant."""
+
+    key: jax.Array
+    centre: Weights
+    hyper: Hyperparameters
+
+
+class Parameters(NamedTuple):
+    """loc = centre + offset, and scale = prior scale * exp(log_ratio). A plain network has no log_ratio.
+
+    Measuring from the prior keeps float32's digits where the KL needs them.
+    """
+
+    offset: Weights
+    log_ratio: Weights
+
+
+class Metrics(NamedTuple):
+    """Of the latest step's minibatch, before its update."""
+
+    objective: jax.Array
+    loss: jax.Array
+    kl: jax.Array
+
+
+class State(NamedTuple):
+    """Checkpoints name each array by its path in here, so a renamed field needs a migration."""
+
+    step: jax.Array
+    parameters: Parameters
+    optimizer: optax.OptState
+    lam: jax.Array
+    metrics: Metrics
+    diverged_at: jax.Array  # The first step, counting from 1, whose objective was not finite; else 0.
+
+
+def initial_state(recipe: Recipe, run: Run) -> State:
+    """The posterior starts as the prior."""
+
+    def zeros() -> Weights:
+        return jax.tree.map(jnp.zeros_like, run.centre)
+
+    parameters = Parameters(zeros(), zeros() if recipe.objective.is_stochastic else {})
+    return State(
+        step=jnp.int32(0),
+        parameters=parameters,
+        optimizer=_optimizer(recipe, run.hyper, jnp.int32(0)).init(parameters),
+        lam=jnp.float32(1),
+        metrics=Metrics(jnp.float32(0), jnp.float32(0), jnp.float32(0)),
+        diverged_at=jnp.int32(0),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="recipe", donate_argnames="state")
+def advance(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array, steps: int) -> State:
+    """Takes `steps` steps. The count is traced, so every way of cutting a run up executes the same code."""
+    return jax.lax.fori_loop(0, steps, lambda _, state: step(recipe, run, state, data, pool), state)
+
+
+def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array) -> State:
+    """One update, from one minibatch and one weight draw, both decided by the run's key and the step."""
+    objective, hyper = recipe.objective, run.hyper
+    batch_key, noise_key = jax.random.split(jax.random.fold_in(run.key, state.step))
+    offset, log_ratio = state.parameters
+    weights = jax.tree.map(jnp.add, run.centre, offset)
+
+    # All three are empty for a plain network.
+    noise = pooled_noise(noise_key, pool, log_ratio)
+    distance = {name: offset[name] * (1 / hyper.prior_scale) for name in log_ratio}
+    kl_terms = [recipe.family.kl(distance[name], log_ratio[name]).ravel() for name in log_ratio]
+    for name in log_ratio:
+        weights[name] += jnp.exp(log_ratio[name] + jnp.log(hyper.prior_scale)) * noise[name]
+    # Without the barrier, XLA on a CPU fuses the terms into a reduction that is several times slower.
+    kl = jnp.maximum(sum(terms.sum() for terms in jax.lax.optimization_barrier(kl_terms)), jnp.float32(0))
+
+    loss, loss_gradient = _loss_and_gradient(recipe, hyper, weights, _minibatch(batch_key, data, recipe))
+    lam = objective.next_lambda(loss, kl, state.lam, hyper)
+    value, (per_loss, per_kl) = jax.value_and_grad(objective.value, argnums=(0, 1))(loss, kl, lam, hyper)
+
+    gradient = Parameters({name: per_loss * array for name, array in loss_gradient.items()}, {})
+    for name in log_ratio:
+        by_distance, by_log_ratio = recipe.family.kl_gradient(distance[name], log_ratio[name])
+        perturbation = (per_loss * hyper.prior_scale) * jnp.exp(log_ratio[name]) * noise[name]
+        gradient.offset[name] += (per_kl / hyper.prior_scale) * by_distance
+        gradient.log_ratio[name] = loss_gradient[name] * perturbation + per_kl * by_log_ratio
+
+    updates, optimizer = _optimizer(recipe, hyper, state.step).update(gradient, state.optimizer)
+    just_diverged = (state.diverged_at == 0) & ~jnp.isfinite(value)
+    return State(
+        step=state.step + 1,
+        parameters=optax.apply_updates(state.parameters, updates),
+        optimizer=optimizer,
+        lam=lam,
+        metrics=Metrics(value, loss, kl),
+        diverged_at=jnp.where(just_diverged, state.step + 1, state.diverged_at),
+    )
+
+
+def locations(run: Run, state: State) -> Weights:
+    return jax.tree.map(jnp.add, run.centre, state.parameters.offset)
+
+
+def scales(run: Run, state: State) -> Weights:
+    return {name: run.hyper.prior_scale * jnp.exp(t) for name, t in state.parameters.log_ratio.items()}
+
+
+def _optimizer(recipe: Recipe, hyper: Hyperparameters, step: jax.Array) -> optax.GradientTransformation:
+    return optax.sgd(hyper.learning_rate * SCHEDULES[recipe.schedule](step / hyper.steps), hyper.momentum)
+
+
+def _minibatch(key: jax.Array, data: Examples, recipe: Recipe) -> Examples:
+    """Sampled with replacement; the whole set when the batch is as large."""
+    size = len(data.y)
+    if recipe.batch_size >= size:
+        return data.take(jnp.arange(size))
+    return data.take(jax.random.randint(key, (recipe.batch_size,), 0, size))
+
+
+def _loss_and_gradient(
+    recipe: Recipe, hyper: Hyperparameters, weights: Weights, batch: Examples
+) -> tuple[jax.Array, Weights]:
+    """The batch's mean loss, accumulated over micro-batches where the network asks for them."""
+    size = len(batch.y)
+
+    @jax.value_and_grad
+    def share_of_loss(weights: Weights, part: Examples, counts: jax.Array) -> jax.Array:
+        log_p = -optax.softmax_cross_entropy_with_integer_labels(recipe.network.apply(weights, part.x), part.y)
+        return jnp.sum(recipe.objective.loss(log_p, hyper), where=counts) / size
+
+    micro_batch = recipe.network.micro_batch
+    if micro_batch is None or size <= micro_batch:
+        return share_of_loss(weights, batch, jnp.ones(size, bool))
+
+    def add_part(total: tuple[jax.Array, Weights], rows: jax.Array) -> tuple[tuple[jax.Array, Weights], None]:
+        return jax.tree.map(jnp.add, total, share_of_loss(weights, batch.take(rows % size), rows < size)), None
+
+    rows = jnp.arange(size + -size % micro_batch).reshape(-1, micro_batch)
+    return jax.lax.scan(add_part, (jnp.float32(0), jax.tree.map(jnp.zeros_like, weights)), rows)[0]
