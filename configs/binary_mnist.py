@@ -8,4 +8,5 @@ from pacbayes_jax.configs import mnist as _mnist
 def get_config() -> ConfigDict:
     config = _mnist.get_config()
     config.data.binary = True
+    config.train.p_min = 0.1
     return config

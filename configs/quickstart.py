@@ -13,5 +13,7 @@ def get_config() -> ConfigDict:
     config.prior.steps = 1000
     config.prior.learning_rate = 0.1
     config.train.steps = 2000
+    config.train.p_min = 0.01
+    config.train.learning_rate = 0.02
     config.runtime.log_every = 200
     return config

@@ -50,7 +50,8 @@ def _archived_batches(path: Path) -> dict[str, np.ndarray]:
             return {
                 name: _records(path, file.read())
                 for member in archive
-                if (name := Path(member.name).name) in (*_TRAIN, _TEST) and (file := archive.extractfile(member))
+                if (name := Path(member.name).name) in (*_TRAIN, _TEST)
+                and (file := archive.extractfile(member))
             }
     except tarfile.TarError as error:
         raise files.damaged(path, "it is not a whole tar archive") from error

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,10 +18,13 @@ class Table:
         return Table(self.numbers[rows], self.categories[rows])
 
 
-class Labelled(NamedTuple):
+Inputs = TypeVar("Inputs", bound=np.ndarray | Table)
+
+
+class Labelled(NamedTuple, Generic[Inputs]):
     """A table, or images (examples x height x width x channels) as uint8 or as float32 ready for use."""
 
-    x: np.ndarray | Table
+    x: Inputs
     y: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Labelled":

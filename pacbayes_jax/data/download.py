@@ -36,7 +36,9 @@ def obtain(folder: Path, sources: Sequence[Source]) -> list[Path]:
 
 def _download(folder: Path, sources: Sequence[Source]) -> None:
     mirror = os.environ.get("PACBAYES_DATA_MIRROR", "").rstrip("/")
-    urls = {f"{mirror}/{folder.name}/{source.filename}" if mirror else source.url: source for source in sources}
+    urls = {
+        f"{mirror}/{folder.name}/{source.filename}" if mirror else source.url: source for source in sources
+    }
 
     def failure(cause: str) -> InputError:
         listing = "".join(f"\n  {source.filename}  from {source.url}" for source in sources)

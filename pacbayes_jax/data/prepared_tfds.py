@@ -36,20 +36,26 @@ def read_prepared(name: str, root: Path) -> Dataset:
         raise InputError(f"{folder} is truncated or damaged: {error}. Prepare the set again.") from error
     if train.y.min() < 0:
         raise InputError(f"tfds/{name} has training examples without a label. Use a fully labelled set.")
-    if test is not None and isinstance(train.x, np.ndarray) and np.shape(test.x)[1:] != train.x.shape[1:]:
+    if len({part.x.shape[1:] for part in (train, test) if part and isinstance(part.x, np.ndarray)}) > 1:
         raise _uneven(name)
     return Dataset(train, test, classes)
 
 
 def _locate(name: str, root: Path) -> Path:
     relative, _, version = name.partition(":")
-    roots = [root, root / "tfds", Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()]
+    roots = [
+        root,
+        root / "tfds",
+        Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser(),
+    ]
     for parent in (candidate / relative for candidate in roots):
         pattern = f"{version or '*'}/dataset_info.json"
         found = [path.parent for path in [*parent.glob(pattern), *parent.glob(f"*/{pattern}")]]
         found = [path for path in found if tfds.core.Version.is_valid(path.name)]
         if len(configs := sorted({path.parent.name for path in found})) > 1:
-            raise InputError(f"tfds/{name} has several configs: {', '.join(configs)}. Use tfds/{relative}/<config>.")
+            raise InputError(
+                f"tfds/{name} has several configs: {', '.join(configs)}. Use tfds/{relative}/<config>."
+            )
         if found:
             return max(found, key=lambda path: tfds.core.Version(path.name))
     raise InputError(
@@ -62,7 +68,9 @@ def _supervised_keys(name: str, info: Any) -> tuple[str, str]:
     keys = info.supervised_keys
     if not keys:
         labels = [key for key in info.features if isinstance(info.features[key], tfds.features.ClassLabel)]
-        inputs = ["image"] if "image" in info.features else [key for key in info.features if key not in labels]
+        inputs = (
+            ["image"] if "image" in info.features else [key for key in info.features if key not in labels]
+        )
         keys = (*inputs, *labels) if len(labels) == 1 else ()
     is_pair = len(keys) == 2 and all(isinstance(key, str) for key in keys)
     if not (is_pair and isinstance(info.features[keys[1]], tfds.features.ClassLabel)):
@@ -71,7 +79,9 @@ def _supervised_keys(name: str, info: Any) -> tuple[str, str]:
             f"(or supervised_keys that name them), and has {', '.join(info.features)}."
         )
     if (info.features[keys[1]].num_classes or 0) < 2:
-        raise InputError(f"tfds/{name} does not declare two or more classes. Give its ClassLabel num_classes.")
+        raise InputError(
+            f"tfds/{name} does not declare two or more classes. Give its ClassLabel num_classes."
+        )
     return keys[0], keys[1]
 
 
@@ -88,7 +98,9 @@ def _examples(builder: Any, split: str) -> Iterable[dict[str, Any]]:
         return builder.as_data_source(split=split)
     # tensorflow-datasets reads this format, its default, only through TensorFlow.
     paths = builder.info.splits[split].filepaths
-    return (builder.info.features.deserialize_example_np(record) for path in paths for record in _tfrecords(path))
+    return (
+        builder.info.features.deserialize_example_np(record) for path in paths for record in _tfrecords(path)
+    )
 
 
 def _tfrecords(path: os.PathLike) -> Iterator[bytes]:
@@ -102,7 +114,7 @@ def _tfrecords(path: os.PathLike) -> Iterator[bytes]:
             yield record[:length]
 
 
-def _inputs(name: str, feature: Any, values: Iterable[Any]) -> np.ndarray | Table:
+def _inputs(name: str, feature: Any, values: Iterable[Any]) -> Any:
     """uint8 images stay as they are. Anything else has no known range, so it is a table, to be scaled."""
     stacked = _stack(name, values) if isinstance(feature, tfds.features.Image) else None
     if stacked is not None and stacked.dtype == np.uint8:

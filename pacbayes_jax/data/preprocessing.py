@@ -1,4 +1,4 @@
-"""Turns a table into network inputs. It is fitted, so it is part of the prior and sees the prior's rows only."""
+"""Turns a table into network inputs. Being fitted, it may see the prior's rows only."""
 
 from dataclasses import dataclass
 

@@ -13,9 +13,9 @@ from pacbayes_jax.data.preprocessing import TableEncoder
 class Splits:
     """Network inputs. The indices point into the data set's training examples, in their original order."""
 
-    prior: Labelled
-    bound: Labelled
-    test: Labelled
+    prior: Labelled[np.ndarray]
+    bound: Labelled[np.ndarray]
+    test: Labelled[np.ndarray]
     prior_indices: np.ndarray
     bound_indices: np.ndarray
     classes: int
@@ -24,7 +24,13 @@ class Splits:
 
 
 def split(
-    dataset: Dataset, *, seed: int, train_size: int, shuffle: bool, test_fraction: float, prior_fraction: float
+    dataset: Dataset,
+    *,
+    seed: int,
+    train_size: int,
+    shuffle: bool,
+    test_fraction: float,
+    prior_fraction: float,
 ) -> Splits:
     """Cuts one random permutation, which depends on nothing but the seed and the number of examples."""
     # RandomState, unlike Generator, promises the same permutation in every NumPy release.
@@ -53,9 +59,9 @@ def split(
     parts = [dataset.train.take(prior_indices), dataset.train.take(bound_indices), test]
 
     preprocessing = {}
-    if isinstance(parts[0].x, Table):
+    if is_table:
         encoder = TableEncoder.fit(parts[0].x)
-        parts = [Labelled(encoder.encode(x), y) for x, y in parts if isinstance(x, Table)]
+        parts = [Labelled(encoder.encode(x), y) for x, y in parts]
         preprocessing = encoder.arrays()
     prior, bound, test = parts
     return Splits(prior, bound, test, prior_indices, bound_indices, dataset.classes, preprocessing, notes)

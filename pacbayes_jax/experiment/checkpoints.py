@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from pacbayes_jax.nets.step import State
 _log = logging.getLogger(__name__)
 
 _KEPT = 2  # One to fall back on, should a power cut damage the newest.
+_METADATA_BYTES = 2**18
 
 
 class Snapshot(NamedTuple):
@@ -32,16 +34,15 @@ def save(folder: Path, snapshot: Snapshot) -> None:
     arrays = {name: np.asarray(array) for name, array in _named(snapshot).items()}
     step = int(snapshot.state.step)
     folder.mkdir(parents=True, exist_ok=True)
+    _prune(folder, step)
     try:
+        _check_room(folder, sum(array.nbytes for array in arrays.values()))
         with _checkpointer() as checkpointer:
             checkpointer.save(folder.resolve() / str(step), arrays, force=True)
     except ValueError as error:  # How TensorStore reports a failed write.
         raise OSError(str(error).partition(" [")[0]) from error
     finally:
-        kept = [path for path in _newest_first(folder) if int(path.name) <= step][:_KEPT]
-        for path in folder.iterdir():
-            if path not in kept:
-                shutil.rmtree(path, ignore_errors=True)
+        _prune(folder, step)
 
 
 def restore(folder: Path, fresh: Snapshot) -> Snapshot:
@@ -61,12 +62,28 @@ def restore(folder: Path, fresh: Snapshot) -> Snapshot:
     return fresh
 
 
+def _prune(folder: Path, step: int) -> None:
+    """Removes old checkpoints, unfinished ones, and any past `step`, which `restore` found unreadable."""
+    kept = [path for path in _newest_first(folder) if int(path.name) <= step][:_KEPT]
+    for path in folder.iterdir():
+        if path not in kept:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _check_room(folder: Path, size: int) -> None:
+    """Meets a full disk or quota here, as one OSError. Inside Orbax, each failed array prints a traceback."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(bytes(size + _METADATA_BYTES))
+
+
 def _checkpointer() -> ocp.Checkpointer:
     return ocp.Checkpointer(ocp.StandardCheckpointHandler())
 
 
 def _newest_first(folder: Path) -> list[Path]:
-    return sorted((path for path in folder.glob("*") if path.name.isdigit()), key=lambda path: -int(path.name))
+    return sorted(
+        (path for path in folder.glob("*") if path.name.isdigit()), key=lambda path: -int(path.name)
+    )
 
 
 def _named(snapshot: Snapshot) -> dict[str, Any]:

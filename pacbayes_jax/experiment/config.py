@@ -73,7 +73,7 @@ _FIELDS = {
     "train.momentum": _share(0.95),
     "train.schedule": _choice("cosine", SCHEDULES),
     "train.p_min": _Field(1e-4, "at least 1e-30 and below 1", lambda value: 1e-30 <= value < 1),
-    "train.eta": _number(0.1, 0),
+    "train.eta": _number(1.0, 0),
     "train.lambda_learning_rate": _number(1e-4, 0),
     "certificate.delta": _probability(0.025),
     "certificate.delta_mc": _probability(0.01),
@@ -107,9 +107,13 @@ def validated(config: ConfigDict) -> ConfigDict:
     given = _flattened(config.to_dict())
     for path in given:
         check_field_name(path)
-    config = _nested({path: _checked(path, given.get(path, field.default)) for path, field in _FIELDS.items()})
+    config = _nested(
+        {path: _checked(path, given.get(path, field.default)) for path, field in _FIELDS.items()}
+    )
     if config.certificate.delta + config.certificate.delta_mc >= 1:
-        raise InputError("certificate.delta + certificate.delta_mc must be below 1, or no confidence is left.")
+        raise InputError(
+            "certificate.delta + certificate.delta_mc must be below 1, or no confidence is left."
+        )
     return config
 
 

@@ -15,7 +15,9 @@ def device_in_use(require_accelerator: bool) -> str:
     try:
         devices = jax.local_devices()
     except (RuntimeError, AssertionError) as error:  # JAX asserts if no platform that was asked for is there.
-        raise InputError(f"JAX cannot start the device that it was asked for. {cure}. {error}".strip()) from error
+        raise InputError(
+            f"JAX cannot start the device that it was asked for. {cure}. {error}".strip()
+        ) from error
     if require_accelerator and devices[0].platform == "cpu":
         raise InputError(
             f"runtime.require_accelerator is set, but JAX finds only the CPU. {cure}, or unset the field."

@@ -45,7 +45,9 @@ def certificate(
     )
 
 
-def holdout(config: ConfigDict, network: Network, weights: Weights, bound: Examples) -> _certificate.HoldoutBound:
+def holdout(
+    config: ConfigDict, network: Network, weights: Weights, bound: Examples
+) -> _certificate.HoldoutBound:
     """For weights that never saw `bound`, at the confidence of a certificate so that the two compare."""
     errors = monte_carlo.count_errors(monte_carlo.logits_of(network, weights, bound), bound.y)
     settings = config.certificate
@@ -62,7 +64,9 @@ def errors_on_test_set(
         errors["mean"] = estimates.plain_error(network, dict(weights.loc), test)
     if len(test.y) and weights.scale:
         subject = (network, FAMILIES[config.noise], weights, test)
-        test_key, ensemble_key = (stream_key(config.seed, stream) for stream in (Stream.TEST, Stream.ENSEMBLE))
+        test_key, ensemble_key = (
+            stream_key(config.seed, stream) for stream in (Stream.TEST, Stream.ENSEMBLE)
+        )
         errors["stochastic"] = estimates.stochastic_error(test_key, *subject, _TEST_PREDICTIONS)
         errors["ensemble"] = estimates.ensemble_error(ensemble_key, *subject)
     return errors

@@ -30,19 +30,22 @@ def parse_train_flags(arguments: list[str]) -> tuple[ConfigDict, Path]:
     flags.DEFINE_string("workdir", None, "The run's folder.", flag_values=values)
     try:
         _, *unused = values(argv)
+        hasattr(values.config, "lock")  # config_flags holds an OSError back until the config is touched.
     except flags.UnrecognizedFlagError as error:
         raise InputError(f"{error}. The flags are --config, --config.FIELD and --workdir.") from error
     except flags.Error as error:
         raise InputError(f"Bad value in {_without_traceback(error)}. See docs/config.md.") from error
     except Exception as error:  # A config file is the user's code, and may raise anything.
-        raise InputError(f"Cannot use {argv[1]}: {type(error).__name__}: {error}. Correct the file.") from error
+        raise InputError(
+            f"Cannot use {argv[1]}: {type(error).__name__}: {error}. Correct the file."
+        ) from error
 
     if unused:
         raise InputError(f"Unexpected argument {unused[0]!r}. Write each flag as --name=value.")
     if not values.workdir:
         raise InputError("--workdir is missing. Name a folder for the run, such as --workdir=runs/first.")
     if not isinstance(values.config, ConfigDict):
-        raise InputError(f"Cannot use {argv[1]}: its get_config() must run and return a ConfigDict.")
+        raise InputError(f"Cannot use {argv[1]}: its get_config() must return a ConfigDict.")
     return values.config, Path(values.workdir).expanduser()
 
 

@@ -29,7 +29,8 @@ class RunFolder:
         if header is None or stored is None:
             if found := [name for name in _OUTPUTS if os.path.lexists(self.path / name)]:
                 raise InputError(
-                    f"{self.path} holds {found[0]}, but is not a whole run's folder. Choose another --workdir."
+                    f"{self.path} holds {found[0]}, but is not a whole run's folder. "
+                    "Choose another --workdir."
                 )
             return None
         if header.get("format") != FORMAT:
@@ -95,7 +96,9 @@ class RunFolder:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError) as error:
-            raise InputError(f"Cannot read {path}: {error}. Restore it, or choose another --workdir.") from error
+            raise InputError(
+                f"Cannot read {path}: {error}. Restore it, or choose another --workdir."
+            ) from error
         if not isinstance(content, dict):
             raise InputError(f"{path} was not written by pacbayes. Choose another --workdir.")
         return content

@@ -47,7 +47,9 @@ class Diverged(Exception):
 
 def train_stage(stage: Stage, test: Examples, config: ConfigDict, folder: Path) -> Trained:
     runtime, store = config.runtime, folder / "checkpoints" / stage.name
-    fresh = checkpoints.Snapshot(stage.run.centre, step.initial_state(stage.recipe, stage.run), jnp.float32(0))
+    fresh = checkpoints.Snapshot(
+        stage.run.centre, step.initial_state(stage.recipe, stage.run), jnp.float32(0)
+    )
     centre, state, earlier_seconds = checkpoints.restore(store, fresh)
     run, done, chunk = stage.run._replace(centre=centre), int(state.step), runtime.chunk_steps or 1
     if done:
@@ -71,7 +73,9 @@ def train_stage(stage: Stage, test: Examples, config: ConfigDict, folder: Path) 
             if diverged_at := int(state.diverged_at):
                 raise Diverged(stage.name, diverged_at)
             if not runtime.chunk_steps:
-                chunk = max(1, min(4 * chunk, int(count * _CHUNK_SECONDS / (time.monotonic() - chunk_started))))
+                chunk = max(
+                    1, min(4 * chunk, int(count * _CHUNK_SECONDS / (time.monotonic() - chunk_started)))
+                )
             done += count
             bar.set_postfix(objective=float(state.metrics.objective), refresh=False)
             bar.update(count)
@@ -88,21 +92,17 @@ def train_stage(stage: Stage, test: Examples, config: ConfigDict, folder: Path) 
         raise RunError(f"Stopped at step {done} of {stage.name}, and saved. Run the same command to resume.")
 
     # The objective is checked before each update, so the last update is still unchecked.
-    weights = _weights(run, state)
+    weights = step.posterior(run, state)
     is_finite = all(np.isfinite(array).all() for array in jax.tree.leaves(weights))
     if not is_finite or any(np.min(scale) <= 0 for scale in weights.scale.values()):
         raise Diverged(stage.name, done)
     return Trained(centre, weights, seconds())
 
 
-def _weights(run: step.Run, state: step.State) -> Distribution:
-    return Distribution(step.locations(run, state), step.scales(run, state))
-
-
 def _metrics(
     recipe: step.Recipe, run: step.Run, state: step.State, test: Examples, seed: int
 ) -> dict[str, float | None]:
-    weights, objective = _weights(run, state), recipe.objective
+    weights, objective = step.posterior(run, state), recipe.objective
     if not len(test.y):
         test_error = None
     elif objective.is_stochastic:

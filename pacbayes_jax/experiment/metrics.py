@@ -12,7 +12,9 @@ from pacbayes_jax.experiment.folder import atomic_write
 
 def require_tensorboard() -> None:
     if importlib.util.find_spec("tensorboardX") is None:
-        raise InputError("runtime.tensorboard needs an extra. In the clone, run: pip install '.[tensorboard]'")
+        raise InputError(
+            "runtime.tensorboard needs an extra. In the clone, run: pip install '.[tensorboard]'"
+        )
 
 
 class MetricsLog:
@@ -25,7 +27,7 @@ class MetricsLog:
         self._writer: Any = None
 
     def rewind(self, step: int) -> None:
-        """Drops a torn last line, and the rows past the checkpoint, which training is about to write again."""
+        """Drops a torn last line, and the rows past the checkpoint, which training will write again."""
         lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
         kept = [line for line in lines if self._survives(line, step)]
         if kept != lines or not lines:

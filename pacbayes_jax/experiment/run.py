@@ -8,13 +8,14 @@ import time
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
 import pacbayes_jax
 from pacbayes_jax._errors import InputError, RunError
 from pacbayes_jax.data import catalogue, files
-from pacbayes_jax.data.dataset import Labelled
 from pacbayes_jax.data.splits import Splits, split
 from pacbayes_jax.experiment import evaluation, stages
 from pacbayes_jax.experiment.config import validated
@@ -48,8 +49,8 @@ def _finish(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
     if config.runtime.tensorboard:
         require_tensorboard()
     device = device_in_use(config.runtime.require_accelerator)
-    splits, fingerprint = _load_splits(config)
-    network = build_network(config.model.name, np.shape(splits.bound.x)[1:], config.model.hidden, splits.classes)
+    splits, fingerprint = load_splits(config)
+    network = build_network(config.model.name, splits.bound.x.shape[1:], config.model.hidden, splits.classes)
     _check_p_min(config, splits.classes)
 
     with folder.locked():
@@ -71,7 +72,7 @@ def _finish(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
     return result
 
 
-def _load_splits(config: ConfigDict) -> tuple[Splits, str]:
+def load_splits(config: ConfigDict) -> tuple[Splits, str]:
     data = config.data
     dataset = catalogue.load(data.name, files.data_root(data.dir))
     if data.binary:
@@ -85,7 +86,9 @@ def _load_splits(config: ConfigDict) -> tuple[Splits, str]:
         prior_fraction=config.prior.fraction,
     )
     sizes = (len(part.y) for part in (splits.prior, splits.bound, splits.test))
-    _log.info("Data: %s, with %d examples for the prior, %d for the bound and %d for testing", data.name, *sizes)
+    _log.info(
+        "Data: %s, with %d examples for the prior, %d for the bound and %d for testing", data.name, *sizes
+    )
     for note in splits.notes:
         _log.warning("%s", note)
     return splits, dataset.fingerprint()
@@ -99,20 +102,24 @@ def _check_p_min(config: ConfigDict, classes: int) -> None:
         )
 
 
-def _train_and_measure(config: ConfigDict, network: Network, splits: Splits, folder: RunFolder) -> dict[str, Any]:
+def _train_and_measure(
+    config: ConfigDict, network: Network, splits: Splits, folder: RunFolder
+) -> dict[str, Any]:
     is_stochastic, holds_out = OBJECTIVES[config.objective].is_stochastic, config.prior.fraction > 0
     prior_data, bound, test = map(stages.on_device, (splits.prior, splits.bound, splits.test))
     centre, train_seconds = stages.initial_weights(config, network), 0.0
 
     if is_stochastic and holds_out:
-        learnt = train_stage(stages.prior_stage(config, network, centre, prior_data), test, config, folder.path)
+        learnt = train_stage(
+            stages.prior_stage(config, network, centre, prior_data), test, config, folder.path
+        )
         centre, train_seconds = dict(learnt.weights.loc), learnt.seconds
     if is_stochastic:
         data = bound  # The certificate measures the error on these alone, so these alone are worth KL.
     elif holds_out:
         data = prior_data
     else:
-        data = stages.on_device(Labelled(*map(np.concatenate, zip(splits.prior, splits.bound, strict=True))))
+        data = jax.tree.map(lambda *parts: jnp.concatenate(parts), prior_data, bound)
     trained = train_stage(stages.main_stage(config, network, centre, data), test, config, folder.path)
 
     measured: dict[str, Any] = {}

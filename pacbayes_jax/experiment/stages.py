@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from ml_collections import ConfigDict
 
 from pacbayes_jax.bounds._certificate import confidence_nats
@@ -32,7 +32,7 @@ def on_device(examples: Labelled) -> Examples:
 
 def initial_weights(config: ConfigDict, network: Network) -> Weights:
     weights = network.init(stream_key(config.seed, Stream.INITIALISATION))
-    return jax.tree.map(lambda array: array * config.model.init_gain, weights)
+    return {name: jnp.asarray(np.asarray(array) * config.model.init_gain) for name, array in weights.items()}
 
 
 def prior_stage(config: ConfigDict, network: Network, centre: Weights, data: Examples) -> Stage:
@@ -46,7 +46,13 @@ def main_stage(config: ConfigDict, network: Network, centre: Weights, data: Exam
 
 
 def _stage(
-    name: str, stream: Stream, objective: str, config: ConfigDict, network: Network, centre: Weights, data: Examples
+    name: str,
+    stream: Stream,
+    objective: str,
+    config: ConfigDict,
+    network: Network,
+    centre: Weights,
+    data: Examples,
 ) -> Stage:
     settings, n = config[name], len(data.y)
     hyper = Hyperparameters(
@@ -58,7 +64,11 @@ def _stage(
         eta=jnp.float32(config.train.eta),
         lambda_learning_rate=jnp.float32(config.train.lambda_learning_rate),
         n=jnp.float32(n),
-        confidence_nats=jnp.float32(confidence_nats(n, config.certificate.delta, config.certificate.num_priors)),
+        confidence_nats=jnp.float32(
+            confidence_nats(n, config.certificate.delta, config.certificate.num_priors)
+        ),
     )
-    recipe = Recipe(network, OBJECTIVES[objective], FAMILIES[config.noise], settings.batch_size, settings.schedule)
+    recipe = Recipe(
+        network, OBJECTIVES[objective], FAMILIES[config.noise], settings.batch_size, settings.schedule
+    )
     return Stage(name, recipe, Run(stream_key(config.seed, stream), centre, hyper), data, settings.steps)

@@ -8,14 +8,15 @@ from pacbayes_jax.nets.estimates import ENSEMBLE_SIZE
 
 
 def summary(result: dict[str, Any]) -> str:
+    seconds = result["seconds"]
     sections = [
         _certificate(result["certificate"]),
         _holdout(result["holdout"], result["certificate"]),
         _baseline(result),
         _test_errors(result["test_error"], result["data"]["test_size"]),
         *(_paragraph(f"Note: {note}") for note in result["data"]["notes"]),
-        f"Trained in {result['seconds']['train']:.1f} s and certified in {result['seconds']['certify']:.1f} s "
-        f"on {result['device']}.",
+        f"Time on {result['device']}: {seconds['train']:.1f} s to train, "
+        f"{seconds['certify']:.1f} s for the bounds.",
     ]
     return "\n\n".join(filter(None, sections))
 
@@ -50,7 +51,8 @@ def _holdout(holdout: dict[str, Any] | None, certificate: dict[str, Any] | None)
     statement = (
         f"With probability at least {_confidence(holdout['delta'])}, "
         f"{'the mean network of the prior' if certificate else 'the network'} misclassifies at most "
-        f"{bound:.2%} of new examples. It erred on {holdout['errors']:,} of {holdout['n']:,} that it never saw."
+        f"{bound:.2%} of new examples. It erred on {holdout['errors']:,} of {holdout['n']:,} "
+        "that it never saw."
     )
     if certificate:
         tighter = "the hold-out bound" if holdout["bound"] < certificate["bound"] else "the certificate"
@@ -96,7 +98,7 @@ def _rounded_up(bound: float) -> Decimal:
 
 
 def _confidence(*deltas: float) -> str:
-    percent = 100 * (1 - sum(Decimal(repr(delta)) for delta in deltas))
+    percent = 100 * (Decimal(1) - sum(Decimal(repr(delta)) for delta in deltas))
     rounded = min(percent.quantize(Decimal("1e-8"), ROUND_FLOOR), Decimal("99.99999999"))
     return f"{rounded.normalize():f}%"
 

@@ -14,7 +14,9 @@ def valid_convolution(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> ja
 
 
 def _stock(x: jax.Array, kernel: jax.Array, padding: Any = "VALID") -> jax.Array:
-    return jax.lax.conv_general_dilated(x, kernel, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    return jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
 
 
 def _patches(x: jax.Array, kernel: jax.Array) -> jax.Array:

@@ -19,7 +19,12 @@ def plain_error(network: Network, weights: Weights, data: Examples) -> float:
 
 
 def stochastic_error(
-    key: jax.Array, network: Network, family: Family, posterior: Distribution, data: Examples, predictions: int
+    key: jax.Array,
+    network: Network,
+    family: Family,
+    posterior: Distribution,
+    data: Examples,
+    predictions: int,
 ) -> float:
     """The error of a fresh weight draw, averaged over at least this many predictions."""
     terms = math.ceil(predictions / monte_carlo.term_size(family))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from pacbayes_jax.bounds import _divergence
 
@@ -16,7 +17,7 @@ class Family:
     A certificate rests on `sample` and `exact_kl` alone. The other two only steer training.
     """
 
-    sample: Callable[[jax.Array, tuple[int, ...], type], jax.Array]
+    sample: Callable[[jax.Array, tuple[int, ...], DTypeLike], jax.Array]
     exact_kl: _divergence.PerWeightKL
     kl: Callable[[jax.Array, jax.Array], jax.Array]
     kl_gradient: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]

@@ -71,6 +71,7 @@ def count_errors(logits: np.ndarray, labels: jax.Array) -> int:
     return int(np.count_nonzero(misclassified(jnp.asarray(logits), labels)))
 
 
+@jax.jit
 def misclassified(logits: jax.Array, labels: jax.Array) -> jax.Array:
     """Right only if the label's logit beats every other strictly, so a tie or a NaN is a mistake."""
     own = jnp.take_along_axis(logits, labels[:, None], axis=1)
@@ -150,7 +151,9 @@ def _batch_terms(
         weights_key, batch_key = jax.random.split(key)
         weights = draw_weights(weights_key, family, posterior)
         batch = data.take(uniform_indices(batch_key, len(data.y), _BATCH_TERM_SIZE))
-        return misclassified(_in_parts(network, lambda _, x: network.apply(weights, x), batch.x), batch.y).sum()
+        return misclassified(
+            _in_parts(network, lambda _, x: network.apply(weights, x), batch.x), batch.y
+        ).sum()
 
     return jax.lax.map(term, jax.random.split(key, _BATCH_TERMS_PER_CALL))
 
@@ -162,7 +165,9 @@ def _block_logits(network: Network, weights: Weights, data: Examples, start: int
     return _in_parts(network, lambda _, x: network.apply(weights, x), data.take(rows).x)
 
 
-def _in_parts(network: Network, logits: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+def _in_parts(
+    network: Network, logits: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array
+) -> jax.Array:
     """`logits(part number, inputs)` over x, a micro-batch at a time, at full float32 precision."""
     parts = x.reshape(-1, network.micro_batch or len(x), *x.shape[1:])
     with jax.default_matmul_precision("highest"):

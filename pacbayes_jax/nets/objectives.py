@@ -37,7 +37,9 @@ class Objective:
     def uses_p_min(self) -> bool:
         return self.loss is _bounded_cross_entropy
 
-    def next_lambda(self, loss: jax.Array, kl: jax.Array, lam: jax.Array, hyper: Hyperparameters) -> jax.Array:
+    def next_lambda(
+        self, loss: jax.Array, kl: jax.Array, lam: jax.Array, hyper: Hyperparameters
+    ) -> jax.Array:
         """Lambda's half of the alternation: one gradient step with the posterior held still."""
         if not self.learns_lambda:
             return lam

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from pacbayes_jax.bounds._divergence import Distribution
 from pacbayes_jax.nets.families import Family
 from pacbayes_jax.nets.network import Examples, Network, Weights
 from pacbayes_jax.nets.objectives import Hyperparameters, Objective
@@ -69,6 +70,7 @@ class State(NamedTuple):
     diverged_at: jax.Array  # The first step, counting from 1, whose objective was not finite; else 0.
 
 
+@functools.partial(jax.jit, static_argnames="recipe")
 def initial_state(recipe: Recipe, run: Run) -> State:
     """The posterior starts as the prior."""
 
@@ -131,12 +133,14 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
     )
 
 
-def locations(run: Run, state: State) -> Weights:
-    return jax.tree.map(jnp.add, run.centre, state.parameters.offset)
-
-
-def scales(run: Run, state: State) -> Weights:
-    return {name: run.hyper.prior_scale * jnp.exp(t) for name, t in state.parameters.log_ratio.items()}
+@jax.jit
+def posterior(run: Run, state: State) -> Distribution:
+    """A plain network has locations and no scales."""
+    offset, log_ratio = state.parameters
+    return Distribution(
+        loc=jax.tree.map(jnp.add, run.centre, offset),
+        scale=jax.tree.map(lambda t: run.hyper.prior_scale * jnp.exp(t), log_ratio),
+    )
 
 
 def _optimizer(recipe: Recipe, hyper: Hyperparameters, step: jax.Array) -> optax.GradientTransformation:
@@ -159,7 +163,9 @@ def _loss_and_gradient(
 
     @jax.value_and_grad
     def share_of_loss(weights: Weights, part: Examples, counts: jax.Array) -> jax.Array:
-        log_p = -optax.softmax_cross_entropy_with_integer_labels(recipe.network.apply(weights, part.x), part.y)
+        log_p = -optax.softmax_cross_entropy_with_integer_labels(
+            recipe.network.apply(weights, part.x), part.y
+        )
         return jnp.sum(recipe.objective.loss(log_p, hyper), where=counts) / size
 
     micro_batch = recipe.network.micro_batch
@@ -167,7 +173,9 @@ def _loss_and_gradient(
         return share_of_loss(weights, batch, jnp.ones(size, bool))
 
     def add_part(total: tuple[jax.Array, Weights], rows: jax.Array) -> tuple[tuple[jax.Array, Weights], None]:
-        return jax.tree.map(jnp.add, total, share_of_loss(weights, batch.take(rows % size), rows < size)), None
+        return jax.tree.map(
+            jnp.add, total, share_of_loss(weights, batch.take(rows % size), rows < size)
+        ), None
 
     rows = jnp.arange(size + -size % micro_batch).reshape(-1, micro_batch)
     return jax.lax.scan(add_part, (jnp.float32(0), jax.tree.map(jnp.zeros_like, weights)), rows)[0]

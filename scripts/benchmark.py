@@ -1,0 +1,243 @@
+"""Measures speed and memory on MNIST. Run it on a quiet machine; docs/figures.md explains each figure.
+
+python scripts/benchmark.py [--only=mlp_step,cnn_step] [--peer_python=PYTHON_WITH_TORCH]
+"""
+
+import contextlib
+import functools
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from absl import app, flags, logging
+from ml_collections import ConfigDict
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax.bounds import kl_inverse
+from pacbayes_jax.configs import mnist
+from pacbayes_jax.experiment import evaluation, stages
+from pacbayes_jax.experiment.run import load_splits
+from pacbayes_jax.nets import monte_carlo, step
+from pacbayes_jax.nets.network import Examples, Weights, build_network
+from pacbayes_jax.nets.training_noise import noise_pool
+
+Timer = Callable[[int], float]  # From a number of repetitions to the seconds that they took.
+
+HIDDEN = {"mlp": (600, 600, 600), "cnn": (128,)}
+ROUNDS = 15
+PEER_SCRIPT = str(Path(__file__).with_name("benchmark_peer.py"))
+
+
+def mnist_stage(model: str, noise: str, steps: int = 10_000) -> tuple[ConfigDict, stages.Stage]:
+    config = mnist.get_config()
+    config.model.name, config.model.hidden, config.noise = model, HIDDEN[model], noise
+    config.train.steps, config.runtime.progress = steps, False
+    network = build_network(model, (28, 28, 1), HIDDEN[model], 10)
+    data = stages.on_device(load_splits(config)[0].bound)
+    return config, stages.main_stage(config, network, stages.initial_weights(config, network), data)
+
+
+def seconds_for(work: Callable[[], Any], repetitions: int = 1) -> float:
+    started = time.perf_counter()
+    for _ in range(repetitions):
+        jax.block_until_ready(work())
+    return time.perf_counter() - started
+
+
+def plain_logits(weights: Weights, x: jax.Array) -> jax.Array:
+    """The same network in stock JAX, with nothing of ours in it."""
+    depth = len(weights) // 2
+    for index in range(depth):
+        kernel, bias = weights[f"layers/{index}/kernel"], weights[f"layers/{index}/bias"]
+        if kernel.ndim == 4:
+            x = jax.lax.conv_general_dilated(
+                x, kernel, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+            )
+            x = x.reshape(-1, 12, 2, 12, 2, 64).max(axis=(2, 4)) if index == 1 else x
+        else:
+            x = x.reshape(len(x), -1) @ kernel
+        x = jax.nn.relu(x + bias) if index < depth - 1 else x + bias
+    return x
+
+
+def plain_gradient_timer(stage: stages.Stage) -> Timer:
+    @jax.jit
+    @jax.grad
+    def gradient(weights: Weights, batch: Examples) -> jax.Array:
+        return optax.softmax_cross_entropy_with_integer_labels(plain_logits(weights, batch.x), batch.y).mean()
+
+    batch = stage.data.take(jax.numpy.arange(stage.recipe.batch_size))
+    return functools.partial(seconds_for, lambda: gradient(stage.run.centre, batch))
+
+
+def step_timer(stage: stages.Stage) -> Timer:
+    state, pool = (
+        step.initial_state(stage.recipe, stage.run),
+        noise_pool(stage.recipe.family, stage.run.centre),
+    )
+
+    def advance(steps: int) -> step.State:
+        nonlocal state
+        state = step.advance(stage.recipe, stage.run, state, stage.data, pool, steps)
+        return state
+
+    return lambda steps: seconds_for(lambda: advance(steps))
+
+
+@contextlib.contextmanager
+def peer_timers(model: str) -> Iterator[dict[str, Timer]]:
+    """Each peer waits in a process of its own, so that its rounds can alternate with ours."""
+
+    def ask(process: Any, steps: int) -> float:
+        print(steps, file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    timers: dict[str, Timer] = {}
+    with contextlib.ExitStack() as stack:
+        for peer in ("PyTorch", "pacbb"):
+            command = [PEER_PYTHON.value, PEER_SCRIPT, peer, model]
+            process: Any = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            )
+            if (status := process.stdout.readline().strip()) == "ready":
+                timers[peer] = functools.partial(ask, process)
+            else:
+                print(f"  {peer}: not measured ({status or 'it crashed'})")
+        yield timers
+
+
+def compare(timers: dict[str, Timer], steps: int) -> None:
+    """Medians over alternating rounds, as ratios to the first timer. The first round only warms up."""
+    rounds = np.array([[timer(steps) / steps for timer in timers.values()] for _ in range(1 + ROUNDS)])[1:]
+    baseline = next(iter(timers))
+    for name, times in zip(timers, rounds.T, strict=True):
+        low, ratio, high = np.percentile(times / rounds[:, 0], [25, 50, 75])
+        print(
+            f"  {name}: {1e3 * np.median(times):.1f} ms, {ratio:.2f} x {baseline} "
+            f"(quartiles {low:.2f}, {high:.2f})"
+        )
+
+
+def mlp_step() -> None:
+    print("MLP step, batch 256, pb_quad (targets: gaussian 2.0 x, laplace 2.3 x)")
+    ours = {noise: mnist_stage("mlp", noise)[1] for noise in ("gaussian", "laplace")}
+    with peer_timers("mlp") as peers:
+        timers = {noise: step_timer(stage) for noise, stage in ours.items()}
+        compare({"plain gradient": plain_gradient_timer(ours["gaussian"])} | timers | peers, steps=25)
+
+
+def cnn_step() -> None:
+    print("CNN step, batch 256, pb_quad (targets: 1.0 x PyTorch on JAX 0.12, 1.6 x on JAX 0.10)")
+    stage = mnist_stage("cnn", "gaussian")[1]
+    with peer_timers("cnn") as peers:
+        compare(
+            peers | {"gaussian": step_timer(stage), "plain gradient": plain_gradient_timer(stage)}, steps=3
+        )
+
+
+def plain_pass_seconds(stage: stages.Stage) -> float:
+    """The fastest plain pass that we can find: ours, or stock JAX at one of several batch sizes."""
+    weights, x = stage.run.centre, stage.data.x / 255
+    predict = jax.jit(lambda weights, x: plain_logits(weights, x).argmax(axis=1))
+
+    def stock_pass(batches: list[jax.Array]) -> list[jax.Array]:
+        return [predict(weights, batch).block_until_ready() for batch in batches]
+
+    passes: list[Callable[[], Any]] = [
+        functools.partial(stock_pass, list(x.reshape(-1, size, 28, 28, 1))) for size in (25, 250, 1000)
+    ]
+    ours = functools.partial(monte_carlo.logits_of, stage.recipe.network, weights, stage.data)
+    return min(seconds_for(each) for each in [*passes, ours] for _ in range(2))
+
+
+def certify(model: str, noise: str, target: int) -> None:
+    """The variance, and so the slack, is that of a briefly trained posterior. Compilation is included."""
+    config, stage = mnist_stage(model, noise, steps={"mlp": 1500, "cnn": 300}[model])
+    recipe, run = stage.recipe, stage.run
+    pool = noise_pool(recipe.family, run.centre)
+    state = step.advance(recipe, run, step.initial_state(recipe, run), stage.data, pool, stage.steps)
+    posterior, prior = (
+        jax.block_until_ready(step.posterior(run, state)),
+        evaluation.prior_around(run.centre, config),
+    )
+    plain = plain_pass_seconds(stage)
+    started = time.perf_counter()
+    certificate = evaluation.certificate(config, recipe.network, posterior, prior, stage.data)
+    seconds, error = time.perf_counter() - started, certificate.empirical_risk
+    full_draws = kl_inverse(error, math.log(1 / certificate.delta_mc) / 150_000) - error
+    print(
+        f"Certify {noise} {model}: {seconds:.1f} s, {seconds / plain:.1f} x a plain pass of {plain:.2f} s "
+        f"(target {target} x)\n  slack {certificate.empirical_risk_upper - error:.5f} at error {error:.3f} "
+        f"(target {full_draws if noise == 'gaussian' else 0.003:.5f})"
+    )
+
+
+def memory() -> None:
+    print("Peak memory of `pacbayes train --config=mnist` (targets: under 2 GB, and flat)")
+    cases = [("mlp", "gaussian", 300, 150_000), ("mlp", "laplace", 100, 200), ("cnn", "gaussian", 20, 50_000)]
+    for model, noise, steps, terms in cases:
+        for factor in (1, 10) if model == "mlp" else (1, 3):
+            fields = {
+                "model.name": model,
+                "model.hidden": HIDDEN[model],
+                "noise": noise,
+                "train.steps": steps * factor,
+                "certificate.mc_terms": terms * factor,
+                "runtime.checkpoint_seconds": 10,
+            }
+            peak = peak_gigabytes([f"--config.{path}={value}" for path, value in fields.items()])
+            print(f"  {noise} {model}, {steps * factor:,} steps, {terms * factor:,} draws: {peak:.2f} GB")
+
+
+# A child's peak starts at its parent's size, so a small process in between does the measuring.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def peak_gigabytes(overrides: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as workdir:
+        train = [sys.executable, "-m", "pacbayes_jax", "train", "--config=mnist", f"--workdir={workdir}"]
+        return int(subprocess.check_output([sys.executable, "-c", _MEASURE, *train, *overrides])) / 1e9
+
+
+SECTIONS: dict[str, Callable[[], None]] = {
+    "mlp_step": mlp_step,
+    "cnn_step": cnn_step,
+    "certify_mlp": functools.partial(certify, "mlp", "gaussian", 20),
+    "certify_cnn": functools.partial(certify, "cnn", "gaussian", 60),
+    "certify_laplace_mlp": functools.partial(certify, "mlp", "laplace", 300),
+    "certify_laplace_cnn": functools.partial(certify, "cnn", "laplace", 300),
+    "memory": memory,
+}
+ONLY = flags.DEFINE_list("only", list(SECTIONS), "The sections to run.")
+PEER_PYTHON = flags.DEFINE_string(
+    "peer_python", sys.executable, "A Python that has torch, and perhaps pacbb."
+)
+flags.register_validator(ONLY, lambda names: set(names) <= set(SECTIONS), f"sections: {', '.join(SECTIONS)}")
+
+
+def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores")
+    try:
+        for name in ONLY.value:
+            SECTIONS[name]()
+            sys.stdout.flush()
+    except InputError as error:
+        raise app.UsageError(str(error), exitcode=2) from error
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,77 @@
+import math
+
+import mpmath
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+from pacbayes_jax.bounds._certificate import ErrorTally, certify, holdout_bound
+
+LEVELS = {"delta": 0.025, "delta_mc": 0.01}
+
+
+def root_of_kl(q, c):
+    return optimize.brentq(
+        lambda p: special.rel_entr([q, 1 - q], [p, 1 - p]).sum() - c, q, 1 - 1e-15, xtol=1e-15
+    )
+
+
+def tally_of(counts, term_size):
+    return ErrorTally(len(counts), term_size, int(counts.sum()), int((counts**2).sum()))
+
+
+def test_charges_priors_and_candidates():
+    tally = ErrorTally(150_000, 1, 15_000, 15_000)
+    certificate = certify(tally, 6000.0, 50_000, num_priors=12, num_candidates=7, **LEVELS)
+    upper = root_of_kl(0.1, math.log(7 / 0.01) / 150_000)
+    bound = root_of_kl(upper, (6000 + math.log(2 * math.sqrt(50_000) * 12 / 0.025)) / 50_000)
+    assert certificate.mc_method == "kl"
+    assert certificate.empirical_risk_upper == pytest.approx(upper, rel=1e-10)
+    assert certificate.bound == pytest.approx(bound, rel=1e-10)
+
+
+def test_a_batch_is_one_term_of_the_bernstein_limit():
+    counts = np.random.default_rng(0).binomial(128, 0.1, 2000)
+    certificate = certify(tally_of(counts, 128), 0.0, 1000, num_candidates=3, **LEVELS)
+    rates, log_term = counts / 128, math.log(2 * 3 / 0.01)
+    expected = rates.mean() + math.sqrt(2 * rates.var(ddof=1) * log_term / 2000) + 7 * log_term / (3 * 1999)
+    assert (certificate.mc_method, certificate.mc_terms) == ("bernstein", 2000)
+    assert certificate.mc_variance == pytest.approx(rates.var(ddof=1))
+    assert certificate.empirical_risk_upper == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("term_size", [1, 128])
+def test_the_monte_carlo_limit_fails_no_more_often_than_its_level(term_size):
+    """Each draw errs on its whole batch or on none of it, the worst case, so the odds are binomial."""
+    errors = np.arange(201)
+    tallies = [ErrorTally(200, term_size, k * term_size, k * term_size**2) for k in errors.tolist()]
+    uppers = np.array([certify(tally, 0.0, 100, **LEVELS).empirical_risk_upper for tally in tallies])
+    failures = [
+        stats.binom.pmf(errors, 200, risk)[uppers < risk].sum() for risk in np.linspace(0.001, 0.999, 999)
+    ]
+    assert 0 < max(failures) <= 0.01
+    assert uppers.max() == 1
+
+
+@pytest.mark.parametrize(
+    "change", [{"kl": math.nan}, {"kl": -1.0}, {"n": 0}, {"delta": 0}, {"delta": 0.995}, {"num_priors": 0}]
+)
+def test_refuses_what_would_void_the_bound(change):
+    with pytest.raises(ValueError, match=r"must|needs"):
+        certify(**({"tally": ErrorTally(10, 1, 1, 1), "kl": 1.0, "n": 10} | LEVELS | change))
+
+
+@pytest.mark.parametrize(("errors", "n"), [(0, 1), (0, 30_000), (126, 30_000), (25, 719), (9, 10)])
+@pytest.mark.parametrize("num_priors", [1, 10**6])
+def test_the_holdout_bound_is_the_exact_binomial_limit_rounded_up(errors, n, num_priors):
+    def tail(risk):
+        risk = mpmath.mpf(risk)
+        return mpmath.fsum(mpmath.binomial(n, k) * risk**k * (1 - risk) ** (n - k) for k in range(errors + 1))
+
+    bound = holdout_bound(errors, n, delta=0.035, num_priors=num_priors).bound
+    with mpmath.workdps(50):
+        assert tail(bound) <= 0.035 / num_priors < tail(bound * (1 - 1e-8))
+
+
+def test_a_network_that_always_erred_has_the_holdout_bound_one():
+    assert holdout_bound(5, 5, delta=0.035).bound == 1

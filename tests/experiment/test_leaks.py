@@ -1,0 +1,108 @@
+"""What each part of a run may depend on."""
+
+import jax
+import numpy as np
+import pytest
+from support import assert_identical, saved, small_config, use_dataset
+
+from pacbayes_jax.data.dataset import Dataset, Labelled, Table
+from pacbayes_jax.experiment import loop
+from pacbayes_jax.experiment.run import train
+from pacbayes_jax.nets import monte_carlo
+from pacbayes_jax.nets.keys import Stream, stream_key
+
+
+def dataset(kind, redrawn=()):
+    """Fixed examples, but for the rows in `redrawn`, which get other inputs and other labels."""
+    rng = np.random.default_rng(0)
+    changed = np.isin(np.arange(600), redrawn)
+    y = np.int32((rng.integers(0, 3, 600) + changed) % 3)
+    if kind == "images":
+        x = rng.integers(0, 100, (600, 6, 6, 1), dtype=np.uint8)
+        x[changed] += 150
+        return Dataset(Labelled(x, y), None, 3)
+    numbers, categories = rng.normal(size=(600, 3)), rng.choice(["a", "b"], (600, 2))
+    numbers[changed], categories[changed] = [np.nan, 50, -3], "z"
+    return Dataset(Labelled(Table(numbers, categories), y), None, 3)
+
+
+def run_on(monkeypatch, examples, config, workdir):
+    use_dataset(monkeypatch, examples)
+    return train(config, workdir)
+
+
+@pytest.mark.parametrize("fraction", [0.0, 0.5])
+@pytest.mark.parametrize("kind", ["images", "table"])
+def test_changing_the_bound_examples_leaves_the_prior_bit_identical(tmp_path, monkeypatch, kind, fraction):
+    config, first, second = (
+        small_config({"prior.fraction": fraction}),
+        tmp_path / "first",
+        tmp_path / "second",
+    )
+    run_on(monkeypatch, dataset(kind), config, first)
+    run_on(monkeypatch, dataset(kind, saved(first)["bound_indices"]), config, second)
+    before, after = saved(first), saved(second)
+    changed = {name for name in before if before[name].tobytes() != after[name].tobytes()}
+    assert before.keys() == after.keys()
+    assert changed == {name for name in before if name.startswith("posterior/")}
+
+
+def test_a_learnt_prior_does_depend_on_its_own_examples(tmp_path, monkeypatch):
+    first, second = tmp_path / "first", tmp_path / "second"
+    run_on(monkeypatch, dataset("images"), small_config(), first)
+    run_on(monkeypatch, dataset("images", saved(first)["prior_indices"]), small_config(), second)
+    assert not np.array_equal(*(saved(folder)["prior/loc/layers/0/kernel"] for folder in (first, second)))
+
+
+def test_sgd_never_sees_its_held_out_examples(tmp_path, monkeypatch):
+    config, first, second = small_config({"objective": "sgd"}), tmp_path / "first", tmp_path / "second"
+    run_on(monkeypatch, dataset("table"), config, first)
+    run_on(monkeypatch, dataset("table", saved(first)["bound_indices"]), config, second)
+    assert_identical(saved(first), saved(second))
+
+
+def test_the_test_set_chooses_nothing(tmp_path, monkeypatch):
+    first, second = tmp_path / "first", tmp_path / "second"
+    before = run_on(monkeypatch, dataset("table"), small_config(), first)
+    others = np.setdiff1d(np.arange(600), [*saved(first)["bound_indices"], *saved(first)["prior_indices"]])
+    after = run_on(monkeypatch, dataset("table", others), small_config(), second)
+    assert_identical(saved(first), saved(second))
+    assert before["certificate"] == after["certificate"]
+    assert before["test_error"] != after["test_error"]
+
+
+def test_posterior_settings_leave_the_prior_alone(tmp_path):
+    other = {
+        "objective": "bbb",
+        "train.steps": 7,
+        "train.learning_rate": 0.02,
+        "train.batch_size": 5,
+        "train.p_min": 0.01,
+    }
+    train(small_config(), tmp_path / "first")
+    train(small_config(other), tmp_path / "second")
+    assert_identical(saved(tmp_path / "first", "prior/"), saved(tmp_path / "second", "prior/"))
+
+
+def test_the_certificates_key_is_used_once_and_for_nothing_else(tmp_path, monkeypatch):
+    keys = {"training": [], "tallies": []}
+    advance, tally_errors = loop.step.advance, monte_carlo.tally_errors
+
+    def record(purpose, key):
+        keys[purpose].append(jax.random.key_data(key).tolist())
+
+    def spy_on_training(recipe, run, *args):
+        record("training", run.key)
+        return advance(recipe, run, *args)
+
+    def spy_on_tallies(key, *args, **kwargs):
+        record("tallies", key)
+        return tally_errors(key, *args, **kwargs)
+
+    monkeypatch.setattr(loop.step, "advance", spy_on_training)
+    monkeypatch.setattr(monte_carlo, "tally_errors", spy_on_tallies)
+    train(small_config(), tmp_path)
+    certificate_key = jax.random.key_data(stream_key(0, Stream.CERTIFICATE)).tolist()
+    assert keys["training"]
+    assert certificate_key not in keys["training"]
+    assert keys["tallies"].count(certificate_key) == 1

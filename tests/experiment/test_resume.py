@@ -1,0 +1,201 @@
+"""Stopping, resuming and sharing a folder, with real processes and real signals."""
+
+import contextlib
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import (
+    assert_identical,
+    contents,
+    saved,
+    small_arguments,
+    small_command,
+    small_config,
+    use_dataset,
+)
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax.data import catalogue
+from pacbayes_jax.experiment import checkpoints
+from pacbayes_jax.experiment.cli import main
+from pacbayes_jax.experiment.run import train
+
+RUN = {"objective": "pb_lambda"}
+EVERY_STEP = RUN | {"runtime.chunk_steps": 1, "runtime.checkpoint_seconds": 0}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("unbroken")
+    train(small_config(RUN), workdir)
+    return workdir
+
+
+def assert_resumes_like(unbroken, workdir, capsys, stage):
+    assert main(small_arguments(workdir, RUN)) == 0
+    assert f"Resuming {stage} from step" in capsys.readouterr().err
+    assert_identical(saved(workdir), saved(unbroken))
+    assert (workdir / "metrics.jsonl").read_text() == (unbroken / "metrics.jsonl").read_text()
+    ours, theirs = (json.loads((folder / "result.json").read_text()) for folder in (workdir, unbroken))
+    assert ours | {"seconds": None} == theirs | {"seconds": None}
+
+
+@contextlib.contextmanager
+def running(command, until):
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            deadline = time.monotonic() + 180
+            while not until():
+                assert process.poll() is None, process.stderr.read()
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+            yield process
+        finally:
+            process.kill()
+
+
+def steps_saved(workdir, stage):
+    return sorted(
+        int(path.name) for path in (workdir / "checkpoints" / stage).glob("*") if path.name.isdigit()
+    )
+
+
+@pytest.mark.parametrize(
+    ("stage", "number"),
+    [
+        ("prior", signal.SIGKILL),
+        ("train", signal.SIGKILL),
+        ("prior", signal.SIGINT),
+        ("train", signal.SIGTERM),
+    ],
+)
+def test_resumes_after_a_signal_to_the_same_weights(tmp_path, unbroken, capsys, stage, number):
+    with running(small_command(tmp_path, EVERY_STEP), until=lambda: steps_saved(tmp_path, stage)) as process:
+        process.send_signal(number)
+        _, messages = process.communicate(timeout=120)
+    assert not (tmp_path / "result.json").exists()
+    assert "Traceback" not in messages
+    assert process.returncode == (-number if number == signal.SIGKILL else 1)
+    assert_resumes_like(unbroken, tmp_path, capsys, stage)
+
+
+def test_a_second_process_is_refused_and_sigterm_takes_a_checkpoint(tmp_path, capsys):
+    endless = {"prior.steps": 10**9, "runtime.checkpoint_seconds": 1e9}
+    metrics = tmp_path / "metrics.jsonl"
+    with running(
+        small_command(tmp_path, endless), until=lambda: metrics.exists() and metrics.read_text()
+    ) as process:
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(0.5)
+        before = contents(tmp_path)
+        assert main(small_arguments(tmp_path, endless)) == 2
+        assert "Another process" in capsys.readouterr().err
+        assert contents(tmp_path) == before
+        assert not steps_saved(tmp_path, "prior")
+        process.send_signal(signal.SIGCONT)
+        process.terminate()
+        _, messages = process.communicate(timeout=120)
+    [step] = steps_saved(tmp_path, "prior")
+    assert f"Stopped at step {step} of prior, and saved" in messages
+
+
+@pytest.fixture
+def stopped(tmp_path, monkeypatch):
+    """A run that stopped just after its metrics for step 40, with checkpoints of steps 38 and 39."""
+    save = checkpoints.save
+
+    def save_some(folder, snapshot):
+        step = int(snapshot.state.step)
+        if (folder.name, step) == ("train", 40):
+            raise KeyboardInterrupt
+        if step in (37, 38, 39, 60):
+            save(folder, snapshot)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "save", save_some)
+        assert main(small_arguments(tmp_path, EVERY_STEP)) == 1
+    assert steps_saved(tmp_path, "train") == [38, 39]
+    return tmp_path
+
+
+@pytest.mark.parametrize("is_foreseen", [True, False])
+def test_a_failed_write_keeps_the_checkpoints(stopped, unbroken, capsys, is_foreseen):
+    """A limit on file size fails writes as a full disk does: before Orbax starts, or half way through."""
+    code = f"""
+import resource, sys
+from pacbayes_jax.experiment import checkpoints, cli
+if not {is_foreseen}:
+    checkpoints._check_room = lambda folder, size: None
+resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+sys.exit(cli.main())
+"""
+    command = [sys.executable, "-B", "-c", code, *small_arguments(stopped, EVERY_STEP)]
+    failed = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert failed.returncode == 1
+    assert "If the disk is full" in failed.stderr
+    if is_foreseen:
+        assert "Traceback" not in failed.stderr
+    assert sorted(path.name for path in (stopped / "checkpoints" / "train").iterdir()) == ["38", "39"]
+    assert_resumes_like(unbroken, stopped, capsys, "train")
+
+
+def test_falls_back_from_a_damaged_checkpoint_and_a_torn_line(stopped, unbroken, capsys):
+    for path in (stopped / "checkpoints" / "train" / "39").rglob("d/*"):
+        path.write_bytes(path.read_bytes()[:20])
+    with (stopped / "metrics.jsonl").open("a") as file:
+        file.write('{"stage": "tra')
+    assert_resumes_like(unbroken, stopped, capsys, "train")
+
+
+def test_refuses_to_resume_on_other_data(stopped, monkeypatch):
+    digits = catalogue.load("digits", stopped)
+    digits.train.y[0] += 1
+    use_dataset(monkeypatch, digits)
+    before = contents(stopped)
+    with pytest.raises(InputError, match="different data"):
+        train(small_config(RUN), stopped)
+    assert contents(stopped) == before
+
+
+def test_a_finished_run_prints_again_whatever_its_operational_settings(unbroken, capsys):
+    before = contents(unbroken)
+    operational = {"data.dir": "elsewhere", "runtime.log_every": 3, "runtime.chunk_steps": 9}
+    assert main(small_arguments(unbroken, RUN | operational)) == 0
+    bound = json.loads((unbroken / "result.json").read_text())["certificate"]["bound"]
+    assert bound <= float(capsys.readouterr().out.split()[2]) < bound + 1e-4
+    assert contents(unbroken) == before
+
+
+def test_a_different_config_is_refused_by_name(unbroken, capsys):
+    before = contents(unbroken)
+    assert main(small_arguments(unbroken, RUN | {"prior.scale": 0.25})) == 2
+    assert "and 0.25 here" in capsys.readouterr().err.partition("prior.scale is")[2]
+    assert contents(unbroken) == before
+
+
+def test_a_stopped_run_of_format_1_still_resumes(tmp_path, capsys):
+    """The fixture is a released format: never regenerate it."""
+    fixture = Path(__file__).parent / "format_1"
+    shutil.copytree(fixture / "stopped", tmp_path, dirs_exist_ok=True)
+    config = small_config()
+    config.update(json.loads((tmp_path / "config.json").read_text(), object_hook=_with_tuples))
+    result = train(config, tmp_path)
+    assert [row["step"] for row in map(json.loads, (tmp_path / "metrics.jsonl").open())] == [60, 20, 40, 60]
+    for name, array in saved(fixture / "finished").items():
+        np.testing.assert_allclose(saved(tmp_path)[name], array, rtol=1e-3, atol=1e-5)
+
+    shutil.copytree(fixture / "finished", tmp_path / "finished")
+    assert train(config, tmp_path / "finished")["certificate"]["kl"] == pytest.approx(
+        result["certificate"]["kl"], rel=0.01
+    )
+
+
+def _with_tuples(fields):
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

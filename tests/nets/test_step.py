@@ -1,0 +1,142 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special
+from support import reference_logits
+
+from pacbayes_jax.nets import step
+from pacbayes_jax.nets.families import FAMILIES
+from pacbayes_jax.nets.network import Examples, build_network
+from pacbayes_jax.nets.objectives import OBJECTIVES, Hyperparameters
+from pacbayes_jax.nets.training_noise import noise_pool, pooled_noise
+
+SCALE, P_MIN, ETA, N, NATS = 0.2, 0.1, 0.3, 50, 7.0
+
+
+def problem(objective="pb_quad", noise="gaussian", model="mlp", batch_size=8, seed=0, learning_rate=0.01):
+    rng = np.random.default_rng(0)
+    data = Examples(jnp.float32(rng.normal(size=(21, 6, 6, 1))), jnp.int32(rng.integers(0, 3, 21)))
+    network = build_network(model, (6, 6, 1), (5,), 3)
+    recipe = step.Recipe(network, OBJECTIVES[objective], FAMILIES[noise], batch_size, "constant")
+    hyper = Hyperparameters(*jnp.float32([learning_rate, 0.9, 10, SCALE, P_MIN, ETA, 0.05, N, NATS]))
+    run = step.Run(jax.random.key(seed), network.init(jax.random.key(seed + 100)), hyper)
+    return recipe, run, step.initial_state(recipe, run), data, noise_pool(recipe.family, run.centre)
+
+
+def papers_objective(objective, noise, loc, scale, centre, unit_noise, data, lam):
+    """Equations (6) to (10) of "PAC-Bayes with Backprop", in float64."""
+    weights = {name: loc[name] + (scale[name] * unit_noise[name] if scale else 0) for name in loc}
+    p = special.softmax(reference_logits(weights, np.float64(data.x)), axis=1)[
+        np.arange(21), np.asarray(data.y)
+    ]
+    if objective == "sgd":
+        return -np.log(p).mean()
+    m, s, m0 = (np.concatenate([np.ravel(part[name]) for name in loc]) for part in (loc, scale, centre))
+    if noise == "gaussian":
+        kl = np.sum(np.log(SCALE**2 / s**2) + (m - m0) ** 2 / SCALE**2 + s**2 / SCALE**2 - 1) / 2
+    else:
+        kl = np.sum(np.log(SCALE / s) + abs(m - m0) / SCALE + s / SCALE * np.exp(-abs(m - m0) / s) - 1)
+    if objective == "bbb":
+        return -np.log(p).mean() + ETA * kl / N
+    loss = -np.log(np.maximum(p, P_MIN)).mean() / np.log(1 / P_MIN)
+    if objective == "pb_quad":
+        return (np.sqrt(loss + (kl + NATS) / (2 * N)) + np.sqrt((kl + NATS) / (2 * N))) ** 2
+    return loss / (1 - lam / 2) + (kl + NATS) / (N * lam * (1 - lam / 2))
+
+
+@pytest.mark.parametrize("noise", FAMILIES)
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_a_step_descends_the_papers_objective(objective, noise):
+    recipe, run, state, data, pool = problem(objective, noise, batch_size=999, learning_rate=1.0)
+    rng = np.random.default_rng(1)
+    start = jax.tree.map(lambda array: np.float32(rng.normal(0, 0.1, array.shape)), state.parameters)
+    unit_noise = jax.device_get(
+        pooled_noise(jax.random.split(jax.random.fold_in(run.key, 0))[1], pool, run.centre)
+    )
+    with jax.default_matmul_precision("highest"):
+        after = step.advance(recipe, run, state._replace(parameters=start), data, pool, 1)
+
+    def reference(distance, direction, lam):
+        offset, log_ratio = jax.tree.map(lambda a, b: np.float64(a) + distance * b, start, direction)
+        loc = {name: np.float64(run.centre[name]) + offset[name] for name in offset}
+        scale = {name: SCALE * np.exp(t) for name, t in log_ratio.items()}
+        return papers_objective(objective, noise, loc, scale, run.centre, unit_noise, data, lam)
+
+    lam, h = float(after.lam), 1e-6
+    lambda_slope = (reference(0, start, 1 + h) - reference(0, start, 1 - h)) / (2 * h)
+    assert lam == pytest.approx(1 - 0.05 * lambda_slope, rel=1e-5)
+    assert after.metrics.objective == pytest.approx(reference(0, start, lam), rel=1e-4)
+    for _ in range(5):
+        direction = jax.tree.map(lambda array: rng.normal(size=array.shape), start)
+        moves = jax.tree.map(
+            lambda a, b, d: np.sum((a - np.asarray(b)) * d), start, after.parameters, direction
+        )
+        slope = (reference(h, direction, lam) - reference(-h, direction, lam)) / (2 * h)
+        assert sum(jax.tree.leaves(moves)) == pytest.approx(slope, rel=1e-3, abs=1e-4)
+
+
+def assert_close(left, right, **tolerance):
+    for a, b in zip(jax.tree.leaves(left), jax.tree.leaves(right), strict=True):
+        np.testing.assert_allclose(a, b, **tolerance)
+
+
+def test_micro_batches_that_do_not_divide_the_batch_change_nothing():
+    recipe, run, _, data, pool = problem(model="cnn", batch_size=19)
+    ends = []
+    for micro_batch in (8, None):
+        recipe = dataclasses.replace(
+            recipe, network=dataclasses.replace(recipe.network, micro_batch=micro_batch)
+        )
+        ends.append(step.advance(recipe, run, step.initial_state(recipe, run), data, pool, 3))
+    assert_close(*ends, rtol=1e-3, atol=1e-5)
+
+
+def test_cutting_a_run_up_changes_no_bit_and_compiles_once():
+    recipe, run, state, data, pool = problem("pb_lambda")
+    whole = step.advance(recipe, run, step.initial_state(recipe, run), data, pool, 10)
+    compiled = step.advance._cache_size()
+    for steps in (1, 6, 3):
+        state = step.advance(recipe, run, state, data, pool, steps)
+    assert_close(state, whole, rtol=0, atol=0)
+    assert step.advance._cache_size() == compiled
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+def test_a_vmapped_run_matches_the_run_alone_beside_a_diverged_one(model):
+    problems = [
+        problem(model=model, seed=seed, learning_rate=rate) for seed, rate in enumerate([0.01, 1e20, 0.03])
+    ]
+    recipe, _, _, data, pool = problems[0]
+    runs, states = jax.tree.map(lambda *arrays: jnp.stack(arrays), *[each[1:3] for each in problems])
+    grid = jax.jit(jax.vmap(lambda run, state: step.advance(recipe, run, state, data, pool, 5)))(runs, states)
+    assert grid.diverged_at.tolist() == [0, 2, 0]
+    for index in (0, 2):
+        alone = step.advance(*problems[index], 5)
+        assert_close([array[index] for array in jax.tree.leaves(grid)], alone, rtol=1e-3, atol=1e-5)
+
+
+def test_the_cosine_schedule_is_at_half_the_rate_half_way():
+    recipe, run, _, data, pool = problem("sgd")
+
+    def move(schedule):
+        scheduled = dataclasses.replace(recipe, schedule=schedule)
+        half_way = step.initial_state(scheduled, run)._replace(step=jnp.int32(5))
+        return step.advance(scheduled, run, half_way, data, pool, 1).parameters
+
+    assert_close(
+        move("cosine"), jax.tree.map(lambda array: array / 2, move("constant")), rtol=1e-4, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+def test_the_step_lowers_for_accelerators_without_float64(platform, model, monkeypatch):
+    recipe, *arguments = problem(model=model)
+    recipe = dataclasses.replace(recipe, network=dataclasses.replace(recipe.network, micro_batch=None))
+    monkeypatch.setattr(jax, "default_backend", lambda: {"cuda": "gpu"}.get(platform, platform))
+    text = step.advance.trace(recipe, *arguments, 1).lower(lowering_platforms=(platform,)).as_text()
+    assert "dot_general" in text
+    assert "f64" not in text

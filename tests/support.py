@@ -1,0 +1,95 @@
+"""Small runs, synthetic files, and reference networks in NumPy that share no code with the package."""
+
+import gzip
+import struct
+import sys
+
+import numpy as np
+
+from pacbayes_jax.configs import quickstart
+from pacbayes_jax.data import catalogue
+
+SMALL = {
+    "model.hidden": (8,),
+    "data.train_size": 400,
+    "prior.steps": 60,
+    "prior.batch_size": 32,
+    "train.steps": 60,
+    "train.batch_size": 32,
+    "certificate.mc_terms": 500,
+    "runtime.log_every": 20,
+    "runtime.progress": False,
+}
+
+
+def small_config(overrides=None):
+    config = quickstart.get_config()
+    config.update_from_flattened_dict(SMALL | (overrides or {}))
+    return config
+
+
+def small_arguments(workdir, overrides=None):
+    flags = [f"--config.{path}={value}" for path, value in (SMALL | (overrides or {})).items()]
+    return ["train", "--config=quickstart", f"--workdir={workdir}", *flags]
+
+
+def small_command(workdir, overrides=None):
+    return [sys.executable, "-m", "pacbayes_jax", *small_arguments(workdir, overrides)]
+
+
+def use_dataset(monkeypatch, dataset):
+    monkeypatch.setattr(catalogue, "load", lambda name, root: dataset)
+
+
+def saved(workdir, prefix=""):
+    """The arrays of weights.npz whose names start with the prefix, without it."""
+    with np.load(workdir / "weights.npz", allow_pickle=False) as arrays:
+        return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+
+def assert_identical(left, right):
+    assert left
+    assert left.keys() == right.keys()
+    for name in left:
+        assert left[name].tobytes() == right[name].tobytes(), name
+
+
+def contents(folder):
+    return {
+        path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def write_idx_set(folder, *, packed, train=30, test=10):
+    """Four files laid out like MNIST's. Returns the training images and labels."""
+    folder.mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    for prefix, count in (("t10k", test), ("train", train)):
+        images = rng.integers(0, 256, (count, 28, 28), dtype=np.uint8)
+        labels = rng.integers(0, 10, count, dtype=np.uint8)
+        for name, array in ((f"{prefix}-images-idx3-ubyte", images), (f"{prefix}-labels-idx1-ubyte", labels)):
+            content = struct.pack(f">{1 + array.ndim}I", 2048 + array.ndim, *array.shape) + array.tobytes()
+            (folder / (name + ".gz" * packed)).write_bytes(gzip.compress(content) if packed else content)
+    return images, labels
+
+
+def reference_logits(weights, x):
+    """The MLP or the CNN, whichever the weights describe."""
+    depth = len(weights) // 2
+    for index in range(depth):
+        kernel, bias = weights[f"layers/{index}/kernel"], weights[f"layers/{index}/bias"]
+        if kernel.ndim == 4:
+            windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), axis=(1, 2))
+            x = np.tensordot(windows, kernel, axes=((4, 5, 3), (0, 1, 2))) + bias
+        else:
+            x = x.reshape(len(x), -1) @ kernel + bias
+        if index < depth - 1:
+            x = np.maximum(x, 0)
+        if kernel.ndim == 4 and index == 1:
+            x = np.lib.stride_tricks.sliding_window_view(x, (2, 2), axis=(1, 2))[:, ::2, ::2].max(axis=(4, 5))
+    return x
+
+
+def reference_draw(rng, noise, loc, scale):
+    sample = {"gaussian": rng.normal, "laplace": rng.laplace}[noise]
+    return {name: sample(np.asarray(loc[name]), np.asarray(scale[name])) for name in loc}
