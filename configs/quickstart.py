@@ -2,13 +2,14 @@
 
 from ml_collections import ConfigDict
 
-from pacbayes_jax.experiment.config import default_config as _default_config
+from pacbayes_jax._experiment.config import default_config as _default_config
 
 
 def get_config() -> ConfigDict:
     config = _default_config()
     config.data.name = "digits"
     config.model.hidden = (100,)
+    config.prior.scale = 0.03
     config.prior.fraction = 0.5
     config.prior.steps = 1000
     config.prior.learning_rate = 0.1

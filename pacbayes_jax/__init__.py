@@ -1,6 +1,6 @@
 """Train neural networks and prove how well they generalise.
 
-The supported names are listed in docs/interface.md; everything else is private.
+Whatever starts with an underscore is private, and so is all that it contains.
 """
 
 __version__ = "0.1.0"

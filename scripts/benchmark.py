@@ -22,13 +22,13 @@ from absl import app, flags, logging
 from ml_collections import ConfigDict
 
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._experiment import evaluation, stages
+from pacbayes_jax._experiment.run import load_splits
+from pacbayes_jax._nets import monte_carlo, step
+from pacbayes_jax._nets.network import Examples, Weights, build_network
+from pacbayes_jax._nets.training_noise import noise_pool
 from pacbayes_jax.bounds import kl_inverse
 from pacbayes_jax.configs import mnist
-from pacbayes_jax.experiment import evaluation, stages
-from pacbayes_jax.experiment.run import load_splits
-from pacbayes_jax.nets import monte_carlo, step
-from pacbayes_jax.nets.network import Examples, Weights, build_network
-from pacbayes_jax.nets.training_noise import noise_pool
 
 Timer = Callable[[int], float]  # From a number of repetitions to the seconds that they took.
 
@@ -155,8 +155,8 @@ def plain_pass_seconds(stage: stages.Stage) -> float:
     passes: list[Callable[[], Any]] = [
         functools.partial(stock_pass, list(x.reshape(-1, size, 28, 28, 1))) for size in (25, 250, 1000)
     ]
-    ours = functools.partial(monte_carlo.logits_of, stage.recipe.network, weights, stage.data)
-    return min(seconds_for(each) for each in [*passes, ours] for _ in range(2))
+    passes.append(functools.partial(monte_carlo.logits_of, stage.recipe.network, weights, stage.data))
+    return min(seconds_for(each) for each in passes for _ in range(2))
 
 
 def certify(model: str, noise: str, target: int) -> None:

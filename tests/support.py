@@ -6,8 +6,8 @@ import sys
 
 import numpy as np
 
+from pacbayes_jax._data import catalogue
 from pacbayes_jax.configs import quickstart
-from pacbayes_jax.data import catalogue
 
 SMALL = {
     "model.hidden": (8,),

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from support import write_idx_set
 
+from pacbayes_jax._data import catalogue, cifar10, files, idx
+from pacbayes_jax._data.download import Source
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.data import catalogue, cifar10, files, idx
-from pacbayes_jax.data.download import Source
 
 
 @pytest.mark.parametrize("packed", [True, False])

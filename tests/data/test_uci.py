@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer
 
+from pacbayes_jax._data import catalogue, uci
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.data import catalogue, uci
 
 
 @pytest.mark.parametrize(

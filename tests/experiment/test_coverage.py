@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 from support import reference_draw, reference_logits, saved, small_config, use_dataset
 
-from pacbayes_jax.data.dataset import Dataset, Labelled
-from pacbayes_jax.experiment import run
+from pacbayes_jax._data.dataset import Dataset, Labelled
+from pacbayes_jax._experiment import run
 
 FLIP = 0.15
 

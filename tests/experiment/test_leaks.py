@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from support import assert_identical, saved, small_config, use_dataset
 
-from pacbayes_jax.data.dataset import Dataset, Labelled, Table
-from pacbayes_jax.experiment import loop
-from pacbayes_jax.experiment.run import train
-from pacbayes_jax.nets import monte_carlo
-from pacbayes_jax.nets.keys import Stream, stream_key
+from pacbayes_jax._data.dataset import Dataset, Labelled, Table
+from pacbayes_jax._experiment import loop
+from pacbayes_jax._experiment.run import train
+from pacbayes_jax._nets import monte_carlo
+from pacbayes_jax._nets.keys import Stream, stream_key
 
 
 def dataset(kind, redrawn=()):

@@ -21,11 +21,11 @@ from support import (
     use_dataset,
 )
 
+from pacbayes_jax._data import catalogue
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.data import catalogue
-from pacbayes_jax.experiment import checkpoints
-from pacbayes_jax.experiment.cli import main
-from pacbayes_jax.experiment.run import train
+from pacbayes_jax._experiment import checkpoints
+from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._experiment.run import train
 
 RUN = {"objective": "pb_lambda"}
 EVERY_STEP = RUN | {"runtime.chunk_steps": 1, "runtime.checkpoint_seconds": 0}
@@ -130,7 +130,7 @@ def test_a_failed_write_keeps_the_checkpoints(stopped, unbroken, capsys, is_fore
     """A limit on file size fails writes as a full disk does: before Orbax starts, or half way through."""
     code = f"""
 import resource, sys
-from pacbayes_jax.experiment import checkpoints, cli
+from pacbayes_jax._experiment import checkpoints, cli
 if not {is_foreseen}:
     checkpoints._check_room = lambda folder, size: None
 resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))

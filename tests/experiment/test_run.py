@@ -10,9 +10,9 @@ from sklearn.datasets import load_digits
 from support import reference_draw, reference_logits, saved, small_config, write_idx_set
 from tensorboardX.proto.event_pb2 import Event
 
+from pacbayes_jax._data.prepared_tfds import _tfrecords
+from pacbayes_jax._experiment.run import train
 from pacbayes_jax.configs import binary_mnist, mnist
-from pacbayes_jax.data.prepared_tfds import _tfrecords
-from pacbayes_jax.experiment.run import train
 
 DIGITS = load_digits()
 

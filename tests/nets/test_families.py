@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pacbayes_jax._nets.families import FAMILIES
+from pacbayes_jax._nets.keys import Stream, stream_key
+from pacbayes_jax._nets.monte_carlo import draw_weights
+from pacbayes_jax._nets.training_noise import noise_pool, pooled_noise
 from pacbayes_jax.bounds._divergence import Distribution
-from pacbayes_jax.nets.families import FAMILIES
-from pacbayes_jax.nets.keys import Stream, stream_key
-from pacbayes_jax.nets.monte_carlo import draw_weights
-from pacbayes_jax.nets.training_noise import noise_pool, pooled_noise
 
 LAWS = {"gaussian": stats.norm, "laplace": stats.laplace}
 

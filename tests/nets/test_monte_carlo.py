@@ -7,11 +7,11 @@ import pytest
 from scipy import stats
 from support import reference_draw, reference_logits
 
+from pacbayes_jax._nets import estimates, monte_carlo
+from pacbayes_jax._nets.families import FAMILIES, GAUSSIAN, LAPLACE
+from pacbayes_jax._nets.keys import Stream, stream_key
+from pacbayes_jax._nets.network import Examples, build_network
 from pacbayes_jax.bounds._divergence import Distribution
-from pacbayes_jax.nets import estimates, monte_carlo
-from pacbayes_jax.nets.families import FAMILIES, GAUSSIAN, LAPLACE
-from pacbayes_jax.nets.keys import Stream, stream_key
-from pacbayes_jax.nets.network import Examples, build_network
 
 KEY = stream_key(0, Stream.CERTIFICATE)
 SHAPES = {"mlp": (3,), "cnn": (8, 6, 1)}

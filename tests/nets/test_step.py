@@ -7,11 +7,11 @@ import pytest
 from scipy import special
 from support import reference_logits
 
-from pacbayes_jax.nets import step
-from pacbayes_jax.nets.families import FAMILIES
-from pacbayes_jax.nets.network import Examples, build_network
-from pacbayes_jax.nets.objectives import OBJECTIVES, Hyperparameters
-from pacbayes_jax.nets.training_noise import noise_pool, pooled_noise
+from pacbayes_jax._nets import step
+from pacbayes_jax._nets.families import FAMILIES
+from pacbayes_jax._nets.network import Examples, build_network
+from pacbayes_jax._nets.objectives import OBJECTIVES, Hyperparameters
+from pacbayes_jax._nets.training_noise import noise_pool, pooled_noise
 
 SCALE, P_MIN, ETA, N, NATS = 0.2, 0.1, 0.3, 50, 7.0
 

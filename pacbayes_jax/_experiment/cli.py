@@ -48,9 +48,9 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _train(arguments: list[str]) -> str:
-    from pacbayes_jax.experiment.flags import parse_train_flags
-    from pacbayes_jax.experiment.run import train
-    from pacbayes_jax.experiment.summary import summary
+    from pacbayes_jax._experiment.flags import parse_train_flags
+    from pacbayes_jax._experiment.run import train
+    from pacbayes_jax._experiment.summary import summary
 
     config, workdir = parse_train_flags(arguments)
     return f"{summary(train(config, workdir))}\n\nResults are in {workdir}"

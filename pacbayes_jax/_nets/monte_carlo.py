@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pacbayes_jax._nets.families import GAUSSIAN, Family
+from pacbayes_jax._nets.network import Examples, Layer, Network, Weights
 from pacbayes_jax.bounds._certificate import ErrorTally
 from pacbayes_jax.bounds._divergence import Distribution
-from pacbayes_jax.nets.families import GAUSSIAN, Family
-from pacbayes_jax.nets.network import Examples, Layer, Network, Weights
 
 _BLOCK = 1024  # Examples per call. Constant, because the draws depend on it.
 _BATCH_TERM_SIZE = 128
@@ -104,7 +104,8 @@ def _sampled_layer(key: jax.Array, layer: Layer, posterior: Distribution, x: jax
         # Each weight meets the example once, so the outputs are independent N(x mu + b, x^2 s^2 + s_b^2).
         mean = layer.apply(own.loc, x)
         variance = layer.apply({name: scale**2 for name, scale in own.scale.items()}, x**2)
-        return mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape, jnp.float32)
+        sampled = mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape, jnp.float32)
+        return jax.lax.optimization_barrier(sampled)  # Or XLA generates the noise anew for each reader.
 
     # A shared weight correlates the outputs, so the weights themselves are drawn.
     def one_example(key: jax.Array, example: jax.Array) -> jax.Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pacbayes_jax.data.dataset import Table
+from pacbayes_jax._data.dataset import Table
 
 
 @dataclass(frozen=True)

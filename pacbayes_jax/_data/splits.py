@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pacbayes_jax._data.dataset import Dataset, Labelled, Table
+from pacbayes_jax._data.preprocessing import TableEncoder
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.data.dataset import Dataset, Labelled, Table
-from pacbayes_jax.data.preprocessing import TableEncoder
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pacbayes_jax.data import files
-from pacbayes_jax.data.dataset import Dataset, Labelled, Table
-from pacbayes_jax.data.download import Source, obtain
+from pacbayes_jax._data import files
+from pacbayes_jax._data.dataset import Dataset, Labelled, Table
+from pacbayes_jax._data.download import Source, obtain
 
 _SITE = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 

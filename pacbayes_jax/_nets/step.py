@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from pacbayes_jax._nets.families import Family
+from pacbayes_jax._nets.network import Examples, Network, Weights
+from pacbayes_jax._nets.objectives import Hyperparameters, Objective
+from pacbayes_jax._nets.training_noise import pooled_noise
 from pacbayes_jax.bounds._divergence import Distribution
-from pacbayes_jax.nets.families import Family
-from pacbayes_jax.nets.network import Examples, Network, Weights
-from pacbayes_jax.nets.objectives import Hyperparameters, Objective
-from pacbayes_jax.nets.training_noise import pooled_noise
 
 # The learning rate's factor, from the share of the steps that are done.
 SCHEDULES: dict[str, Callable[[jax.Array], jax.Array]] = {

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from pacbayes_jax.nets.models import MODELS, LayerFunction
+from pacbayes_jax._nets.models import MODELS, LayerFunction
 
 Weights = dict[str, jax.Array]  # Keyed by path, such as "layers/0/kernel".
 Apply = Callable[[Mapping[str, jax.Array], jax.Array], jax.Array]

@@ -14,17 +14,17 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import pacbayes_jax
+from pacbayes_jax._data import catalogue, files
+from pacbayes_jax._data.splits import Splits, split
 from pacbayes_jax._errors import InputError, RunError
-from pacbayes_jax.data import catalogue, files
-from pacbayes_jax.data.splits import Splits, split
-from pacbayes_jax.experiment import evaluation, stages
-from pacbayes_jax.experiment.config import validated
-from pacbayes_jax.experiment.devices import device_in_use
-from pacbayes_jax.experiment.folder import FORMAT, RunFolder
-from pacbayes_jax.experiment.loop import Diverged, train_stage
-from pacbayes_jax.experiment.metrics import require_tensorboard
-from pacbayes_jax.nets.network import Network, build_network
-from pacbayes_jax.nets.objectives import OBJECTIVES
+from pacbayes_jax._experiment import evaluation, stages
+from pacbayes_jax._experiment.config import validated
+from pacbayes_jax._experiment.devices import device_in_use
+from pacbayes_jax._experiment.folder import FORMAT, RunFolder
+from pacbayes_jax._experiment.loop import Diverged, train_stage
+from pacbayes_jax._experiment.metrics import require_tensorboard
+from pacbayes_jax._nets.network import Network, build_network
+from pacbayes_jax._nets.objectives import OBJECTIVES
 
 _log = logging.getLogger(__name__)
 

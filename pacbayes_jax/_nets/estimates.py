@@ -6,10 +6,10 @@ import jax
 import numpy as np
 from scipy import special
 
+from pacbayes_jax._nets import monte_carlo
+from pacbayes_jax._nets.families import Family
+from pacbayes_jax._nets.network import Examples, Network, Weights
 from pacbayes_jax.bounds._divergence import Distribution
-from pacbayes_jax.nets import monte_carlo
-from pacbayes_jax.nets.families import Family
-from pacbayes_jax.nets.network import Examples, Network, Weights
 
 ENSEMBLE_SIZE = 32
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from pacbayes_jax._data import cifar10, idx, uci
+from pacbayes_jax._data.dataset import Dataset, Labelled
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.data import cifar10, idx, uci
-from pacbayes_jax.data.dataset import Dataset, Labelled
 
 
 def load(name: str, root: Path) -> Dataset:
     if name.startswith("tfds/"):
-        from pacbayes_jax.data.prepared_tfds import read_prepared  # Slow to import.
+        from pacbayes_jax._data.prepared_tfds import read_prepared  # Slow to import.
 
         return read_prepared(name.removeprefix("tfds/"), root)
     if name not in _READERS:

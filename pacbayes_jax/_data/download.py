@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pacbayes_jax._data import files
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.data import files
 
 _PROBE_SECONDS = 5
 

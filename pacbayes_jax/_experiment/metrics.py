@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.experiment.folder import atomic_write
+from pacbayes_jax._experiment.folder import atomic_write
 
 
 def require_tensorboard() -> None:

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
+from pacbayes_jax._data.dataset import Labelled
+from pacbayes_jax._nets.families import FAMILIES
+from pacbayes_jax._nets.keys import Stream, stream_key
+from pacbayes_jax._nets.network import Examples, Network, Weights
+from pacbayes_jax._nets.objectives import OBJECTIVES, Hyperparameters
+from pacbayes_jax._nets.step import Recipe, Run
 from pacbayes_jax.bounds._certificate import confidence_nats
-from pacbayes_jax.data.dataset import Labelled
-from pacbayes_jax.nets.families import FAMILIES
-from pacbayes_jax.nets.keys import Stream, stream_key
-from pacbayes_jax.nets.network import Examples, Network, Weights
-from pacbayes_jax.nets.objectives import OBJECTIVES, Hyperparameters
-from pacbayes_jax.nets.step import Recipe, Run
 
 
 @dataclass(frozen=True)

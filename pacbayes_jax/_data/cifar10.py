@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from pacbayes_jax._data import files
+from pacbayes_jax._data.dataset import Dataset, Labelled
+from pacbayes_jax._data.download import Source, obtain
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.data import files
-from pacbayes_jax.data.dataset import Dataset, Labelled
-from pacbayes_jax.data.download import Source, obtain
 
 SOURCE = Source(
     "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",

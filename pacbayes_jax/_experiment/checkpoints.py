@@ -12,8 +12,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.nets.network import Weights
-from pacbayes_jax.nets.step import State
+from pacbayes_jax._nets.network import Weights
+from pacbayes_jax._nets.step import State
 
 _log = logging.getLogger(__name__)
 

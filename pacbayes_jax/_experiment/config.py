@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.nets.families import FAMILIES
-from pacbayes_jax.nets.models import MODELS
-from pacbayes_jax.nets.objectives import OBJECTIVES
-from pacbayes_jax.nets.step import SCHEDULES
+from pacbayes_jax._nets.families import FAMILIES
+from pacbayes_jax._nets.models import MODELS
+from pacbayes_jax._nets.objectives import OBJECTIVES
+from pacbayes_jax._nets.step import SCHEDULES
 
 
 class _Field(NamedTuple):

@@ -4,7 +4,7 @@ import textwrap
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
 
-from pacbayes_jax.nets.estimates import ENSEMBLE_SIZE
+from pacbayes_jax._nets.estimates import ENSEMBLE_SIZE
 
 
 def summary(result: dict[str, Any]) -> str:

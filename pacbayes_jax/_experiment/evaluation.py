@@ -5,13 +5,13 @@ import functools
 import numpy as np
 from ml_collections import ConfigDict
 
+from pacbayes_jax._experiment.progress import progress_bar
+from pacbayes_jax._nets import estimates, monte_carlo
+from pacbayes_jax._nets.families import FAMILIES
+from pacbayes_jax._nets.keys import Stream, stream_key
+from pacbayes_jax._nets.network import Examples, Network, Weights
 from pacbayes_jax.bounds import _certificate
 from pacbayes_jax.bounds._divergence import Distribution, total_kl
-from pacbayes_jax.experiment.progress import progress_bar
-from pacbayes_jax.nets import estimates, monte_carlo
-from pacbayes_jax.nets.families import FAMILIES
-from pacbayes_jax.nets.keys import Stream, stream_key
-from pacbayes_jax.nets.network import Examples, Network, Weights
 
 _TEST_PREDICTIONS = 50_000
 

@@ -6,9 +6,9 @@ Drawing a fresh number for each weight costs about as much as the network's grad
 import jax
 import jax.numpy as jnp
 
-from pacbayes_jax.nets.families import Family
-from pacbayes_jax.nets.keys import Stream, stream_key
-from pacbayes_jax.nets.network import Weights
+from pacbayes_jax._nets.families import Family
+from pacbayes_jax._nets.keys import Stream, stream_key
+from pacbayes_jax._nets.network import Weights
 
 _SHIFTS = 2**18
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
+from pacbayes_jax._data.dataset import Dataset, Labelled, Table
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.data.dataset import Dataset, Labelled, Table
 
 
 def read_prepared(name: str, root: Path) -> Dataset:

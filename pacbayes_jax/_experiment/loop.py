@@ -15,15 +15,15 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from pacbayes_jax._errors import RunError
+from pacbayes_jax._experiment import checkpoints
+from pacbayes_jax._experiment.metrics import MetricsLog
+from pacbayes_jax._experiment.progress import progress_bar
+from pacbayes_jax._experiment.stages import Stage
+from pacbayes_jax._nets import estimates, step
+from pacbayes_jax._nets.keys import Stream, stream_key
+from pacbayes_jax._nets.network import Examples, Weights
+from pacbayes_jax._nets.training_noise import noise_pool
 from pacbayes_jax.bounds._divergence import Distribution
-from pacbayes_jax.experiment import checkpoints
-from pacbayes_jax.experiment.metrics import MetricsLog
-from pacbayes_jax.experiment.progress import progress_bar
-from pacbayes_jax.experiment.stages import Stage
-from pacbayes_jax.nets import estimates, step
-from pacbayes_jax.nets.keys import Stream, stream_key
-from pacbayes_jax.nets.network import Examples, Weights
-from pacbayes_jax.nets.training_noise import noise_pool
 
 _log = logging.getLogger(__name__)
 

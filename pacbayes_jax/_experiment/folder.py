@@ -12,7 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.experiment.config import identity_differences
+from pacbayes_jax._experiment.config import identity_differences
 
 FORMAT = 1
 

@@ -9,7 +9,7 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.experiment.config import check_field_name
+from pacbayes_jax._experiment.config import check_field_name
 
 _SHIPPED = "pacbayes_jax.configs"
 _OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")

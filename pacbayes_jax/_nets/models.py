@@ -9,7 +9,7 @@ import jax
 from flax import nnx
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax.nets.convolution import valid_convolution
+from pacbayes_jax._nets.convolution import valid_convolution
 
 LayerFunction = Callable[[jax.Array], jax.Array]
 

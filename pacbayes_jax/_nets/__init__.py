@@ -1,0 +1,1 @@
+"""Models, noise families, objectives, the training step and Monte Carlo error. Pure JAX."""

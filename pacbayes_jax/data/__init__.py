@@ -1,1 +1,0 @@
-"""Private: readers, splits and preprocessing. NumPy only."""

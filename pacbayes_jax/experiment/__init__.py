@@ -1,1 +1,0 @@
-"""Private: the only layer that knows configs, flags and folders."""
