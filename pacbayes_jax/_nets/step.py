@@ -15,6 +15,8 @@ from pacbayes_jax._nets.objectives import Hyperparameters, Objective
 from pacbayes_jax._nets.training_noise import pooled_noise
 from pacbayes_jax.bounds._divergence import Distribution
 
+_DIVERGED_LOSS = 1e6  # A blow-up can kill every ReLU and then stay finite.
+
 # The learning rate's factor, from the share of the steps that are done.
 SCHEDULES: dict[str, Callable[[jax.Array], jax.Array]] = {
     "constant": jnp.ones_like,
@@ -67,7 +69,7 @@ class State(NamedTuple):
     optimizer: optax.OptState
     lam: jax.Array
     metrics: Metrics
-    diverged_at: jax.Array  # The first step, counting from 1, whose objective was not finite; else 0.
+    diverged_at: jax.Array  # The first step, counting from 1, that found the run blown up; else 0.
 
 
 @functools.partial(jax.jit, static_argnames="recipe")
@@ -122,7 +124,7 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
         gradient.log_ratio[name] = loss_gradient[name] * perturbation + per_kl * by_log_ratio
 
     updates, optimizer = _optimizer(recipe, hyper, state.step).update(gradient, state.optimizer)
-    just_diverged = (state.diverged_at == 0) & ~jnp.isfinite(value)
+    just_diverged = (state.diverged_at == 0) & ~(jnp.isfinite(value) & (loss < _DIVERGED_LOSS))
     return State(
         step=state.step + 1,
         parameters=optax.apply_updates(state.parameters, updates),

@@ -125,6 +125,7 @@ def test_a_folder_that_cannot_be_used_is_left_alone(tmp_path, capsys, existing, 
     [
         ({"train.learning_rate": 1e25}, "step 2 of train"),
         ({"train.learning_rate": 1e25, "train.steps": 1}, "step 1 of train"),
+        ({"train.learning_rate": 1e6, "objective": "sgd"}, "step 2 of train"),
         ({"prior.learning_rate": 1e25}, "step 2 of prior"),
     ],
 )
