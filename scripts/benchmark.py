@@ -1,4 +1,4 @@
-"""Measures speed and memory on MNIST. Run it on a quiet machine; docs/figures.md explains each figure.
+"""Measures speed and memory. Run it on a quiet machine; docs/figures.md explains each figure.
 
 python scripts/benchmark.py [--only=mlp_step,cnn_step] [--peer_python=PYTHON_WITH_TORCH]
 """
@@ -9,7 +9,6 @@ import math
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,13 +18,14 @@ import jax
 import numpy as np
 import optax
 from absl import app, flags, logging
+from benchmark_sweeps import command_cost, sweep_mnist, sweep_uci
 from ml_collections import ConfigDict
 
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment import evaluation, stages
-from pacbayes_jax._experiment.run import load_splits
+from pacbayes_jax._experiment.inputs import load_inputs
 from pacbayes_jax._nets import monte_carlo, step
-from pacbayes_jax._nets.network import Examples, Weights, build_network
+from pacbayes_jax._nets.network import Examples, Weights
 from pacbayes_jax._nets.training_noise import noise_pool
 from pacbayes_jax.bounds import kl_inverse
 from pacbayes_jax.configs import mnist
@@ -41,8 +41,8 @@ def mnist_stage(model: str, noise: str, steps: int = 10_000) -> tuple[ConfigDict
     config = mnist.get_config()
     config.model.name, config.model.hidden, config.noise = model, HIDDEN[model], noise
     config.train.steps, config.runtime.progress = steps, False
-    network = build_network(model, (28, 28, 1), HIDDEN[model], 10)
-    data = stages.on_device(load_splits(config)[0].bound)
+    splits, _, network = load_inputs(config)
+    data = stages.on_device(splits.bound)
     return config, stages.main_stage(config, network, stages.initial_weights(config, network), data)
 
 
@@ -194,22 +194,8 @@ def memory() -> None:
                 "certificate.mc_terms": terms * factor,
                 "runtime.checkpoint_seconds": 10,
             }
-            peak = peak_gigabytes([f"--config.{path}={value}" for path, value in fields.items()])
+            peak = command_cost(fields).gigabytes
             print(f"  {noise} {model}, {steps * factor:,} steps, {terms * factor:,} draws: {peak:.2f} GB")
-
-
-# A child's peak starts at its parent's size, so a small process in between does the measuring.
-_MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-"""
-
-
-def peak_gigabytes(overrides: list[str]) -> float:
-    with tempfile.TemporaryDirectory() as workdir:
-        train = [sys.executable, "-m", "pacbayes_jax", "train", "--config=mnist", f"--workdir={workdir}"]
-        return int(subprocess.check_output([sys.executable, "-c", _MEASURE, *train, *overrides])) / 1e9
 
 
 SECTIONS: dict[str, Callable[[], None]] = {
@@ -220,6 +206,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "certify_laplace_mlp": functools.partial(certify, "mlp", "laplace", 300),
     "certify_laplace_cnn": functools.partial(certify, "cnn", "laplace", 300),
     "memory": memory,
+    "sweep_uci": sweep_uci,
+    "sweep_mnist": sweep_mnist,
 }
 ONLY = flags.DEFINE_list("only", list(SECTIONS), "The sections to run.")
 PEER_PYTHON = flags.DEFINE_string(

@@ -1,8 +1,12 @@
 """Small runs, synthetic files, and reference networks in NumPy that share no code with the package."""
 
+import contextlib
 import gzip
+import json
 import struct
+import subprocess
 import sys
+import time
 
 import numpy as np
 
@@ -35,6 +39,52 @@ def small_arguments(workdir, overrides=None):
 
 def small_command(workdir, overrides=None):
     return [sys.executable, "-m", "pacbayes_jax", *small_arguments(workdir, overrides)]
+
+
+def sweep_arguments(workdir, grid, overrides=None):
+    """`grid` maps each field to its values, as they are typed."""
+    _, *flags = small_arguments(workdir, overrides)
+    flags = [flag for flag in flags if flag.partition("=")[0].removeprefix("--config.") not in grid]
+    return ["sweep", *flags, *(f"--sweep={path}={values}" for path, values in grid.items())]
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def run_folders(sweep):
+    return sorted((sweep / "runs").glob("*"))
+
+
+def assert_close_runs(left, right):
+    """Equal up to float32's rounding, which may also tip a few Monte Carlo terms."""
+    ours, theirs = saved(left), saved(right)
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-3, atol=1e-5, err_msg=name)
+    ours, theirs = (read_json(folder / "result.json")["certificate"] for folder in (left, right))
+    np.testing.assert_allclose(ours["bound"], theirs["bound"], atol=0.005)
+    np.testing.assert_allclose(ours["kl"], theirs["kl"], rtol=1e-3)
+
+
+@contextlib.contextmanager
+def running(command, until):
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            deadline = time.monotonic() + 180
+            while not until():
+                assert process.poll() is None, process.stderr.read()
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+            yield process
+        finally:
+            process.kill()
+
+
+def steps_saved(workdir, stage):
+    return sorted(
+        int(path.name) for path in (workdir / "checkpoints" / stage).glob("*") if path.name.isdigit()
+    )
 
 
 def use_dataset(monkeypatch, dataset):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
@@ -26,7 +25,7 @@ class Snapshot(NamedTuple):
 
     centre: Weights
     state: State
-    seconds: jax.Array
+    seconds: np.float32
 
 
 def save(folder: Path, snapshot: Snapshot) -> None:
@@ -53,13 +52,17 @@ def restore(folder: Path, fresh: Snapshot) -> Snapshot:
         try:
             with _checkpointer() as checkpointer:
                 arrays = checkpointer.restore(path.resolve(), template)
-            leaves = [jnp.array(arrays[name]).reshape(array.shape) for name, array in template.items()]
+            leaves = [np.asarray(arrays[name]).reshape(array.shape) for name, array in template.items()]
             return jax.tree.unflatten(jax.tree.structure(fresh), leaves)
         except Exception as error:  # Orbax has no one exception for a damaged checkpoint.
             _log.warning("Skipping the unreadable checkpoint %s: %s", path, str(error).partition(" [")[0])
     if saved:
         raise InputError(f"No checkpoint in {folder} can be read. Restore it, or delete it to train again.")
     return fresh
+
+
+def newest_step(folder: Path) -> int:
+    return max((int(path.name) for path in _newest_first(folder)), default=0)
 
 
 def _prune(folder: Path, step: int) -> None:

@@ -7,18 +7,30 @@ from pacbayes_jax import __version__
 from pacbayes_jax._errors import InputError, RunError
 
 _HELP = """\
-Train a probabilistic network, and prove an upper bound on its error.
+Train probabilistic networks, and prove upper bounds on their error.
 
 Usage:
-  pacbayes train --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...]
+  pacbayes train  --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...]
+  pacbayes sweep  --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--sweep=FIELD=A,B ...]
+                  [--dry_run] [--scheduler=ADDRESS]
+  pacbayes report --workdir=DIR
 
-  --config          quickstart, mnist, binary_mnist, or the path of a .py file; each may end in :ARGUMENT
-  --workdir         the run's folder; the same command resumes a stopped run, or prints a finished one
-  --config.FIELD    overrides one field (see docs/config.md)
+  train             trains one network and certifies it
+  sweep             trains a grid of runs on all devices, and corrects the best certificate for the search
+  report            writes tables and plots of a run or a sweep, finished or not
+
+  --config          a shipped config (see docs/config.md) or the path of a .py file; may end in :ARGUMENT
+  --workdir         the folder of the results; the same command resumes it, or prints it if it is finished
+  --config.FIELD    overrides one field
+  --sweep           adds a field to the grid
+  --dry_run         lists the runs, and estimates the memory, disk and time that they need
+  --scheduler       hands the runs to a Dask cluster
 
 Examples:
   pacbayes train --config=quickstart --workdir=runs/quickstart
   pacbayes train --config=mnist --workdir=runs/laplace --config.objective=pb_lambda --config.noise=laplace
+  pacbayes sweep --config=quickstart --workdir=runs/scales --sweep=prior.scale=0.01,0.03,0.1
+  pacbayes report --workdir=runs/scales
 
 Exit status: 0 success, 2 bad input, 1 any other failure."""
 
@@ -34,10 +46,11 @@ def main(argv: list[str] | None = None) -> int:
 
     _log_to_stderr()
     try:
-        if arguments[:1] != ["train"]:
+        commands = {"train": _train, "sweep": _sweep, "report": _report}
+        if not arguments or arguments[0] not in commands:
             problem = f"Unknown command {arguments[0]!r}" if arguments else "No command"
-            raise InputError(f"{problem}. The command is train; see pacbayes --help.")
-        print(_train(arguments[1:]))
+            raise InputError(f"{problem}. The commands are {', '.join(commands)}; see pacbayes --help.")
+        print(commands[arguments[0]](arguments[1:]))
     except (InputError, RunError) as error:
         print(f"pacbayes: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -54,6 +67,34 @@ def _train(arguments: list[str]) -> str:
 
     config, workdir = parse_train_flags(arguments)
     return f"{summary(train(config, workdir))}\n\nResults are in {workdir}"
+
+
+def _sweep(arguments: list[str]) -> str:
+    from pacbayes_jax._experiment.flags import parse_sweep_flags
+    from pacbayes_jax._experiment.report.files import write_report
+    from pacbayes_jax._experiment.sweep.dry_run import dry_run
+    from pacbayes_jax._experiment.sweep.plan import make_plan
+    from pacbayes_jax._experiment.sweep.printout import sweep_summary
+    from pacbayes_jax._experiment.sweep.runner import run_sweep
+
+    flags = parse_sweep_flags(arguments)
+    plan = make_plan(flags.config, flags.grid)
+    if flags.dry_run:
+        return dry_run(plan, flags.workdir)
+    entries = run_sweep(plan, flags.workdir, flags.scheduler)
+    write_report(flags.workdir, entries, plan.cells)
+    return f"{sweep_summary(entries, plan.cells)}\n\nResults and report/ are in {flags.workdir}"
+
+
+def _report(arguments: list[str]) -> str:
+    from pacbayes_jax._experiment.flags import parse_report_flags
+    from pacbayes_jax._experiment.report.files import read_runs, write_report
+    from pacbayes_jax._experiment.sweep.printout import sweep_summary
+
+    workdir = parse_report_flags(arguments)
+    entries, cells = read_runs(workdir)
+    names = write_report(workdir, entries, cells)
+    return f"{sweep_summary(entries, cells)}\n\nWrote to {workdir / 'report'}: {', '.join(names)}"
 
 
 def _log_to_stderr() -> None:

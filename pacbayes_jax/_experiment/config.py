@@ -94,27 +94,40 @@ _FIELDS = {
     "runtime.log_every": _whole(1000, 1),
     "runtime.progress": _switch(True),
     "runtime.tensorboard": _switch(False),
+    "sweep.cells": _Field("", "field names with commas between"),
+    "sweep.keep_weights": _choice("all", ("all", "best")),
+    "sweep.chunk_runs": _whole(0, 0, 128),
 }
+
+Fields = dict[str, Any]  # Values by dotted path, such as {"prior.scale": 0.03}.
+
+DEFAULTS: Fields = {path: field.default for path, field in _FIELDS.items()}
 
 
 def default_config() -> ConfigDict:
     """Locked, so that a misspelt field is an error."""
-    return _nested({path: field.default for path, field in _FIELDS.items()})
+    return _nested(DEFAULTS)
 
 
 def validated(config: ConfigDict) -> ConfigDict:
     """A complete copy of the config, or an InputError that names the first bad field."""
-    given = _flattened(config.to_dict())
+    return config_from(flattened(config.to_dict()))
+
+
+def config_from(given: Mapping[str, Any]) -> ConfigDict:
+    return _nested(completed(given))
+
+
+def completed(given: Mapping[str, Any]) -> Fields:
+    """Checks the fields, and gives the missing ones their defaults."""
     for path in given:
         check_field_name(path)
-    config = _nested(
-        {path: _checked(path, given.get(path, field.default)) for path, field in _FIELDS.items()}
-    )
-    if config.certificate.delta + config.certificate.delta_mc >= 1:
+    fields = {path: _checked(path, given.get(path, field.default)) for path, field in _FIELDS.items()}
+    if fields["certificate.delta"] + fields["certificate.delta_mc"] >= 1:
         raise InputError(
             "certificate.delta + certificate.delta_mc must be below 1, or no confidence is left."
         )
-    return config
+    return fields
 
 
 def check_field_name(path: str) -> None:
@@ -123,14 +136,19 @@ def check_field_name(path: str) -> None:
         raise InputError(f"Unknown config field {path!r}.{guess} Valid fields: {', '.join(_FIELDS)}.")
 
 
+def is_operational(path: str) -> bool:
+    """Whether the field cannot change what a run learns, and so is no part of its identity."""
+    return path == "data.dir" or path.startswith(("runtime.", "sweep."))
+
+
 def identity_differences(stored: Mapping[str, Any], config: ConfigDict) -> list[str]:
     """How a stored config differs from this one, leaving out settings that cannot change the result."""
-    old = {path: field.default for path, field in _FIELDS.items()} | _flattened(stored)
-    new = _flattened(config.to_dict())
+    old = DEFAULTS | flattened(stored)
+    new = flattened(config.to_dict())
     return [
         f"{path} is {old[path]!r} there and {new.get(path)!r} here"
         for path in old
-        if old[path] != new.get(path) and path != "data.dir" and not path.startswith("runtime.")
+        if old[path] != new.get(path) and not is_operational(path)
     ]
 
 
@@ -143,11 +161,11 @@ def _checked(path: str, value: Any) -> Any:
     return value
 
 
-def _flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(tree: Mapping[str, Any], prefix: str = "") -> Fields:
     flat = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
-            flat.update(_flattened(value, f"{prefix}{key}."))
+            flat.update(flattened(value, f"{prefix}{key}."))
         else:
             flat[prefix + key] = tuple(value) if isinstance(value, list) else value
     return flat

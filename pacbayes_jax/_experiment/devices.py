@@ -1,4 +1,4 @@
-"""Which device a run uses."""
+"""Which devices a run or a sweep uses."""
 
 import logging
 
@@ -9,8 +9,13 @@ from pacbayes_jax._errors import InputError
 _log = logging.getLogger(__name__)
 
 
-def device_in_use(require_accelerator: bool) -> str:
-    """Logs and describes JAX's default device."""
+def device_name() -> str:
+    device = jax.local_devices()[0]
+    return device.platform if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
+
+
+def check_devices(require_accelerator: bool, uses_all: bool) -> None:
+    """Starts JAX's devices, and logs them."""
     cure = "Install the cuda or tpu extra, and check the driver and JAX_PLATFORMS"
     try:
         devices = jax.local_devices()
@@ -22,7 +27,5 @@ def device_in_use(require_accelerator: bool) -> str:
         raise InputError(
             f"runtime.require_accelerator is set, but JAX finds only the CPU. {cure}, or unset the field."
         )
-    device = devices[0]
-    description = device.platform if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
-    _log.info("Device: %s, 1 of %d available, JAX %s", description, len(devices), jax.__version__)
-    return description
+    used = len(devices) if uses_all else 1
+    _log.info("Device: %s, %d of %d available, JAX %s", device_name(), used, len(devices), jax.__version__)

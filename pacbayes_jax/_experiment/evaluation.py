@@ -1,19 +1,24 @@
-"""What is measured after training: the certificate, the hold-out bound and the test errors."""
+"""What is measured of a network: its certificate, hold-out bound and test errors, and training's metrics."""
 
 import functools
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from pacbayes_jax._experiment.progress import progress_bar
-from pacbayes_jax._nets import estimates, monte_carlo
+from pacbayes_jax._experiment.stages import Stage
+from pacbayes_jax._nets import estimates, monte_carlo, step
 from pacbayes_jax._nets.families import FAMILIES
 from pacbayes_jax._nets.keys import Stream, stream_key
 from pacbayes_jax._nets.network import Examples, Network, Weights
-from pacbayes_jax.bounds import _certificate
+from pacbayes_jax._nets.training_noise import noise_pool
+from pacbayes_jax.bounds import _certificate, kl_inverse
 from pacbayes_jax.bounds._divergence import Distribution, total_kl
 
-_TEST_PREDICTIONS = 50_000
+TEST_PREDICTIONS = 50_000
+LOGGED_PREDICTIONS = 5000
+AVERAGED_MINIBATCHES = 200
 
 
 def prior_around(centre: Weights, config: ConfigDict) -> Distribution:
@@ -22,7 +27,12 @@ def prior_around(centre: Weights, config: ConfigDict) -> Distribution:
 
 
 def certificate(
-    config: ConfigDict, network: Network, posterior: Distribution, prior: Distribution, bound: Examples
+    config: ConfigDict,
+    network: Network,
+    posterior: Distribution,
+    prior: Distribution,
+    bound: Examples,
+    shows_progress: bool = True,
 ) -> _certificate.Certificate:
     """The key follows from the seed alone, so a resumed run repeats its draw and gets no second chance."""
     family, settings = FAMILIES[config.noise], config.certificate
@@ -33,7 +43,9 @@ def certificate(
         posterior,
         bound,
         terms=settings.mc_terms or monte_carlo.default_terms(family),
-        progress=functools.partial(progress_bar, label="certify", shown=config.runtime.progress),
+        progress=functools.partial(
+            progress_bar, label="certify", shown=shows_progress and config.runtime.progress
+        ),
     )
     return _certificate.certify(
         tally,
@@ -67,6 +79,53 @@ def errors_on_test_set(
         test_key, ensemble_key = (
             stream_key(config.seed, stream) for stream in (Stream.TEST, Stream.ENSEMBLE)
         )
-        errors["stochastic"] = estimates.stochastic_error(test_key, *subject, _TEST_PREDICTIONS)
+        errors["stochastic"] = estimates.stochastic_error(test_key, *subject, TEST_PREDICTIONS)
         errors["ensemble"] = estimates.ensemble_error(ensemble_key, *subject)
     return errors
+
+
+def metrics(config: ConfigDict, stage: Stage, state: step.State, test: Examples) -> dict[str, float | None]:
+    """One row of metrics.jsonl."""
+    recipe, weights = stage.recipe, step.posterior(stage.run, state)
+    is_stochastic = recipe.objective.is_stochastic
+    if not len(test.y):
+        test_error = None
+    elif is_stochastic:
+        test_error = _rough_error(stream_key(config.seed, Stream.TEST), recipe, weights, test)
+    else:
+        test_error = estimates.plain_error(recipe.network, dict(weights.loc), test)
+    return {
+        "objective": float(state.metrics.objective),
+        "loss": float(state.metrics.loss),
+        "kl_per_n": float(state.metrics.kl) / len(stage.data.y) if is_stochastic else None,
+        "lambda": float(state.lam) if recipe.objective.learns_lambda else None,
+        "bound_estimate": _bound_estimate(config, stage, weights) if is_stochastic else None,
+        "test_error": test_error,
+    }
+
+
+def mean_objective(stage: Stage, state: step.State) -> float:
+    """The training objective at these weights, averaged over the minibatches that would come next."""
+    pool = noise_pool(stage.recipe.family, stage.run.centre)
+
+    def objective(ahead: int) -> float:
+        later = state._replace(step=state.step + np.int32(ahead))
+        return float(step.advance(stage.recipe, stage.run, later, stage.data, pool, 1).metrics.objective)
+
+    return float(np.mean([objective(ahead) for ahead in range(AVERAGED_MINIBATCHES)]))
+
+
+def _bound_estimate(config: ConfigDict, stage: Stage, weights: Distribution) -> float | None:
+    """The certificate's formula on a rough error, with no Monte Carlo slack. It guarantees nothing."""
+    try:
+        kl = total_kl(stage.recipe.family.exact_kl, weights, prior_around(stage.run.centre, config))
+    except ValueError:  # The last update blew up, which the next step will report.
+        return None
+    error = _rough_error(stream_key(config.seed, Stream.BOUND_ESTIMATE), stage.recipe, weights, stage.data)
+    return kl_inverse(error, (kl + float(stage.run.hyper.confidence_nats)) / len(stage.data.y))
+
+
+def _rough_error(key: jax.Array, recipe: step.Recipe, weights: Distribution, data: Examples) -> float:
+    if stride := len(data.y) // LOGGED_PREDICTIONS:  # A whole pass would cost more than many steps.
+        data = Examples(*(array[: stride * LOGGED_PREDICTIONS : stride] for array in data))
+    return estimates.stochastic_error(key, recipe.network, recipe.family, weights, data, LOGGED_PREDICTIONS)

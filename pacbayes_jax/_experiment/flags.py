@@ -1,56 +1,128 @@
-"""From `train`'s command line to a config and a folder."""
+"""From a command line to a config, a grid and a folder."""
 
 import importlib
+import logging
 import pkgutil
 import re
+import runpy
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax._experiment.config import check_field_name
+from pacbayes_jax._experiment.config import Fields, check_field_name
+from pacbayes_jax._experiment.grid_flags import grid_from
+
+_log = logging.getLogger(__name__)
 
 _SHIPPED = "pacbayes_jax.configs"
 _OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")
 
 
+class SweepFlags(NamedTuple):
+    config: ConfigDict
+    workdir: Path
+    grid: list[Fields]
+    dry_run: bool
+    scheduler: str | None
+
+
+class _ConfigFile(NamedTuple):
+    config: ConfigDict
+    get_sweep: Any
+    argument: str
+    overridden: set[str]
+
+
 def parse_train_flags(arguments: list[str]) -> tuple[ConfigDict, Path]:
-    """Uses flags of its own, so that a program's global absl flags are left alone."""
+    values = _flag_values()
+    file = _parse_with_config(values, arguments)
+    if file.get_sweep is not None:
+        _log.warning("This config defines a grid, which train ignores. Use pacbayes sweep to run it.")
+    return file.config, _workdir(values)
+
+
+def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
+    values = _flag_values()
+    flags.DEFINE_multi_string("sweep", [], "FIELD=VALUE,VALUE", flag_values=values)
+    flags.DEFINE_boolean("dry_run", False, "Only say what would be done.", flag_values=values)
+    flags.DEFINE_string("scheduler", None, "A Dask scheduler's address.", flag_values=values)
+    file = _parse_with_config(values, arguments)
+    if values.scheduler is not None and not values.scheduler.strip():
+        raise InputError(
+            "--scheduler is empty. Give an address such as tcp://HOST:8786, or leave the flag out."
+        )
+    grid = grid_from(file.get_sweep, file.argument, values.sweep, file.overridden)
+    return SweepFlags(file.config, _workdir(values), grid, values.dry_run, values.scheduler)
+
+
+def parse_report_flags(arguments: list[str]) -> Path:
+    values = _flag_values()
+    _parse(values, ["pacbayes", *_with_flag_files(arguments)])
+    return _workdir(values)
+
+
+def _flag_values() -> flags.FlagValues:
+    """Flags of our own, so that a program's global absl flags are left alone."""
+    values = flags.FlagValues()
+    flags.DEFINE_string("workdir", None, "The folder of the results.", flag_values=values)
+    return values
+
+
+def _workdir(values: flags.FlagValues) -> Path:
+    if not values.workdir:
+        raise InputError("--workdir is missing. Name a folder, such as --workdir=runs/first.")
+    return Path(values.workdir).expanduser()
+
+
+def _with_flag_files(arguments: list[str]) -> list[str]:
     try:
-        argv = ["pacbayes", *_config_first(flags.FlagValues().read_flags_from_files(arguments))]
+        return flags.FlagValues().read_flags_from_files(arguments)
     except flags.Error as error:
         raise InputError(f"{error}. Check the flag file's path.") from error
-    for argument in argv:
-        if override := _OVERRIDE.match(argument):
-            check_field_name(override[1])
 
-    values = flags.FlagValues()
-    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
-    flags.DEFINE_string("workdir", None, "The run's folder.", flag_values=values)
+
+def _parse(values: flags.FlagValues, argv: list[str]) -> None:
     try:
         _, *unused = values(argv)
-        hasattr(values.config, "lock")  # config_flags holds an OSError back until the config is touched.
     except flags.UnrecognizedFlagError as error:
-        raise InputError(f"{error}. The flags are --config, --config.FIELD and --workdir.") from error
+        raise InputError(f"{error}. See pacbayes --help for each command's flags.") from error
     except flags.Error as error:
         raise InputError(f"Bad value in {_without_traceback(error)}. See docs/config.md.") from error
+    if unused:
+        raise InputError(f"Unexpected argument {unused[0]!r}. Write each flag as --name=value.")
+
+
+def _parse_with_config(values: flags.FlagValues, arguments: list[str]) -> _ConfigFile:
+    chosen, rest = _take_config(_with_flag_files(arguments))
+    name, colon, argument = chosen.partition(":")
+    path = _config_path(name)
+    overridden = {override[1] for override in map(_OVERRIDE.match, rest) if override}
+    for field in sorted(overridden):
+        check_field_name(field)
+
+    # config_flags needs a path, and needs it before any override.
+    argv = ["pacbayes", f"--config={path}{colon}{argument}", *rest]
+    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+    try:
+        _parse(values, argv)
+        hasattr(values.config, "lock")  # config_flags holds an OSError back until the config is touched.
+        get_sweep = runpy.run_path(str(path)).get("get_sweep")
+    except InputError:
+        raise
     except Exception as error:  # A config file is the user's code, and may raise anything.
         raise InputError(
             f"Cannot use {argv[1]}: {type(error).__name__}: {error}. Correct the file."
         ) from error
-
-    if unused:
-        raise InputError(f"Unexpected argument {unused[0]!r}. Write each flag as --name=value.")
-    if not values.workdir:
-        raise InputError("--workdir is missing. Name a folder for the run, such as --workdir=runs/first.")
     if not isinstance(values.config, ConfigDict):
         raise InputError(f"Cannot use {argv[1]}: its get_config() must return a ConfigDict.")
-    return values.config, Path(values.workdir).expanduser()
+    return _ConfigFile(values.config, get_sweep, argument, overridden)
 
 
-def _config_first(arguments: list[str]) -> list[str]:
-    """config_flags needs a path, and needs it before any override."""
+def _take_config(arguments: list[str]) -> tuple[str, list[str]]:
+    """The value of --config, and the other arguments."""
     rest, chosen = [], ""
     remaining = iter(arguments)
     for argument in remaining:
@@ -59,13 +131,14 @@ def _config_first(arguments: list[str]) -> list[str]:
             chosen = value if has_value else next(remaining, "")
         else:
             rest.append(argument)
-    name, colon, variant = chosen.partition(":")
-    return [f"--config={_config_path(name)}{colon}{variant}", *rest]
+    return chosen, rest
 
 
 def _config_path(name: str) -> Path:
     package = importlib.import_module(_SHIPPED)
-    shipped = sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+    shipped = sorted(
+        module.name for module in pkgutil.iter_modules(package.__path__) if module.name[0] != "_"
+    )
     if name in shipped:
         return Path(package.__path__[0], f"{name}.py")
     path = Path(name).expanduser()

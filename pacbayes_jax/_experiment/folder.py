@@ -1,4 +1,4 @@
-"""A run's folder: whose it is, who may write to it, and writes that never leave half a file."""
+"""A folder of results: whose it is, who may write to it, and writes that never leave half a file."""
 
 import contextlib
 import fcntl
@@ -11,42 +11,20 @@ from typing import IO, Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from pacbayes_jax._errors import InputError
+from pacbayes_jax._errors import InputError, RunError
 from pacbayes_jax._experiment.config import identity_differences
 
 FORMAT = 1
 
-_OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "weights.npz", "result.json")
+_OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "weights.npz", "result.json", "sweep.json")
 
 
-class RunFolder:
+class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def finished_result(self, config: ConfigDict) -> dict[str, Any] | None:
-        """The stored result, if any. Refuses a folder that belongs to anything else. Writes nothing."""
-        header, stored = self._read("run.json"), self._read("config.json")
-        if header is None or stored is None:
-            if found := [name for name in _OUTPUTS if os.path.lexists(self.path / name)]:
-                raise InputError(
-                    f"{self.path} holds {found[0]}, but is not a whole run's folder. "
-                    "Choose another --workdir."
-                )
-            return None
-        if header.get("format") != FORMAT:
-            raise InputError(
-                f"{self.path} has format {header.get('format')}, and this version reads {FORMAT}. "
-                "Upgrade pacbayes_jax, or choose another --workdir."
-            )
-        if differences := identity_differences(stored, config):
-            raise InputError(
-                f"{self.path} holds a run with a different config: {'; '.join(differences)}. "
-                "Use that config, or choose another --workdir."
-            )
-        return self._read("result.json")
-
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool = False) -> Iterator[None]:
         """Keeps other processes out. The kernel drops the lock when its holder dies, however it dies."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -59,7 +37,7 @@ class RunFolder:
             ) from error
         with os.fdopen(descriptor) as lock:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except BlockingIOError as error:
                 raise InputError(
                     f"Another process is running in {self.path}. Wait for it, or choose another --workdir."
@@ -70,15 +48,28 @@ class RunFolder:
                 ) from error
             yield
 
-    def claim(self, config: ConfigDict, fingerprint: str) -> None:
-        """Records whose folder this is. A started run goes on only with the data that it started with."""
-        if not (self.path / "config.json").exists():
-            self.write_json("run.json", {"format": FORMAT, "data_fingerprint": fingerprint})
-            self.write_json("config.json", config.to_dict())
-        elif (self._read("run.json") or {}).get("data_fingerprint") != fingerprint:
+    @contextlib.contextmanager
+    def explaining_write_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(
+                f"Cannot write to {self.path}: {error}. If the disk is full, free some space. "
+                "The same command then resumes from the last checkpoint."
+            ) from error
+
+    def check_format(self, header: Mapping[str, Any]) -> None:
+        if header.get("format") != FORMAT:
             raise InputError(
-                f"The run in {self.path} started on different data. "
-                "Point data.dir at the same files, or choose another --workdir."
+                f"{self.path} has format {header.get('format')}, and this version reads {FORMAT}. "
+                "Upgrade pacbayes_jax, or choose another --workdir."
+            )
+
+    def refuse_outputs(self, kind: str, *others: str) -> None:
+        """For a folder that is about to become a run's or a sweep's."""
+        if found := [name for name in (*_OUTPUTS, *others) if os.path.lexists(self.path / name)]:
+            raise InputError(
+                f"{self.path} holds {found[0]}, but is not a whole {kind}'s folder. Choose another --workdir."
             )
 
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
@@ -89,7 +80,7 @@ class RunFolder:
         with atomic_write(self.path / "weights.npz") as file:
             np.savez(file, allow_pickle=False, **arrays)
 
-    def _read(self, name: str) -> dict[str, Any] | None:
+    def read_json(self, name: str) -> dict[str, Any] | None:
         path = self.path / name
         try:
             content = json.loads(path.read_bytes())
@@ -102,6 +93,33 @@ class RunFolder:
         if not isinstance(content, dict):
             raise InputError(f"{path} was not written by pacbayes. Choose another --workdir.")
         return content
+
+
+class RunFolder(Folder):
+    def finished_result(self, config: ConfigDict) -> dict[str, Any] | None:
+        """The stored result, if any. Refuses a folder that belongs to anything else. Writes nothing."""
+        header, stored = self.read_json("run.json"), self.read_json("config.json")
+        if header is None or stored is None:
+            self.refuse_outputs("run")
+            return None
+        self.check_format(header)
+        if differences := identity_differences(stored, config):
+            raise InputError(
+                f"{self.path} holds a run with a different config: {'; '.join(differences)}. "
+                "Use that config, or choose another --workdir."
+            )
+        return self.read_json("result.json")
+
+    def claim(self, config: ConfigDict, fingerprint: str) -> None:
+        """Records whose folder this is. A started run goes on only with the data that it started with."""
+        if not (self.path / "config.json").exists():
+            self.write_json("run.json", {"format": FORMAT, "data_fingerprint": fingerprint})
+            self.write_json("config.json", config.to_dict())
+        elif (self.read_json("run.json") or {}).get("data_fingerprint") != fingerprint:
+            raise InputError(
+                f"The run in {self.path} started on different data. "
+                "Point data.dir at the same files, or choose another --workdir."
+            )
 
 
 @contextlib.contextmanager

@@ -17,6 +17,23 @@ def require_tensorboard() -> None:
         )
 
 
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """The whole rows so far. Training may be writing the next one."""
+    path = folder / "metrics.jsonl"
+    return [row for row in map(_row, _lines(path)) if row]
+
+
+def _lines(path: Path) -> list[bytes]:
+    return path.read_bytes().splitlines(keepends=True) if path.exists() else []
+
+
+def _row(line: bytes) -> dict[str, Any] | None:
+    try:
+        return json.loads(line) if line.endswith(b"\n") else None
+    except ValueError:
+        return None
+
+
 class MetricsLog:
     """The rows of one stage, in a file that all stages share."""
 
@@ -28,7 +45,7 @@ class MetricsLog:
 
     def rewind(self, step: int) -> None:
         """Drops a torn last line, and the rows past the checkpoint, which training will write again."""
-        lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
+        lines = _lines(self._path)
         kept = [line for line in lines if self._survives(line, step)]
         if kept != lines or not lines:
             with atomic_write(self._path) as file:
@@ -52,8 +69,5 @@ class MetricsLog:
             self._writer.close()
 
     def _survives(self, line: bytes, step: int) -> bool:
-        try:
-            row = json.loads(line)
-        except ValueError:
-            return False
-        return line.endswith(b"\n") and (row["stage"] != self._stage or row["step"] <= step)
+        row = _row(line)
+        return row is not None and (row["stage"] != self._stage or row["step"] <= step)

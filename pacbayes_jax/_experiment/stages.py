@@ -1,6 +1,6 @@
 """What a config trains: the prior's centre if it is learnt, then the network itself."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,8 +15,7 @@ from pacbayes_jax._nets.step import Recipe, Run
 from pacbayes_jax.bounds._certificate import confidence_nats
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """`data` is all that the stage's training can see."""
 
     name: str

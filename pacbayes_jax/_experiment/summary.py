@@ -4,31 +4,46 @@ import textwrap
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
 
+from pacbayes_jax._experiment.evaluation import AVERAGED_MINIBATCHES
 from pacbayes_jax._nets.estimates import ENSEMBLE_SIZE
 
 
 def summary(result: dict[str, Any]) -> str:
-    seconds = result["seconds"]
+    seconds, published = result["seconds"], result.get("as_published")
+    if published:
+        result = result | {"certificate": published["true_certificate"]}
     sections = [
-        _certificate(result["certificate"]),
-        _holdout(result["holdout"], result["certificate"]),
+        _as_published(published) if published else "",
+        certificate_text(result["certificate"]),
+        holdout_text(result["holdout"], result["certificate"]),
         _baseline(result),
         _test_errors(result["test_error"], result["data"]["test_size"]),
-        *(_paragraph(f"Note: {note}") for note in result["data"]["notes"]),
+        *(paragraph(f"Note: {note}") for note in result["data"]["notes"]),
         f"Time on {result['device']}: {seconds['train']:.1f} s to train, "
         f"{seconds['certify']:.1f} s for the bounds.",
     ]
     return "\n\n".join(filter(None, sections))
 
 
-def _certificate(certificate: dict[str, Any] | None) -> str:
+def _as_published(published: dict[str, Any]) -> str:
+    statement = (
+        "The released procedure reports its training objective as the bound. That is "
+        f"{published['last_objective']:.4f} on the last minibatch, and the figure above on average over "
+        f"{AVERAGED_MINIBATCHES}. It trains the "
+        f"prior on the bound examples, so its KL of {published['kl_to_moved_prior']:,.1f} nats guarantees "
+        "nothing. What does hold for the same posterior, against the initial prior, follows."
+    )
+    return f"NOT A CERTIFICATE: {published['mean_objective']:.4f}\n\n{paragraph(statement)}"
+
+
+def certificate_text(certificate: dict[str, Any] | None) -> str:
     if certificate is None:
         return "No PAC-Bayes certificate: sgd trains a plain network, which has no posterior to certify."
-    bound, upper = _rounded_up(certificate["bound"]), _rounded_up(certificate["empirical_risk_upper"])
+    bound, upper = rounded_up(certificate["bound"]), rounded_up(certificate["empirical_risk_upper"])
     empirical = round(Decimal(certificate["empirical_risk"]), 4)
-    confidence = _confidence(certificate["delta"], certificate["delta_mc"])
+    level = confidence(certificate["delta"], certificate["delta_mc"])
     statement = (
-        f"With probability at least {confidence}, the stochastic network, which draws fresh weights for each "
+        f"With probability at least {level}, the stochastic network, which draws fresh weights for each "
         f"prediction, misclassifies at most {bound:.2%} of new examples. This assumes that they and the "
         f"{certificate['n']:,} bound examples are drawn independently from one distribution, and that "
         f"{_menu(certificate['num_priors'])}."
@@ -36,7 +51,7 @@ def _certificate(certificate: dict[str, Any] | None) -> str:
     return f"""\
 Risk certificate: {bound}
 
-{_paragraph(statement)}
+{paragraph(statement)}
 
     {empirical}  empirical error on the bound examples
   + {upper - empirical}  Monte Carlo slack ({certificate["mc_terms"]:,} independent weight draws)
@@ -44,12 +59,12 @@ Risk certificate: {bound}
   = {bound}  certificate"""
 
 
-def _holdout(holdout: dict[str, Any] | None, certificate: dict[str, Any] | None) -> str:
+def holdout_text(holdout: dict[str, Any] | None, certificate: dict[str, Any] | None) -> str:
     if holdout is None:
         return "" if certificate else "No hold-out bound either: set prior.fraction to hold examples out."
-    bound = _rounded_up(holdout["bound"])
+    bound = rounded_up(holdout["bound"])
     statement = (
-        f"With probability at least {_confidence(holdout['delta'])}, "
+        f"With probability at least {confidence(holdout['delta'])}, "
         f"{'the mean network of the prior' if certificate else 'the network'} misclassifies at most "
         f"{bound:.2%} of new examples. It erred on {holdout['errors']:,} of {holdout['n']:,} "
         "that it never saw."
@@ -62,7 +77,7 @@ def _holdout(holdout: dict[str, Any] | None, certificate: dict[str, Any] | None)
             " This assumes that all are drawn independently from one distribution, and that "
             f"{_menu(holdout['num_priors'], 'network')}."
         )
-    return f"Hold-out bound: {bound}\n\n{_paragraph(statement)}"
+    return f"Hold-out bound: {bound}\n\n{paragraph(statement)}"
 
 
 def _baseline(result: dict[str, Any]) -> str:
@@ -70,9 +85,9 @@ def _baseline(result: dict[str, Any]) -> str:
     text = f"Always guessing the majority class errs on {baseline:.4f}. A bound must beat that to be of use"
     bound = result["certificate"] or result["holdout"]
     if bound is None:
-        return _paragraph(f"{text}.")
+        return paragraph(f"{text}.")
     subject = "the certificate" if result["certificate"] else "the hold-out bound"
-    return _paragraph(f"{text}, and {subject} {'does' if bound['bound'] < baseline else 'does NOT'}.")
+    return paragraph(f"{text}, and {subject} {'does' if bound['bound'] < baseline else 'does NOT'}.")
 
 
 def _test_errors(errors: dict[str, float | None], test_size: int) -> str:
@@ -93,15 +108,15 @@ def _menu(size: int, subject: str = "prior") -> str:
     return f"the {subject} is one of {size:,} fixed in advance"
 
 
-def _rounded_up(bound: float) -> Decimal:
+def rounded_up(bound: float) -> Decimal:
     return Decimal(repr(bound)).quantize(Decimal("0.0001"), ROUND_CEILING)
 
 
-def _confidence(*deltas: float) -> str:
+def confidence(*deltas: float) -> str:
     percent = 100 * (Decimal(1) - sum(Decimal(repr(delta)) for delta in deltas))
     rounded = min(percent.quantize(Decimal("1e-8"), ROUND_FLOOR), Decimal("99.99999999"))
     return f"{rounded.normalize():f}%"
 
 
-def _paragraph(text: str) -> str:
+def paragraph(text: str) -> str:
     return textwrap.fill(text, width=100)

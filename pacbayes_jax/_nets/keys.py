@@ -16,6 +16,7 @@ class Stream(enum.IntEnum):
     CERTIFICATE = 4
     TEST = 5
     ENSEMBLE = 6
+    BOUND_ESTIMATE = 7
 
 
 def stream_key(seed: int, stream: Stream) -> jax.Array:

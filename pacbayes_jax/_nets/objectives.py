@@ -32,10 +32,11 @@ class Objective:
     value: Callable[[jax.Array, jax.Array, jax.Array, Hyperparameters], jax.Array]
     is_stochastic: bool = True
     learns_lambda: bool = False
+    moves_prior: bool = False  # The KL is then to a prior that has seen the data, and bounds nothing.
 
     @property
     def uses_p_min(self) -> bool:
-        return self.loss is _bounded_cross_entropy
+        return self.loss in (_bounded_cross_entropy, _released_cross_entropy)
 
     def next_lambda(
         self, loss: jax.Array, kl: jax.Array, lam: jax.Array, hyper: Hyperparameters
@@ -54,6 +55,11 @@ def _cross_entropy(log_p: jax.Array, hyper: Hyperparameters) -> jax.Array:
 def _bounded_cross_entropy(log_p: jax.Array, hyper: Hyperparameters) -> jax.Array:
     """-ln max(p, p_min) / ln(1 / p_min), in [0, 1]."""
     return jnp.minimum(log_p / jnp.log(hyper.p_min), 1)
+
+
+def _released_cross_entropy(log_p: jax.Array, hyper: Hyperparameters) -> jax.Array:
+    """The paper's released code divides by sqrt(ln(1 / p_min)), so its loss can exceed 1."""
+    return _bounded_cross_entropy(log_p, hyper) * jnp.sqrt(-jnp.log(hyper.p_min))
 
 
 def _quadratic(loss: jax.Array, kl: jax.Array, lam: jax.Array, hyper: Hyperparameters) -> jax.Array:
@@ -81,4 +87,5 @@ OBJECTIVES = {
     "pb_lambda": Objective(_bounded_cross_entropy, _lambda, learns_lambda=True),
     "bbb": Objective(_cross_entropy, _bayes_by_backprop),
     "sgd": Objective(_cross_entropy, _loss_alone, is_stochastic=False),
+    "pb_quad_as_published": Objective(_released_cross_entropy, _quadratic, moves_prior=True),
 }

@@ -51,6 +51,7 @@ class Parameters(NamedTuple):
 
     offset: Weights
     log_ratio: Weights
+    prior_offset: Weights  # Empty unless the objective moves the prior.
 
 
 class Metrics(NamedTuple):
@@ -76,10 +77,11 @@ class State(NamedTuple):
 def initial_state(recipe: Recipe, run: Run) -> State:
     """The posterior starts as the prior."""
 
-    def zeros() -> Weights:
-        return jax.tree.map(jnp.zeros_like, run.centre)
+    def zeros(is_needed: bool) -> Weights:
+        return jax.tree.map(jnp.zeros_like, run.centre) if is_needed else {}
 
-    parameters = Parameters(zeros(), zeros() if recipe.objective.is_stochastic else {})
+    objective = recipe.objective
+    parameters = Parameters(zeros(True), zeros(objective.is_stochastic), zeros(objective.moves_prior))
     return State(
         step=jnp.int32(0),
         parameters=parameters,
@@ -100,12 +102,13 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
     """One update, from one minibatch and one weight draw, both decided by the run's key and the step."""
     objective, hyper = recipe.objective, run.hyper
     batch_key, noise_key = jax.random.split(jax.random.fold_in(run.key, state.step))
-    offset, log_ratio = state.parameters
+    offset, log_ratio, prior_offset = state.parameters
     weights = jax.tree.map(jnp.add, run.centre, offset)
 
     # All three are empty for a plain network.
     noise = pooled_noise(noise_key, pool, log_ratio)
-    distance = {name: offset[name] * (1 / hyper.prior_scale) for name in log_ratio}
+    gap = jax.tree.map(jnp.subtract, offset, prior_offset) if objective.moves_prior else offset
+    distance = {name: gap[name] * (1 / hyper.prior_scale) for name in log_ratio}
     kl_terms = [recipe.family.kl(distance[name], log_ratio[name]).ravel() for name in log_ratio]
     for name in log_ratio:
         weights[name] += jnp.exp(log_ratio[name] + jnp.log(hyper.prior_scale)) * noise[name]
@@ -116,12 +119,14 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
     lam = objective.next_lambda(loss, kl, state.lam, hyper)
     value, (per_loss, per_kl) = jax.value_and_grad(objective.value, argnums=(0, 1))(loss, kl, lam, hyper)
 
-    gradient = Parameters({name: per_loss * array for name, array in loss_gradient.items()}, {})
+    gradient = Parameters({name: per_loss * array for name, array in loss_gradient.items()}, {}, {})
     for name in log_ratio:
         by_distance, by_log_ratio = recipe.family.kl_gradient(distance[name], log_ratio[name])
         perturbation = (per_loss * hyper.prior_scale) * jnp.exp(log_ratio[name]) * noise[name]
         gradient.offset[name] += (per_kl / hyper.prior_scale) * by_distance
         gradient.log_ratio[name] = loss_gradient[name] * perturbation + per_kl * by_log_ratio
+        if objective.moves_prior:
+            gradient.prior_offset[name] = (-per_kl / hyper.prior_scale) * by_distance
 
     updates, optimizer = _optimizer(recipe, hyper, state.step).update(gradient, state.optimizer)
     just_diverged = (state.diverged_at == 0) & ~(jnp.isfinite(value) & (loss < _DIVERGED_LOSS))
@@ -138,7 +143,7 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
 @jax.jit
 def posterior(run: Run, state: State) -> Distribution:
     """A plain network has locations and no scales."""
-    offset, log_ratio = state.parameters
+    offset, log_ratio, _ = state.parameters
     return Distribution(
         loc=jax.tree.map(jnp.add, run.centre, offset),
         scale=jax.tree.map(lambda t: run.hyper.prior_scale * jnp.exp(t), log_ratio),

@@ -76,22 +76,45 @@ def certify(
     The limit's form follows from how the terms were drawn, never from their values: Hoeffding's (1963,
     Theorem 1) for single examples, Maurer and Pontil's (2009) for i.i.d. batches.
     """
+    if tally.terms < 2:
+        raise ValueError("a certificate needs two Monte Carlo terms")
+    variance = None if tally.term_size == 1 else tally.variance
+    return _certify(tally.mean, variance, tally.terms, kl, n, delta, delta_mc, num_priors, num_candidates)
+
+
+def after_search(alone: Certificate, *, num_priors: int, num_candidates: int) -> Certificate:
+    """The same measurements, at the levels that hold for a run picked from so many priors and candidates."""
+    if num_priors < alone.num_priors or num_candidates < alone.num_candidates:
+        raise ValueError("a search cannot be smaller than the one that a run has declared")
+    measured = (alone.empirical_risk, alone.mc_variance, alone.mc_terms, alone.kl, alone.n)
+    return _certify(*measured, alone.delta, alone.delta_mc, num_priors, num_candidates)
+
+
+def _certify(
+    error: float,
+    variance: float | None,
+    terms: int,
+    kl: float,
+    n: int,
+    delta: float,
+    delta_mc: float,
+    num_priors: int,
+    num_candidates: int,
+) -> Certificate:
     if not (delta > 0 and delta_mc > 0 and delta + delta_mc < 1):
         raise ValueError(f"delta and delta_mc must be positive and sum to under 1, got {delta}, {delta_mc}")
     if not 0 <= kl < math.inf:
         raise ValueError(f"the KL must be finite and not negative, got {kl}")
-    if min(n, num_priors, num_candidates) < 1 or tally.terms < 2:
-        raise ValueError("a certificate needs an example, a prior, a candidate and two Monte Carlo terms")
+    if min(n, num_priors, num_candidates) < 1:
+        raise ValueError("a certificate needs an example, a prior and a candidate")
 
-    mean = min(1.0, tally.mean * _ROUND_UP)
+    mean = min(1.0, error * _ROUND_UP)
     log_mc = math.log(num_candidates) - math.log(delta_mc)
-    if tally.term_size == 1:
-        method, variance = "kl", None
-        upper = kl_inverse(mean, log_mc / tally.terms * _ROUND_UP)
+    if variance is None:
+        upper = kl_inverse(mean, log_mc / terms * _ROUND_UP)
     else:
-        method, variance = "bernstein", tally.variance
         log_mc += math.log(2)
-        slack = math.sqrt(2 * variance * log_mc / tally.terms) + 7 * log_mc / (3 * (tally.terms - 1))
+        slack = math.sqrt(2 * variance * log_mc / terms) + 7 * log_mc / (3 * (terms - 1))
         upper = min(1.0, (mean + slack) * _ROUND_UP)
 
     complexity = (kl + confidence_nats(n, delta, num_priors)) / n
@@ -103,10 +126,10 @@ def certify(
         delta_mc=delta_mc,
         num_priors=num_priors,
         num_candidates=num_candidates,
-        empirical_risk=tally.mean,
+        empirical_risk=error,
         empirical_risk_upper=upper,
-        mc_terms=tally.terms,
-        mc_method=method,
+        mc_terms=terms,
+        mc_method="kl" if variance is None else "bernstein",
         mc_variance=variance,
     )
 

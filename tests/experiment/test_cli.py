@@ -66,7 +66,7 @@ def test_help_needs_no_jax():
         ("--config.data.name=imagenet", "uci/skin"),
         ("--config.data.name=mnist", "Put these in"),
         ("--config.data.train_size=5000", "only 1,438"),
-        ("--config=mnsit", "binary_mnist, mnist, quickstart"),
+        ("--config=mnsit", "one of: binary_mnist, binary_mnist_table, mnist,"),
         ("--config=quickstart:large", "quickstart"),
         ("--workdir=", "--workdir is missing"),
         ("--steps=3", "Unknown command line flag 'steps'"),
@@ -85,7 +85,7 @@ def test_bad_input_gets_one_message_and_leaves_no_folder(tmp_path, capsys, flag,
 @pytest.mark.parametrize("arguments", [[], ["fly"], ["train"]])
 def test_a_missing_command_or_config_is_bad_input(arguments, capsys):
     assert main(arguments) == 2
-    assert re.search("command is train|--config is missing", capsys.readouterr().err)
+    assert re.search("commands are train, sweep, report|--config is missing", capsys.readouterr().err)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a machine without an accelerator")
@@ -178,10 +178,10 @@ def test_a_broken_config_file_is_bad_input(tmp_path, capsys, line, message):
 
 
 def test_what_is_printed_is_rounded_against_us():
-    assert str(summary._rounded_up(0.31550001)) == "0.3156"
-    assert summary._confidence(0.025, 0.01) == "96.5%"
-    assert summary._confidence(1e-40, 1e-40) == "99.99999999%"
-    assert summary._confidence(1 / 3) == "66.66666666%"
+    assert str(summary.rounded_up(0.31550001)) == "0.3156"
+    assert summary.confidence(0.025, 0.01) == "96.5%"
+    assert summary.confidence(1e-40, 1e-40) == "99.99999999%"
+    assert summary.confidence(1 / 3) == "66.66666666%"
 
 
 def test_the_reference_lists_every_field_with_its_default():

@@ -1,6 +1,5 @@
 """Stopping, resuming and sharing a folder, with real processes and real signals."""
 
-import contextlib
 import json
 import shutil
 import signal
@@ -14,10 +13,12 @@ import pytest
 from support import (
     assert_identical,
     contents,
+    running,
     saved,
     small_arguments,
     small_command,
     small_config,
+    steps_saved,
     use_dataset,
 )
 
@@ -45,26 +46,6 @@ def assert_resumes_like(unbroken, workdir, capsys, stage):
     assert (workdir / "metrics.jsonl").read_text() == (unbroken / "metrics.jsonl").read_text()
     ours, theirs = (json.loads((folder / "result.json").read_text()) for folder in (workdir, unbroken))
     assert ours | {"seconds": None} == theirs | {"seconds": None}
-
-
-@contextlib.contextmanager
-def running(command, until):
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            deadline = time.monotonic() + 180
-            while not until():
-                assert process.poll() is None, process.stderr.read()
-                assert time.monotonic() < deadline
-                time.sleep(0.01)
-            yield process
-        finally:
-            process.kill()
-
-
-def steps_saved(workdir, stage):
-    return sorted(
-        int(path.name) for path in (workdir / "checkpoints" / stage).glob("*") if path.name.isdigit()
-    )
 
 
 @pytest.mark.parametrize(
@@ -187,7 +168,8 @@ def test_a_stopped_run_of_format_1_still_resumes(tmp_path, capsys):
     config = small_config()
     config.update(json.loads((tmp_path / "config.json").read_text(), object_hook=_with_tuples))
     result = train(config, tmp_path)
-    assert [row["step"] for row in map(json.loads, (tmp_path / "metrics.jsonl").open())] == [60, 20, 40, 60]
+    rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    assert [row["step"] for row in rows] == [20, 40, 60, 20, 40, 60]
     for name, array in saved(fixture / "finished").items():
         np.testing.assert_allclose(saved(tmp_path)[name], array, rtol=1e-3, atol=1e-5)
 

@@ -42,7 +42,9 @@ def papers_objective(objective, noise, loc, scale, centre, unit_noise, data, lam
     if objective == "bbb":
         return -np.log(p).mean() + ETA * kl / N
     loss = -np.log(np.maximum(p, P_MIN)).mean() / np.log(1 / P_MIN)
-    if objective == "pb_quad":
+    if objective == "pb_quad_as_published":
+        loss = -np.log(np.maximum(p, P_MIN)).mean() / np.sqrt(np.log(1 / P_MIN))
+    if objective.startswith("pb_quad"):
         return (np.sqrt(loss + (kl + NATS) / (2 * N)) + np.sqrt((kl + NATS) / (2 * N))) ** 2
     return loss / (1 - lam / 2) + (kl + NATS) / (N * lam * (1 - lam / 2))
 
@@ -60,10 +62,12 @@ def test_a_step_descends_the_papers_objective(objective, noise):
         after = step.advance(recipe, run, state._replace(parameters=start), data, pool, 1)
 
     def reference(distance, direction, lam):
-        offset, log_ratio = jax.tree.map(lambda a, b: np.float64(a) + distance * b, start, direction)
+        offset, log_ratio, moved = jax.tree.map(lambda a, b: np.float64(a) + distance * b, start, direction)
         loc = {name: np.float64(run.centre[name]) + offset[name] for name in offset}
         scale = {name: SCALE * np.exp(t) for name, t in log_ratio.items()}
-        return papers_objective(objective, noise, loc, scale, run.centre, unit_noise, data, lam)
+        centre = {name: np.float64(array) + moved.get(name, 0) for name, array in run.centre.items()}
+        assert bool(moved) == (objective == "pb_quad_as_published")
+        return papers_objective(objective, noise, loc, scale, centre, unit_noise, data, lam)
 
     lam, h = float(after.lam), 1e-6
     lambda_slope = (reference(0, start, 1 + h) - reference(0, start, 1 - h)) / (2 * h)

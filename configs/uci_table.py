@@ -1,0 +1,39 @@
+"""Table 3 of "PAC-Bayes with Backprop": four objectives on five UCI data sets, with a data-free prior."""
+
+from typing import Any as _Any
+
+from ml_collections import ConfigDict
+
+from pacbayes_jax.configs import _pbb, _sizes
+
+_DATA = ("uci/mushroom", "uci/breast", "uci/avsb", "uci/ionosphere", "uci/skin")
+
+
+def get_config(size: str = "cpu") -> ConfigDict:
+    config = _pbb.table_config(size, cpu_steps=3000)
+    config.data.name = _DATA[0]
+    config.data.train_size = 0
+    if size != "smoke":
+        config.model.hidden = (64, 32)
+        config.runtime.log_every = 1000
+    if size == "paper":
+        config.train.steps = 30_000
+    config.train.learning_rate = 0.005
+    config.train.eta = 0.1
+    config.sweep.cells = "data.name,objective"
+    return config
+
+
+def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
+    def short(scales: list[float]) -> list[dict[str, _Any]]:
+        objectives = hyper.sweep("objective", ["pb_lambda", "pb_quad", "bbb"])
+        stochastic = hyper.product(objectives, hyper.sweep("prior.scale", scales))
+        return hyper.chainit(stochastic, hyper.sweep("objective", ["sgd"]))
+
+    grid = _sizes.by_size(
+        size,
+        smoke=short([0.1]),
+        cpu=hyper.product(short([0.03, 0.06, 0.1]), hyper.sweep("seed", [0, 1, 2])),
+        paper=_pbb.full_grid(hyper, ("gaussian",)),
+    )
+    return hyper.product(hyper.sweep("data.name", _DATA), grid)

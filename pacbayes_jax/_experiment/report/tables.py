@@ -1,0 +1,150 @@
+"""The rows of a report's tables."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pacbayes_jax._experiment.summary import rounded_up
+from pacbayes_jax._experiment.sweep.manifest import Entry
+from pacbayes_jax._experiment.sweep.plan import REPLICATES, describe, varying
+from pacbayes_jax._experiment.sweep.selection import Pool, status
+
+ADAPTIVE_NOTE = (
+    "The grid was extended beyond its menu, so the prior was chosen adaptively, which no count repairs."
+)
+
+_KINDS = {"certificate": "certificate", "holdout": "hold-out", None: "none"}
+
+
+class Spread(NamedTuple):
+    """Over replicates. `deviation` is the sample standard deviation, and needs two of them."""
+
+    mean: float | None
+    deviation: float | None
+    is_bound: bool = False
+
+    def __str__(self) -> str:
+        if self.mean is None:
+            return ""
+        mean = rounded_up(self.mean) if self.is_bound else f"{self.mean:.4f}"
+        return f"{mean}" + ("" if self.deviation is None else f" ± {self.deviation:.4f}")
+
+
+class Table(NamedTuple):
+    """Every row has every column. None is an empty cell."""
+
+    rows: list[dict[str, Any]]
+    notes: list[str]
+
+
+def winners(pools: Sequence[Pool]) -> Table:
+    """A row for each cell's winner, and for the overall one. Where there is no bound, nothing is selected."""
+    has_cells = any(pool.scope == "cell" for pool in pools)
+    labels = list(dict.fromkeys(path for pool in pools for path in pool.labels))
+    rows = []
+    for pool in sorted(pools, key=lambda pool: pool.scope):
+        if pool.scope == "overall" and has_cells and pool.kind is None:
+            continue
+        chosen = [
+            path for path in varying([entry.fields for entry in pool.entries]) if path not in REPLICATES
+        ]
+        for replicates in [pool.winner()] if pool.kind else pool.settings():
+            runs = pool.entries if pool.kind else replicates
+            counts = Counter(map(status, runs))
+            rows.append(
+                {path: pool.labels.get(path, "overall") for path in labels}
+                | {"setting": describe(replicates[0].fields, chosen) if replicates else None}
+                | _measures(pool, replicates)
+                | {"runs": len(runs), "failed": counts["diverged"], "pending": counts["pending"]}
+                | _search(pool)
+            )
+    return Table(rows, _notes(pools))
+
+
+def settings(pools: Sequence[Pool]) -> Table:
+    """A row for each setting, with bounds that stay true whichever row a reader picks."""
+    overall = [pool for pool in pools if pool.scope == "overall"]
+    paths = varying([entry.fields for pool in overall for entry in pool.entries])
+    rows = []
+    for pool in overall:
+        for replicates in pool.settings():
+            counts = Counter(map(status, replicates))
+            rows.append(
+                {path: replicates[0].fields[path] for path in paths if path not in REPLICATES}
+                | _measures(pool, replicates)
+                | {"failed": counts["diverged"], "pending": counts["pending"]}
+                | _search(pool)
+            )
+    return Table(rows, _notes(overall))
+
+
+def runs(pools: Sequence[Pool]) -> Table:
+    """A row for each run, at full precision."""
+    overall = [(pool, entry) for pool in pools if pool.scope == "overall" for entry in pool.entries]
+    paths = varying([entry.fields for _, entry in overall])
+    rows = []
+    for pool, entry in overall:
+        result = entry.result or {}
+        corrected = pool.corrected(entry) or {}
+        rows.append(
+            {"run": entry.id, "status": status(entry), "round": entry.round}
+            | {path: entry.fields[path] for path in paths}
+            | {"guarantee": _guarantee(pool), "bound": corrected.get("bound")}
+            | _search(pool)
+            | {"bound_alone": (result.get(pool.kind or "") or {}).get("bound")}
+            | {name: corrected.get(name) for name in ("empirical_risk", "kl", "n")}
+            | {
+                f"test_error.{name}": _at(result, "test_error", name)
+                for name in ("stochastic", "mean", "ensemble")
+            }
+            | {f"seconds.{name}": _at(result, "seconds", name) for name in ("train", "certify")}
+            | {"diverged_at": _at(result, "diverged", "step")}
+        )
+    return Table(rows, [])
+
+
+def spread(values: Sequence[float | None], is_bound: bool = False) -> Spread:
+    known = [value for value in values if value is not None]
+    return Spread(
+        statistics.fmean(known) if known else None,
+        statistics.stdev(known) if len(known) > 1 else None,
+        is_bound,
+    )
+
+
+def _measures(pool: Pool, replicates: Sequence[Entry]) -> dict[str, Any]:
+    finished = [entry for entry in replicates if status(entry) == "finished"]
+    return {
+        "steps": replicates[0].fields["train.steps"] if replicates else None,
+        "guarantee": _guarantee(pool),
+        "bound": spread([(pool.corrected(entry) or {}).get("bound") for entry in finished], is_bound=True),
+        "stochastic test error": spread(
+            [_at(entry.result, "test_error", "stochastic") for entry in finished]
+        ),
+        "mean test error": spread([_at(entry.result, "test_error", "mean") for entry in finished]),
+        "seeds": len(finished),
+    }
+
+
+def _search(pool: Pool) -> dict[str, int | None]:
+    return {
+        "J": pool.num_priors if pool.kind else None,
+        "C": pool.num_candidates if pool.kind == "certificate" else None,
+    }
+
+
+def _guarantee(pool: Pool) -> str:
+    return _KINDS[pool.kind] + (", chosen adaptively" if pool.kind and pool.is_adaptive else "")
+
+
+def _notes(pools: Sequence[Pool]) -> list[str]:
+    notes = [
+        "Each bound is corrected for a search over J priors and C candidates, and is a statement of its own. "
+        "Figures are the mean ± standard deviation over the seeds that finished."
+    ]
+    return [*notes, ADAPTIVE_NOTE] if any(pool.kind and pool.is_adaptive for pool in pools) else notes
+
+
+def _at(result: dict[str, Any] | None, section: str, name: str) -> Any:
+    return ((result or {}).get(section) or {}).get(name)

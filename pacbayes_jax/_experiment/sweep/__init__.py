@@ -1,0 +1,1 @@
+"""Many runs from one grid: planned, trained side by side, and selected among at a stated cost."""

@@ -1,0 +1,74 @@
+"""How many runs go side by side: as many as fit in memory and gain from it."""
+
+import math
+import os
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from pacbayes_jax._experiment.inputs import Inputs
+from pacbayes_jax._nets.grid import Layout
+from pacbayes_jax._nets.models import LayerFunction
+from pacbayes_jax._nets.network import Layer, Network, Weights
+
+_MOST_RUNS = 128  # Each holds a file open, for its lock.
+_USABLE = 0.5  # Of the memory; the rest is for the data, the compiler and this estimate's error.
+_CPU_CACHE_BYTES = 2**25  # Once a CPU's runs outgrow its cache, vmap only slows them.
+
+
+class Machine(NamedTuple):
+    is_cpu: bool
+    devices: int
+    device_bytes: int
+    host_bytes: int
+
+
+def this_machine() -> Machine:
+    devices = jax.local_devices()
+    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = (devices[0].memory_stats() or {}).get("bytes_limit", host // len(devices))
+    return Machine(devices[0].platform == "cpu", len(devices), limit, host)
+
+
+def weight_bytes(network: Network) -> int:
+    """Of one copy of the weights."""
+    return 4 * sum(array.size for array in jax.eval_shape(network.init, jax.random.key(0)).values())
+
+
+def run_bytes(config: ConfigDict, inputs: Inputs) -> int:
+    """An estimate of what training one run takes: its state, gradients and activations."""
+    network, splits = inputs.network, inputs.splits
+    sizes = [splits.bound.x[0].size]
+
+    def recording(layer: Layer, weights: Weights) -> LayerFunction:
+        def apply(x: jax.Array) -> jax.Array:
+            y = layer.apply(weights, x)
+            sizes.append(y.size)
+            return y
+
+        return apply
+
+    def one_example(key: jax.Array) -> jax.Array:
+        weights = network.init(key)
+        layers = [recording(layer, weights) for layer in network.layers]
+        return network.connect(layers, jnp.zeros((1, *splits.bound.x.shape[1:]), jnp.float32))
+
+    jax.eval_shape(one_example, jax.random.key(0))
+    examples = len(splits.prior.y) + len(splits.bound.y)
+    batch = min(max(config.train.batch_size, config.prior.batch_size), network.micro_batch or examples)
+    return 16 * weight_bytes(network) + 4 * 4 * batch * sum(sizes)
+
+
+def layout_for(config: ConfigDict, inputs: Inputs, runs: int, machine: Machine) -> Layout:
+    """Equal chunks, so that a group is traced once and little is spent on padding."""
+    needed = run_bytes(config, inputs)
+    most = min(_MOST_RUNS, config.sweep.chunk_runs or _MOST_RUNS, int(_USABLE * machine.host_bytes / needed))
+    devices = max(1, min(machine.devices, runs, most))
+    room = _USABLE * machine.device_bytes
+    if machine.is_cpu and not config.sweep.chunk_runs:
+        room = 0 if inputs.network.micro_batch else min(room, _CPU_CACHE_BYTES)
+    per_device = max(1, min(int(room / needed), most // devices))
+    chunks = math.ceil(runs / (devices * per_device))
+    return Layout(devices, math.ceil(runs / (devices * chunks)))

@@ -1,0 +1,102 @@
+"""Hands a sweep's jobs to the workers of a Dask cluster."""
+
+import contextlib
+import functools
+import logging
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from pathlib import Path
+from typing import Any
+
+import pacbayes_jax
+from pacbayes_jax._data.files import data_root
+from pacbayes_jax._errors import InputError, RunError
+from pacbayes_jax._experiment.config import config_from
+from pacbayes_jax._experiment.devices import check_devices
+from pacbayes_jax._experiment.inputs import load_inputs
+from pacbayes_jax._experiment.sweep.capacity import Machine, layout_for, this_machine
+from pacbayes_jax._experiment.sweep.jobs import Job, work
+
+_log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 3
+_POLL_SECONDS = 2
+_ONE_JOB = threading.Lock()  # A job sizes itself to all of a worker's devices, whatever its thread count.
+
+Dispatch = Callable[[Sequence[Job], Callable[[int], object]], None]
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[Dispatch]:
+    try:
+        import distributed
+    except ImportError as error:
+        raise InputError("--scheduler needs an extra. In the clone, run: pip install '.[cluster]'") from error
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address}: {error}. Start one, or correct --scheduler."
+        ) from error
+    try:
+        yield functools.partial(_dispatch, client)
+    except (distributed.KilledWorker, CancelledError, OSError) as error:
+        raise RunError(
+            f"The cluster lost its scheduler, or one job kept killing its workers: {type(error).__name__}: "
+            f"{error}. See their logs. The same command then resumes."
+        ) from error
+    finally:
+        client.close()
+
+
+def _dispatch(client: Any, jobs: Sequence[Job], after_chunk: Callable[[int], object]) -> None:
+    import distributed
+
+    if not jobs:
+        return
+    if not client.nthreads():
+        _log.info("Waiting for a worker to join the cluster")
+        client.wait_for_workers(1)
+    machine = client.submit(_machine, jobs[0].members[0]["runtime.require_accelerator"], pure=False).result()
+    waiting = [part for job in jobs for part in _split(job, machine, len(client.nthreads()))]
+    running: dict[Any, Job] = {}
+    while waiting or running:
+        # One job for each worker, so that a worker that joins late still finds work.
+        while waiting and len(running) < max(1, len(client.nthreads())):
+            job = waiting.pop(0)
+            running[client.submit(_work, job, pacbayes_jax.__version__, pure=False)] = job
+        with contextlib.suppress(TimeoutError):
+            distributed.wait(list(running), timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED")
+        for future in [future for future in running if future.done()]:
+            future.result()
+            after_chunk(len(running.pop(future).members))
+
+
+def _split(job: Job, machine: Machine, workers: int) -> list[Job]:
+    config = config_from(job.members[0])
+    size = layout_for(config, load_inputs(config), math.ceil(job.size / max(workers, 1)), machine).width
+    shared = {"data.dir": str(data_root(config.data.dir).resolve()), "runtime.progress": False}
+    members = [fields | shared for fields in job.members]
+    return [
+        job._replace(root=job.root.resolve(), members=members[start : start + size], size=size)
+        for start in range(0, len(members), size)
+    ]
+
+
+def _machine(require_accelerator: bool) -> Machine:
+    check_devices(require_accelerator, uses_all=True)
+    return this_machine()
+
+
+def _work(job: Job, version: str) -> None:
+    if version != pacbayes_jax.__version__:
+        raise InputError(
+            f"A worker has pacbayes_jax {pacbayes_jax.__version__}. Install {version} on all of them."
+        )
+    if not Path(job.root, "sweep.json").exists():
+        raise InputError(f"A worker cannot see {job.root}. Choose a --workdir on a shared file system.")
+    with _ONE_JOB:
+        check_devices(job.members[0]["runtime.require_accelerator"], uses_all=True)
+        work(job)

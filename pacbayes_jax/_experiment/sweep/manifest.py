@@ -1,0 +1,78 @@
+"""A sweep's folder, and sweep.json: the record of every run that it was ever asked for."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax._experiment.config import DEFAULTS, Fields, flattened
+from pacbayes_jax._experiment.folder import FORMAT, Folder, RunFolder
+from pacbayes_jax._experiment.sweep.plan import Plan, identity, run_id, varying
+
+
+class Entry(NamedTuple):
+    """`round` counts the extensions of the grid before this run joined it. `result` is None until it ends."""
+
+    id: str
+    fields: Fields
+    round: int
+    result: dict[str, Any] | None
+    folder: Path
+
+
+def data_key(fields: Fields) -> str:
+    return fields["data.name"] + (", binary" if fields["data.binary"] else "")
+
+
+class SweepFolder(Folder):
+    def run(self, name: str) -> RunFolder:
+        return RunFolder(self.path / "runs" / name)
+
+    def centre(self, name: str) -> Folder:
+        return Folder(self.path / "priors" / name)
+
+    def manifest(self) -> dict[str, Any]:
+        """An empty one for a new folder. Refuses a folder that belongs to anything else."""
+        manifest = self.read_json("sweep.json")
+        if manifest is None:
+            self.refuse_outputs("sweep", "runs", "priors", "report")
+            return {"format": FORMAT, "swept": [], "cells": [], "fingerprints": {}, "runs": {}}
+        self.check_format(manifest)
+        return manifest
+
+    def entries(self) -> list[Entry]:
+        return [
+            Entry(
+                name, _fields(run), run["round"], self.run(name).read_json("result.json"), self.run(name).path
+            )
+            for name, run in self.manifest()["runs"].items()
+        ]
+
+    def extended(self, plan: Plan, fingerprints: dict[str, str]) -> dict[str, Any]:
+        """The manifest with the plan's runs added. No run ever leaves it, since each was a choice."""
+        manifest = self.manifest()
+        runs, swept = manifest["runs"], list(dict.fromkeys([*manifest["swept"], *plan.swept]))
+        everything = [*map(_fields, runs.values()), *plan.runs.values()]
+        if differences := [
+            f"{path} is {everything[0][path]!r} there and {everything[-1][path]!r} here"
+            for path in varying(everything)
+            if path not in swept
+        ]:
+            raise InputError(
+                f"{self.path} holds a sweep with a different config: {'; '.join(differences)}. "
+                "Use that config, or choose another --workdir."
+            )
+        for name, fingerprint in fingerprints.items():
+            if manifest["fingerprints"].setdefault(name, fingerprint) != fingerprint:
+                raise InputError(
+                    f"The sweep in {self.path} started on different data for {name}. "
+                    "Point data.dir at the same files, or choose another --workdir."
+                )
+        next_round = max((run["round"] + 1 for run in runs.values()), default=0)
+        for fields in plan.runs.values():
+            given = {path: value for path, value in identity(fields).items() if value != DEFAULTS[path]}
+            runs.setdefault(run_id(fields), {"round": next_round, "fields": given})
+        return manifest | {"swept": swept, "cells": list(plan.cells)}
+
+
+def _fields(run: dict[str, Any]) -> Fields:
+    return DEFAULTS | flattened(run["fields"])

@@ -1,0 +1,60 @@
+"""A sweep's outcome in plain words."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pacbayes_jax._experiment.report import formats, tables
+from pacbayes_jax._experiment.summary import certificate_text, holdout_text, paragraph, rounded_up
+from pacbayes_jax._experiment.sweep import selection
+from pacbayes_jax._experiment.sweep.manifest import Entry
+from pacbayes_jax._experiment.sweep.plan import describe, varying
+
+
+def sweep_summary(entries: Sequence[Entry], cells: Sequence[str]) -> str:
+    counts = Counter(map(selection.status, entries))
+    pools = selection.pools(entries, cells)
+    notes = dict.fromkeys(note for entry in entries if entry.result for note in entry.result["data"]["notes"])
+    sections = [
+        f"Runs: {', '.join(f'{count:,} {status}' for status, count in counts.items())}.",
+        formats.markdown(tables.winners(pools)).rstrip(),
+        *(_winner(pool) for pool in pools if pool.scope == "overall"),
+        *(paragraph(f"Note: {note}") for note in notes),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _winner(pool: selection.Pool) -> str:
+    replicates = pool.winner()
+    finished = [(entry, bound) for entry in replicates if (bound := pool.corrected(entry))]
+    if not finished:
+        return ""
+    entry, bound = finished[0]
+    assert entry.result and pool.kind
+    setting = describe(
+        entry.fields, dict.fromkeys([*pool.labels, *varying([run.fields for run in pool.entries])])
+    )
+    heading = f"Best by {'certificate' if pool.kind == 'certificate' else 'hold-out bound'}: run {entry.id}"
+    heading += f" ({setting})" if setting else ""
+    if len(replicates) > 1:
+        heading += f", the first of {len(replicates)} replicates. result.json has each one's bound"
+    corrected, alone = rounded_up(bound["bound"]), rounded_up(entry.result[pool.kind]["bound"])
+    cost = (
+        f"The search cost {corrected - alone}: taken alone, this run would state {alone}. "
+        f"The menu's size is J = {pool.num_priors:,}"
+    )
+    if pool.kind == "certificate":
+        cost += f", and the Monte Carlo level is shared among C = {pool.num_candidates:,} candidates"
+    holdout = pool.corrected(entry, "holdout")
+    certificate = pool.corrected(entry, "certificate")
+    sections = [
+        paragraph(f"{heading}."),
+        paragraph(f"WARNING: {tables.ADAPTIVE_NOTE} The statement below may not hold.")
+        if pool.is_adaptive
+        else "",
+        certificate_text(certificate) if certificate else "",
+        holdout_text(holdout, certificate),
+        paragraph(f"{cost}."),
+    ]
+    if not (entry.folder / "weights.npz").exists():
+        sections.append("Its weights are gone: sweep.keep_weights=best removed them while another run led.")
+    return "\n\n".join(filter(None, sections))

@@ -1,0 +1,168 @@
+"""Picks winners by their bounds, and charges each bound for the search. docs/sweeps.md gives the rules."""
+
+import dataclasses
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pacbayes_jax._experiment.config import Fields
+from pacbayes_jax._experiment.folder import FORMAT
+from pacbayes_jax._experiment.sweep.manifest import Entry
+from pacbayes_jax._experiment.sweep.plan import grouped, prior_id, setting_id, varying
+from pacbayes_jax._nets.objectives import OBJECTIVES
+from pacbayes_jax.bounds import _certificate
+
+# Runs compete only if their bounds are about the same problem, at the same confidence.
+_TASK = ("data.name", "data.binary", "certificate.delta", "certificate.delta_mc")
+
+
+class Pool(NamedTuple):
+    """The runs that one winner is picked from, and what that costs."""
+
+    scope: str  # "overall" or "cell"
+    labels: Fields
+    kind: str | None
+    entries: list[Entry]
+    num_priors: int
+    num_candidates: int
+    is_adaptive: bool
+
+    def corrected(self, entry: Entry, kind: str | None = None) -> dict[str, Any] | None:
+        """The run's bound at the level that holds whichever run of this pool is picked."""
+        kind = kind or self.kind
+        alone = entry.result[kind] if entry.result and kind else None
+        if alone is None:
+            return None
+        if kind == "holdout":
+            return dataclasses.asdict(
+                _certificate.holdout_bound(
+                    alone["errors"], alone["n"], delta=alone["delta"], num_priors=self.num_priors
+                )
+            )
+        return dataclasses.asdict(
+            _certificate.after_search(
+                _certificate.Certificate(**alone),
+                num_priors=self.num_priors,
+                num_candidates=self.num_candidates,
+            )
+        )
+
+    def settings(self) -> list[list[Entry]]:
+        """Each is the replicates of one setting."""
+        return grouped(self.entries, lambda entry: setting_id(entry.fields))
+
+    def score(self, replicates: Sequence[Entry]) -> float:
+        """The mean bound. A replicate that failed, or is pending, guarantees nothing and counts as 1."""
+        return statistics.fmean((self.corrected(entry) or {"bound": 1.0})["bound"] for entry in replicates)
+
+    def winner(self) -> list[Entry]:
+        """The replicates of the best setting; none if no run has a bound."""
+        bounded = [
+            each for each in self.settings() if self.kind and any(_has(self.kind, run) for run in each)
+        ]
+        return min(bounded, key=self.score, default=[])
+
+
+def bound_kind(fields: Fields) -> str | None:
+    """The key of result.json that holds the run's guarantee, if it gets one."""
+    objective = OBJECTIVES[fields["objective"]]
+    if objective.is_stochastic:
+        return None if objective.moves_prior else "certificate"
+    return "holdout" if fields["prior.fraction"] > 0 else None
+
+
+def pools(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
+    """The overall pools, which between them hold each run once, and then those of the cells."""
+    task_labels = [path for path in varying([entry.fields for entry in entries]) if path in _TASK]
+    overall, per_cell = [], []
+    for task in grouped(entries, lambda entry: _values(entry, _TASK)):
+        for rivals in grouped(task, lambda entry: bound_kind(entry.fields)):
+            overall.append(_pool("overall", task_labels, rivals, rivals))
+            for cell in grouped(rivals, lambda entry: _values(entry, cells)) if cells else ():
+                per_cell.append(_pool("cell", [*task_labels, *cells], cell, rivals))
+    place = {entry.id: index for index, entry in enumerate(entries)}
+    return overall + sorted(per_cell, key=lambda pool: place[pool.entries[0].id])
+
+
+def sweep_result(entries: Sequence[Entry], cells: Sequence[str]) -> dict[str, Any]:
+    """The content of a sweep's result.json."""
+    best: dict[str | None, list[dict[str, Any]]] = {"certificate": [], "holdout": []}
+    for pool in pools(entries, cells):
+        for entry in pool.winner():
+            if pool.corrected(entry):
+                best[pool.kind].append(
+                    {
+                        "run": entry.id,
+                        "scope": pool.scope,
+                        "cell": pool.labels,
+                        "certificate": pool.corrected(entry, "certificate"),
+                        "holdout": pool.corrected(entry, "holdout"),
+                        "adaptive": pool.is_adaptive,
+                    }
+                )
+    counts = Counter(map(status, entries))
+    return {
+        "format": FORMAT,
+        "runs": {name: counts[name] for name in ("finished", "diverged", "pending")},
+        "best": best["certificate"],
+        "best_holdout": best["holdout"],
+    }
+
+
+def beaten(entries: Sequence[Entry], cells: Sequence[str]) -> list[Entry]:
+    """The runs that can no longer win in any of their pools, however the pending runs end."""
+    safe: set[str] = set()
+    for pool in pools(entries, cells):
+        settled = [each for each in pool.settings() if pool.kind and all(run.result for run in each)]
+        losers = sorted(settled, key=pool.score)[1:]
+        safe |= {entry.id for entry in pool.entries} - {entry.id for each in losers for entry in each}
+        safe |= {entry.id for entry in pool.winner()}
+    return [entry for entry in entries if entry.id not in safe]
+
+
+def status(entry: Entry) -> str:
+    if entry.result is None:
+        return "pending"
+    return "diverged" if entry.result["diverged"] else "finished"
+
+
+def _pool(scope: str, labels: Sequence[str], entries: list[Entry], rivals: list[Entry]) -> Pool:
+    kind, first_round = bound_kind(entries[0].fields), min(entry.round for entry in rivals)
+
+    def menu(runs: Sequence[Entry]) -> int:
+        """For a hold-out bound, each network is a choice of its own."""
+        choices = {prior_id(run.fields) if kind == "certificate" else run.id for run in runs}
+        return max(len(choices), *(run.fields["certificate.num_priors"] for run in runs))
+
+    # Whatever joined later was chosen in sight of the whole task's results, so it pays for the whole task.
+    is_extended = any(entry.round > first_round for entry in entries)
+    planned = menu([entry for entry in rivals if entry.round == first_round])
+    return Pool(
+        scope=scope,
+        labels={path: entries[0].fields[path] for path in labels},
+        kind=kind,
+        entries=entries,
+        num_priors=menu(rivals if is_extended else entries),
+        num_candidates=_candidates(entries),
+        is_adaptive=is_extended and menu(rivals) > planned,
+    )
+
+
+def _candidates(entries: Sequence[Entry]) -> int:
+    """The number of runs, unless some joined later: then round k gets at most 1 / (k (k + 1)) of the level.
+
+    How many join may depend on earlier draws, which a plain count would not pay for.
+    """
+    sizes = [size for _, size in sorted(Counter(entry.round for entry in entries).items())]
+    if len(sizes) == 1:
+        return len(entries)
+    return max(k * (k + 1) * size for k, size in enumerate(sizes, start=1))
+
+
+def _has(kind: str, entry: Entry) -> bool:
+    return bool(entry.result and entry.result[kind])
+
+
+def _values(entry: Entry, paths: Sequence[str]) -> tuple[Any, ...]:
+    return tuple(entry.fields[path] for path in paths)

@@ -1,0 +1,90 @@
+"""Runs side by side: one run's step, vmapped within each device and sharded across them."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from pacbayes_jax._nets import step
+from pacbayes_jax._nets.network import Examples
+from pacbayes_jax._nets.step import Recipe, Run, State
+from pacbayes_jax._nets.training_noise import noise_pool
+
+_SHARDED, _REPLICATED = PartitionSpec("run"), PartitionSpec()
+
+
+class Layout(NamedTuple):
+    """How many of the local devices are used, and how many runs each holds."""
+
+    devices: int = 1
+    per_device: int = 1
+
+    @property
+    def width(self) -> int:
+        return self.devices * self.per_device
+
+
+class Grid:
+    """Runs of one recipe on the same data. Spare places repeat the last run, so that one trace serves all."""
+
+    def __init__(
+        self, recipe: Recipe, members: Sequence[tuple[Run, State]], data: Examples, layout: Layout
+    ) -> None:
+        self._recipe, self._size = recipe, len(members)
+        shared = (data, noise_pool(recipe.family, members[0][0].centre))
+        if layout.width == 1:
+            self._mesh, self._shared = None, shared
+            self.runs, self.states = jax.tree.map(jnp.array, members[0])  # A copy, since states are donated.
+            return
+        # A vmapped convolution fails under jax.make_mesh's explicit axes.
+        self._mesh = Mesh(np.array(jax.local_devices()[: layout.devices]), ("run",))
+        padded = [*members, *[members[-1]] * (layout.width - len(members))]
+        sharding = NamedSharding(self._mesh, _SHARDED)
+        self.runs, self.states = jax.tree.map(lambda *each: jax.device_put(_stack(each), sharding), *padded)
+        self._shared = jax.device_put(shared, NamedSharding(self._mesh, _REPLICATED))
+
+    def advance(self, steps: int) -> None:
+        if self._mesh is None:
+            self.states = step.advance(self._recipe, self.runs, self.states, *self._shared, steps)
+        else:
+            self.states = _advance(self._recipe, self._mesh, self.runs, self.states, *self._shared, steps)
+
+    def diverged_at(self) -> list[int]:
+        return np.atleast_1d(self.states.diverged_at)[: self._size].tolist()
+
+    def objectives(self) -> np.ndarray:
+        return np.atleast_1d(self.states.metrics.objective)[: self._size]
+
+    def states_on_host(self) -> list[State]:
+        states = jax.tree.map(np.array, self.states)
+        if self._mesh is None:
+            return [states]
+        return [jax.tree.map(lambda array, i=index: array[i], states) for index in range(self._size)]
+
+
+def _stack(arrays: Sequence[Any]) -> Any:
+    """On the host, or one device would hold every run. Keys are tiny, and have no NumPy form."""
+    return jnp.stack(arrays) if jnp.issubdtype(arrays[0].dtype, jax.dtypes.prng_key) else np.stack(arrays)
+
+
+@functools.partial(jax.jit, static_argnames=("recipe", "mesh"), donate_argnames="states")
+def _advance(
+    recipe: Recipe, mesh: Mesh, runs: Run, states: State, data: Examples, pool: jax.Array, steps: int
+) -> State:
+    def on_one_device(runs: Run, states: State, data: Examples, pool: jax.Array, steps: int) -> State:
+        def advance_one(run: Run, state: State) -> State:
+            return step.advance(recipe, run, state, data, pool, steps)
+
+        if len(states.step) > 1:
+            return jax.vmap(advance_one)(runs, states)
+        # A batch axis of one would still cost XLA its fast unbatched kernels.
+        state = advance_one(*jax.tree.map(lambda array: array[0], (runs, states)))
+        return jax.tree.map(lambda array: array[None], state)
+
+    specs = (_SHARDED, _SHARDED, _REPLICATED, _REPLICATED, _REPLICATED)
+    sharded = jax.shard_map(on_one_device, mesh=mesh, in_specs=specs, out_specs=_SHARDED, check_vma=False)
+    return sharded(runs, states, data, pool, steps)

@@ -1,0 +1,96 @@
+"""A real Dask cluster of worker processes, on loopback."""
+
+import csv
+import socket
+import sys
+import time
+
+import distributed
+import psutil
+import pytest
+from support import assert_close_runs, run_folders, running, steps_saved, sweep_arguments
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._experiment.sweep import cluster, jobs
+
+GRID = {"prior.scale": "0.02,0.03,0.04", "objective": "pb_quad,bbb"}
+CELLS = {"sweep.cells": "objective"}
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("local")
+    assert main(sweep_arguments(workdir, GRID, CELLS)) == 0
+    return workdir
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0, "memory_limit": 0}
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **options
+        ) as workers,
+        distributed.Client(workers, set_as_default=False) as connection,
+    ):
+        yield connection
+
+
+def assert_same_tables(local, workdir):
+    for folder in run_folders(local):
+        assert_close_runs(folder, workdir / "runs" / folder.name)
+    ours, theirs = (
+        list(csv.DictReader((path / "report/table.csv").read_text().splitlines()))
+        for path in (local, workdir)
+    )
+    assert len(ours) == 3
+    for left, right in zip(ours, theirs, strict=True):
+        for column in ("bound", "stochastic test error", "mean test error"):
+            assert float(left.pop(column)) == pytest.approx(float(right.pop(column)), abs=0.005)
+        assert left == right
+
+
+def test_two_workers_give_the_local_table(local, client, tmp_path):
+    with distributed.get_task_stream(client) as stream:
+        assert main([*sweep_arguments(tmp_path, GRID, CELLS), f"--scheduler={client.scheduler.address}"]) == 0
+    assert len({task["worker"] for task in stream.data}) == 2
+    assert_same_tables(local, tmp_path)
+
+
+def test_a_killed_workers_chunk_is_finished_by_another(local, client, tmp_path):
+    slow = CELLS | {"runtime.chunk_steps": 10, "runtime.checkpoint_seconds": 0}
+    command = [sys.executable, "-m", "pacbayes_jax", *sweep_arguments(tmp_path, GRID, slow)]
+
+    def half_way():
+        return [folder for folder in run_folders(tmp_path) if 30 in steps_saved(folder, "train")]
+
+    workers = [psutil.Process(pid) for pid in client.run(lambda: psutil.Process().pid).values()]
+    with running([*command, f"--scheduler={client.scheduler.address}"], until=half_way) as process:
+        folder = half_way()[0]
+        [holder] = [
+            each for each in workers if str(folder / ".lock") in (file.path for file in each.open_files())
+        ]
+        holder.kill()
+        assert not (folder / "result.json").exists()
+        _, messages = process.communicate(timeout=300)
+    assert process.returncode == 0, messages
+    assert_same_tables(local, tmp_path)
+
+
+def test_an_unreachable_scheduler_is_reported_at_once(tmp_path, capsys):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        address, started = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}", time.monotonic()
+        assert main([*sweep_arguments(tmp_path / "sweep", GRID), f"--scheduler={address}"]) == 2
+    assert time.monotonic() - started < 30
+    assert f"Cannot reach a Dask scheduler at {address}" in capsys.readouterr().err
+    assert not (tmp_path / "sweep").exists()
+
+
+def test_a_worker_refuses_another_version_or_a_folder_that_it_cannot_see(tmp_path):
+    job = jobs.Job(tmp_path, "train", [], 1, "")
+    with pytest.raises(InputError, match="Install old on all"):
+        cluster._work(job, "old")
+    with pytest.raises(InputError, match="shared file system"):
+        cluster._work(job, cluster.pacbayes_jax.__version__)

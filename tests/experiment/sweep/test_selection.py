@@ -1,0 +1,124 @@
+"""The cost of a search, on made-up runs, against the formula solved by SciPy."""
+
+import dataclasses
+import math
+from pathlib import Path
+
+import pytest
+from scipy import optimize, special, stats
+
+from pacbayes_jax._experiment.config import DEFAULTS
+from pacbayes_jax._experiment.sweep.manifest import Entry
+from pacbayes_jax._experiment.sweep.plan import run_id
+from pacbayes_jax._experiment.sweep.selection import beaten, sweep_result
+from pacbayes_jax.bounds import _certificate
+
+N, TERMS, KL = 1000, 2000, 30.0
+
+
+def made_up(errors, fields, round=0):
+    """`errors` is a count, "diverged" or "pending"."""
+    fields = DEFAULTS | fields
+    result = {"certificate": None, "holdout": None, "diverged": {"step": 1} if errors == "diverged" else None}
+    declared = fields["certificate.num_priors"]
+    if isinstance(errors, int) and fields["objective"] == "sgd":
+        result["holdout"] = dataclasses.asdict(_certificate.holdout_bound(errors, N, delta=0.035))
+    elif isinstance(errors, int):
+        tally = _certificate.ErrorTally(TERMS, 1, errors, errors)
+        result["certificate"] = dataclasses.asdict(
+            _certificate.certify(tally, KL, N, delta=0.025, delta_mc=0.01, num_priors=declared)
+        )
+    return Entry(run_id(fields), fields, round, None if errors == "pending" else result, Path())
+
+
+def reference_bound(errors, priors, candidates):
+    def inverse(q, c):
+        return optimize.brentq(
+            lambda p: special.rel_entr(q, p) + special.rel_entr(1 - q, 1 - p) - c, q, 1 - 1e-12
+        )
+
+    upper = inverse(errors / TERMS, math.log(candidates / 0.01) / TERMS)
+    return inverse(upper, (KL + math.log(2 * math.sqrt(N) * priors / 0.025)) / N)
+
+
+def assert_charged(best, run, errors, priors, candidates):
+    certificate = best["certificate"]
+    assert (best["run"], certificate["num_priors"], certificate["num_candidates"]) == (
+        run.id,
+        priors,
+        candidates,
+    )
+    assert certificate["bound"] == pytest.approx(reference_bound(errors, priors, candidates), rel=1e-9)
+
+
+GRID = [
+    made_up(300, {"prior.scale": 0.1}),
+    made_up(200, {"prior.scale": 0.1, "train.learning_rate": 0.1}),
+    made_up("diverged", {"prior.scale": 0.2}),
+    made_up("pending", {"prior.scale": 0.3}),
+    made_up(250, {"prior.scale": 0.1, "objective": "bbb"}),
+]
+
+
+def test_the_menu_counts_failed_and_pending_priors_but_no_posterior_setting():
+    overall, quadratic, bbb = sweep_result(GRID, ["objective"])["best"]
+    assert_charged(overall, GRID[1], 200, priors=3, candidates=5)
+    assert_charged(quadratic, GRID[1], 200, priors=3, candidates=4)
+    assert_charged(bbb, GRID[4], 250, priors=1, candidates=1)
+    assert (overall["scope"], bbb["scope"], bbb["cell"]) == ("overall", "cell", {"objective": "bbb"})
+
+
+def test_seeds_are_replicates_so_a_lucky_one_does_not_win():
+    counts = {(0.1, 0): 10, (0.1, 1): 900, (0.2, 0): 300, (0.2, 1): 310, (0.3, 0): 0, (0.3, 1): "diverged"}
+    runs = [made_up(errors, {"prior.scale": scale, "seed": seed}) for (scale, seed), errors in counts.items()]
+    first, second = sweep_result(runs, [])["best"]
+    assert_charged(first, runs[2], 300, priors=6, candidates=6)
+    assert_charged(second, runs[3], 310, priors=6, candidates=6)
+
+
+@pytest.mark.parametrize(
+    ("declared", "added", "priors", "adaptive"),
+    [
+        (1, {"prior.scale": 0.3}, 3, True),
+        (10, {"prior.scale": 0.3}, 10, False),
+        (1, {"prior.scale": 0.1, "train.learning_rate": 0.1}, 2, False),
+    ],
+)
+def test_a_grid_that_grew_past_its_menu_is_labelled(declared, added, priors, adaptive):
+    menu = {"certificate.num_priors": declared}
+    runs = [made_up(300, menu | {"prior.scale": scale}) for scale in (0.1, 0.2)]
+    runs.append(made_up(100, menu | added, round=1))
+    [best] = sweep_result(runs, [])["best"]
+    assert_charged(best, runs[2], 100, priors, candidates=6)  # The second round has a sixth of the level.
+    assert best["adaptive"] is adaptive
+
+
+def test_a_cell_that_joined_later_pays_for_the_whole_task():
+    runs = [made_up(300, {"prior.scale": scale}) for scale in (0.1, 0.2)]
+    runs.append(made_up(400, {"objective": "bbb", "prior.scale": 0.2}, round=1))
+    assert_charged(sweep_result(runs, ["objective"])["best"][-1], runs[2], 400, priors=2, candidates=1)
+
+
+def test_different_data_sets_never_compete():
+    runs = [made_up(100, {"data.name": "digits"}), made_up(300, {}), made_up(200, {"data.binary": True})]
+    best = sweep_result(runs, [])["best"]
+    for each, run, errors in zip(best, runs, (100, 300, 200), strict=True):
+        assert_charged(each, run, errors, priors=1, candidates=1)
+
+
+def test_a_hold_out_bound_pays_for_every_network():
+    sgd = {"objective": "sgd", "prior.fraction": 0.5}
+    runs = [
+        made_up(errors, sgd | {"train.learning_rate": rate})
+        for errors, rate in ((50, 0.1), (40, 0.2), (60, 0.3))
+    ]
+    result = sweep_result(runs, [])
+    [best] = result["best_holdout"]
+    assert (result["best"], best["run"]) == ([], runs[1].id)
+    assert best["holdout"]["bound"] == pytest.approx(stats.beta.isf(0.035 / 3, 41, N - 40), rel=1e-6)
+
+
+def test_only_runs_that_cannot_win_anywhere_are_beaten():
+    unbounded = made_up("diverged", {"objective": "sgd"})
+    assert beaten([*GRID, unbounded], ["objective"]) == [GRID[0], GRID[2]]
+    assert beaten(GRID, []) == [GRID[0], GRID[2], GRID[4]]
