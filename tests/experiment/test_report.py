@@ -56,7 +56,7 @@ def test_the_plots_show_the_logged_values(sweep):
     line = plots.certificate_against_scale(found).axes[0].lines[0]
     assert list(line.get_xdata()) == [0.02, 0.05]
     assert list(line.get_ydata()) == [
-        float(row["bound"]) for row in rows_of(sweep / "report/settings.csv")[::2]
+        float(row["bound"]) for row in rows_of(sweep / "report/settings.csv")[:2]
     ]
     for name in ("curves", "prior_scale"):
         assert image.imread(sweep / "report" / f"{name}.png").std() > 0

@@ -83,6 +83,8 @@ def certificate_against_scale(pools: Sequence[Pool]) -> Figure | None:
                     **styles[label],
                 )
         panel.set(xscale="log", xlabel="Prior scale", ylabel="Certificate, corrected for the search")
+        panel.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        panel.xaxis.set_major_formatter("{x:g}")
         panel.xaxis.set_minor_formatter(ticker.NullFormatter())
         panel.set_title(describe(pool.labels, pool.labels), parse_math=False)
     if any(pool.is_adaptive for pool, _ in tasks):

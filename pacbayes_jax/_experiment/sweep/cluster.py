@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
@@ -22,7 +23,7 @@ from pacbayes_jax._experiment.sweep.jobs import Job, work
 _log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 3
-_POLL_SECONDS = 2
+_POLL_SECONDS = 0.5
 _ONE_JOB = threading.Lock()  # A job sizes itself to all of a worker's devices, whatever its thread count.
 
 Dispatch = Callable[[Sequence[Job], Callable[[int], object]], None]
@@ -52,8 +53,6 @@ def connected(address: str) -> Iterator[Dispatch]:
 
 
 def _dispatch(client: Any, jobs: Sequence[Job], after_chunk: Callable[[int], object]) -> None:
-    import distributed
-
     if not jobs:
         return
     if not client.nthreads():
@@ -67,8 +66,7 @@ def _dispatch(client: Any, jobs: Sequence[Job], after_chunk: Callable[[int], obj
         while waiting and len(running) < max(1, len(client.nthreads())):
             job = waiting.pop(0)
             running[client.submit(_work, job, pacbayes_jax.__version__, pure=False)] = job
-        with contextlib.suppress(TimeoutError):
-            distributed.wait(list(running), timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED")
+        time.sleep(_POLL_SECONDS)
         for future in [future for future in running if future.done()]:
             future.result()
             after_chunk(len(running.pop(future).members))

@@ -27,7 +27,12 @@ def local(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0, "memory_limit": 0}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_port": 0,
+        "memory_limit": 0,
+    }
     with (
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **options
