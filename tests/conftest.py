@@ -2,6 +2,7 @@ import functools
 import http.server
 import os
 import socket
+import tempfile
 import threading
 from pathlib import Path
 
@@ -10,6 +11,12 @@ import pytest
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# Compiling is most of the suite's time, so its processes share their compiled code. xdist's inherit this.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _compiled = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _compiled.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 REAL_DATA = Path(os.environ.get("PACBAYES_DATA_DIR") or Path(__file__).parents[2] / "shared" / "data")
 

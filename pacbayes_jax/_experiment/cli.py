@@ -83,6 +83,10 @@ def _sweep(arguments: list[str]) -> str:
         return dry_run(plan, flags.workdir)
     entries = run_sweep(plan, flags.workdir, flags.scheduler)
     write_report(flags.workdir, entries, plan.cells)
+    if all(entry.result and entry.result["diverged"] for entry in entries):
+        raise RunError(
+            "Every run diverged, so there is no certificate. Add lower learning rates to the grid."
+        )
     return f"{sweep_summary(entries, plan.cells)}\n\nResults and report/ are in {flags.workdir}"
 
 

@@ -16,7 +16,7 @@ def summary(result: dict[str, Any]) -> str:
         _as_published(published) if published else "",
         certificate_text(result["certificate"]),
         holdout_text(result["holdout"], result["certificate"]),
-        _baseline(result),
+        baseline_text(result),
         _test_errors(result["test_error"], result["data"]["test_size"]),
         *(paragraph(f"Note: {note}") for note in result["data"]["notes"]),
         f"Time on {result['device']}: {seconds['train']:.1f} s to train, "
@@ -80,7 +80,7 @@ def holdout_text(holdout: dict[str, Any] | None, certificate: dict[str, Any] | N
     return f"Hold-out bound: {bound}\n\n{paragraph(statement)}"
 
 
-def _baseline(result: dict[str, Any]) -> str:
+def baseline_text(result: dict[str, Any]) -> str:
     baseline = result["majority_class_error"]
     text = f"Always guessing the majority class errs on {baseline:.4f}. A bound must beat that to be of use"
     bound = result["certificate"] or result["holdout"]

@@ -31,8 +31,9 @@ def curves(pools: Sequence[Pool]) -> Figure | None:
     settings = [each for pool in pools if pool.scope == "overall" for each in pool.settings()]
     shown = settings
     if len(settings) > _MOST_LINES // 2:
-        shown = [each for pool in pools for each in ([pool.winner()] if pool.winner() else pool.settings())]
-    entries = list({each[0].id: _first_sound(each) for each in shown}.values())
+        leading = {run.id for pool in pools for run in pool.winner() or pool.entries}
+        shown = [each for each in settings if each[0].id in leading]
+    entries = map(_first_sound, shown)
     logs = [(entry, rows) for entry in entries if (rows := _training_rows(entry))][:_MOST_LINES]
     panels = [name for name in _PANELS if any(row.get(name) is not None for _, rows in logs for row in rows)]
     if not panels:
@@ -46,7 +47,7 @@ def curves(pools: Sequence[Pool]) -> Figure | None:
             if points := [(row["step"], row[name]) for row in rows if row.get(name) is not None]:
                 [handles[describe(entry.fields, paths)]] = panel.plot(*zip(*points, strict=True), **style)
         panel.set(title=_PANELS[name], xlabel="Step")
-        panel.xaxis.set_major_locator(ticker.MaxNLocator(4, integer=True))
+        panel.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=(1, 2, 5)))
         _log_scale_if_wide(panel)
     if len(logs) < len(settings):
         figure.suptitle(f"{len(logs)} of {len(settings)} settings, one seed of each")
@@ -136,6 +137,9 @@ def _log_scale_if_wide(panel: Axes) -> None:
     low, high = panel.dataLim.intervaly
     if 0 < 20 * low < high:
         panel.set_yscale("log")
+        panel.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        panel.yaxis.set_major_formatter("{x:g}")
+        panel.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
 def _legend(figure: Figure, handles: dict[str, Any]) -> None:

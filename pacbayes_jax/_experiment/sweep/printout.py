@@ -4,7 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pacbayes_jax._experiment.report import formats, tables
-from pacbayes_jax._experiment.summary import certificate_text, holdout_text, paragraph, rounded_up
+from pacbayes_jax._experiment.summary import (
+    baseline_text,
+    certificate_text,
+    holdout_text,
+    paragraph,
+    rounded_up,
+    summary,
+)
 from pacbayes_jax._experiment.sweep import selection
 from pacbayes_jax._experiment.sweep.manifest import Entry
 from pacbayes_jax._experiment.sweep.plan import describe, varying
@@ -12,6 +19,8 @@ from pacbayes_jax._experiment.sweep.plan import describe, varying
 
 def sweep_summary(entries: Sequence[Entry], cells: Sequence[str]) -> str:
     counts = Counter(map(selection.status, entries))
+    if len(entries) == 1 == counts["finished"] and entries[0].result:
+        return summary(entries[0].result)  # Nothing was searched.
     pools = selection.pools(entries, cells)
     notes = dict.fromkeys(note for entry in entries if entry.result for note in entry.result["data"]["notes"])
     sections = [
@@ -54,6 +63,7 @@ def _winner(pool: selection.Pool) -> str:
         certificate_text(certificate) if certificate else "",
         holdout_text(holdout, certificate),
         paragraph(f"{cost}."),
+        baseline_text(entry.result | {"certificate": certificate, "holdout": holdout}),
     ]
     if not (entry.folder / "weights.npz").exists():
         sections.append("Its weights are gone: sweep.keep_weights=best removed them while another run led.")

@@ -1,8 +1,10 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import psutil
@@ -158,6 +160,12 @@ def test_a_diverged_run_is_recorded_and_leaves_its_neighbours_alone(reference, t
     assert (certificate["num_priors"], certificate["num_candidates"]) == (10, 20)
 
 
+def test_a_sweep_in_which_every_run_diverges_fails(tmp_path, capsys):
+    assert main(sweep_arguments(tmp_path, SCALES, {"train.learning_rate": 1e25})) == 1
+    assert "Every run diverged" in capsys.readouterr().err
+    assert read_json(tmp_path / "result.json")["best"] == []
+
+
 @pytest.mark.parametrize("most", [2, 0])
 def test_chunks_halve_when_memory_runs_out(reference, tmp_path, monkeypatch, capsys, most):
     advance = Grid.advance
@@ -232,3 +240,18 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(reference, tmp_path, capsys
         assert all(word in printed for word in ("Group 2: objective=bbb", "Memory:", "Disk:", "Time:"))
     assert os.listdir(tmp_path) == []
     assert contents(reference) == before
+
+
+def test_a_sweep_of_format_1_still_opens_and_grows(tmp_path):
+    """The fixture is a released format: never regenerate it."""
+    fixture = Path(__file__).parents[1] / "format_1" / "sweep"
+    shutil.copytree(fixture, tmp_path, dirs_exist_ok=True)
+    assert main(sweep_arguments(tmp_path, {"prior.scale": "0.02,0.03"})) == 0
+    [ours], [stored] = (read_json(folder / "result.json")["best"] for folder in (tmp_path, fixture))
+    assert ours["run"] == stored["run"]
+    assert ours["certificate"] == pytest.approx(stored["certificate"], rel=1e-12)
+
+    assert main(sweep_arguments(tmp_path, {"prior.scale": "0.04"})) == 0
+    assert len(run_folders(tmp_path)) == 3
+    for folder in run_folders(tmp_path):
+        assert_identical(saved(folder, "prior/loc/"), saved(run_folders(fixture)[0], "prior/loc/"))
