@@ -10,6 +10,7 @@ from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pacbayes_jax._experiment.config import Fields
 from pacbayes_jax._experiment.metrics import read_metrics
 from pacbayes_jax._experiment.report.tables import ADAPTIVE_NOTE, spread
 from pacbayes_jax._experiment.sweep.manifest import Entry
@@ -39,7 +40,9 @@ def curves(pools: Sequence[Pool]) -> Figure | None:
     if not panels:
         return None
 
-    paths = [path for path in varying([entry.fields for entry, _ in logs]) if path not in REPLICATES]
+    paths = _telling_apart(
+        [entry.fields for entry, _ in logs], [path for pool in pools for path in pool.labels]
+    )
     figure, axes = _figure(len(panels), legend_lines=len(logs) if paths else 0)
     handles = {}
     for name, panel in zip(panels, axes, strict=True):
@@ -104,6 +107,15 @@ def _scale_lines(pool: Pool) -> list[list[list[Entry]]]:
         if len(line) > 1 and any(status(run) == "finished" for each in line for run in each)
     ]
     return sorted(lines, key=lambda line: min(map(pool.score, line)))[: _MOST_LINES // 2]
+
+
+def _telling_apart(runs: Sequence[Fields], preferred: Sequence[str]) -> list[str]:
+    """Just enough fields to give each run a label of its own."""
+    paths: list[str] = []
+    for path in (*preferred, *(path for path in varying(runs) if path not in REPLICATES)):
+        if len({describe(run, [*paths, path]) for run in runs}) > len({describe(run, paths) for run in runs}):
+            paths.append(path)
+    return paths
 
 
 def _first_sound(replicates: Sequence[Entry]) -> Entry:
