@@ -114,7 +114,7 @@ import resource, sys
 from pacbayes_jax._experiment import checkpoints, cli
 if not {is_foreseen}:
     checkpoints._check_room = lambda folder, size: None
-resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))  # Under one array, however Orbax packs them.
 sys.exit(cli.main())
 """
     command = [sys.executable, "-B", "-c", code, *small_arguments(stopped, EVERY_STEP)]

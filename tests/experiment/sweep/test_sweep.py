@@ -249,6 +249,8 @@ def test_a_sweep_of_format_1_still_opens_and_grows(tmp_path):
     assert main(sweep_arguments(tmp_path, {"prior.scale": "0.02,0.03"})) == 0
     [ours], [stored] = (read_json(folder / "result.json")["best"] for folder in (tmp_path, fixture))
     assert ours["run"] == stored["run"]
+    assert ours["certificate"].pop("mc_method") == stored["certificate"].pop("mc_method")
+    assert ours["certificate"].pop("mc_variance") == stored["certificate"].pop("mc_variance")
     assert ours["certificate"] == pytest.approx(stored["certificate"], rel=1e-12)
 
     assert main(sweep_arguments(tmp_path, {"prior.scale": "0.04"})) == 0
