@@ -36,6 +36,7 @@ def connected(address: str) -> Iterator[Dispatch]:
     except ImportError as error:
         raise InputError("--scheduler needs an extra. In the clone, run: pip install '.[cluster]'") from error
     try:
+        distributed.comm.get_address_host_port(address)  # A client that meets a malformed one hangs on exit.
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(

@@ -93,6 +93,12 @@ def test_an_unreachable_scheduler_is_reported_at_once(tmp_path, capsys):
     assert not (tmp_path / "sweep").exists()
 
 
+@pytest.mark.parametrize("address", ["foo://127.0.0.1:1", "127.0.0.1:port", "127.0.0.1"])
+def test_a_malformed_address_is_bad_input(tmp_path, capsys, address):
+    assert main([*sweep_arguments(tmp_path / "sweep", GRID), f"--scheduler={address}"]) == 2
+    assert "correct --scheduler" in capsys.readouterr().err
+
+
 def test_a_worker_refuses_another_version_or_a_folder_that_it_cannot_see(tmp_path):
     job = jobs.Job(tmp_path, "train", [], 1, "")
     with pytest.raises(InputError, match="Install old on all"):
