@@ -22,8 +22,11 @@ _UNPACKERS: dict[bytes, Callable[[bytes], bytes]] = {
 def data_root(configured: str) -> Path:
     """`data.dir`, else $PACBAYES_DATA_DIR, else the user's cache."""
     chosen = configured or os.environ.get("PACBAYES_DATA_DIR")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "pacbayes_jax"
-    return Path(chosen or cache).expanduser()
+    return Path(chosen).expanduser() if chosen else user_cache()
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "pacbayes_jax").expanduser()
 
 
 def find(folder: Path, name: str) -> Path | None:

@@ -13,23 +13,26 @@ Usage:
   pacbayes train  --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...]
   pacbayes sweep  --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--sweep=FIELD=A,B ...]
                   [--dry_run] [--scheduler=ADDRESS]
+  pacbayes gp     --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--dry_run]
   pacbayes report --workdir=DIR
 
   train             trains one network and certifies it
   sweep             trains a grid of runs on all devices, and corrects the best certificate for the search
+  gp                computes the function-space bound from a network's Gaussian-process kernel
   report            writes tables and plots of a run or a sweep, finished or not
 
   --config          a shipped config (see docs/config.md) or the path of a .py file; may end in :ARGUMENT
   --workdir         the folder of the results; the same command resumes it, or prints it if it is finished
   --config.FIELD    overrides one field
   --sweep           adds a field to the grid
-  --dry_run         lists the runs, and estimates the memory, disk and time that they need
+  --dry_run         only lists the runs, and estimates what they need
   --scheduler       hands the runs to a Dask cluster
 
 Examples:
   pacbayes train --config=quickstart --workdir=runs/quickstart
   pacbayes train --config=mnist --workdir=runs/laplace --config.objective=pb_lambda --config.noise=laplace
   pacbayes sweep --config=quickstart --workdir=runs/scales --sweep=prior.scale=0.01,0.03,0.1
+  pacbayes gp --config=gp_mnist --workdir=runs/gp --config.data.train_size=1000
   pacbayes report --workdir=runs/scales
 
 Exit status: 0 success, 2 bad input, 1 any other failure."""
@@ -46,7 +49,7 @@ def main(argv: list[str] | None = None) -> int:
 
     _log_to_stderr()
     try:
-        commands = {"train": _train, "sweep": _sweep, "report": _report}
+        commands = {"train": _train, "sweep": _sweep, "gp": _gp, "report": _report}
         if not arguments or arguments[0] not in commands:
             problem = f"Unknown command {arguments[0]!r}" if arguments else "No command"
             raise InputError(f"{problem}. The commands are {', '.join(commands)}; see pacbayes --help.")
@@ -69,6 +72,19 @@ def _train(arguments: list[str]) -> str:
     return f"{summary(train(config, workdir))}\n\nResults are in {workdir}"
 
 
+def _gp(arguments: list[str]) -> str:
+    from pacbayes_jax._experiment.config import completed, flattened
+    from pacbayes_jax._experiment.flags import parse_gp_flags
+    from pacbayes_jax._experiment.function_space.dry_run import needs
+    from pacbayes_jax._experiment.function_space.run import run_bound
+    from pacbayes_jax._experiment.function_space.summary import summary
+
+    config, workdir, is_dry = parse_gp_flags(arguments)
+    if is_dry:
+        return needs([completed(flattened(config.to_dict()))])
+    return f"{summary(run_bound(config, workdir))}\n\nResults are in {workdir}"
+
+
 def _sweep(arguments: list[str]) -> str:
     from pacbayes_jax._experiment.flags import parse_sweep_flags
     from pacbayes_jax._experiment.report.files import write_report
@@ -84,9 +100,8 @@ def _sweep(arguments: list[str]) -> str:
     entries = run_sweep(plan, flags.workdir, flags.scheduler)
     write_report(flags.workdir, entries, plan.cells)
     if all(entry.result and entry.result["diverged"] for entry in entries):
-        raise RunError(
-            "Every run diverged, so there is no certificate. Add lower learning rates to the grid."
-        )
+        cure = (entries[0].result or {})["diverged"].get("reason", "Add lower learning rates to the grid.")
+        raise RunError(f"Every run diverged, so there is no certificate. {cure}")
     return f"{sweep_summary(entries, plan.cells)}\n\nResults and report/ are in {flags.workdir}"
 
 

@@ -8,10 +8,15 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._experiment.user_code import is_reference
 from pacbayes_jax._nets.families import FAMILIES
 from pacbayes_jax._nets.models import MODELS
 from pacbayes_jax._nets.objectives import OBJECTIVES
 from pacbayes_jax._nets.step import SCHEDULES
+from pacbayes_jax.gp._kernels.architectures import FAN_INS
+from pacbayes_jax.gp._kernels.choice import SHIPPED
+from pacbayes_jax.gp._marginal.methods import METHODS, PARTICLES
+from pacbayes_jax.gp._marginal.orthant import JITTER, LIKELIHOODS
 
 
 class _Field(NamedTuple):
@@ -54,6 +59,7 @@ def _are_widths(widths: tuple[Any, ...]) -> bool:
 # A stored config that lacks a field is read with the default, so a new field's default must keep the
 # earlier behaviour. Limits such as 1e-30 keep a value inside float32's range.
 _FIELDS = {
+    "space": _choice("weights", ("weights", "functions")),
     "seed": _whole(0, 0, 2**32 - 1),
     "objective": _choice("pb_quad", OBJECTIVES),
     "noise": _choice("gaussian", FAMILIES),
@@ -75,8 +81,30 @@ _FIELDS = {
     "train.p_min": _Field(1e-4, "at least 1e-30 and below 1", lambda value: 1e-30 <= value < 1),
     "train.eta": _number(1.0, 0),
     "train.lambda_learning_rate": _number(1e-4, 0),
+    "kernel.name": _Field(
+        "cnn",
+        f"module:function, or one of: {', '.join(SHIPPED)}",
+        lambda value: value in SHIPPED or is_reference(value),
+    ),
+    "kernel.depth": _whole(4, 1, 1000),
+    "kernel.sigma_w": _number(1.0, 1e-30),
+    "kernel.sigma_b": _number(1.0, 0),
+    "kernel.fan_in": _choice("channels", FAN_INS),
+    "kernel.width": _whole(0, 0),
+    "kernel.draws": _whole(0, 0),
+    "gp.method": _choice("smc", METHODS),
+    "gp.likelihood": _choice("step", LIKELIHOODS),
+    "gp.jitter": _number(JITTER, 1e-12, 1e6),
+    "gp.particles": _whole(PARTICLES, 1),
+    "sgd.runs": _whole(0, 0),
+    "sgd.width": _whole(0, 0),
+    "sgd.learning_rate": _number(0.01, 1e-30),
+    "sgd.momentum": _share(0.9),
+    "sgd.batch_size": _whole(32, 1),
+    "sgd.max_epochs": _whole(1000, 1),
     "certificate.delta": _probability(0.025),
     "certificate.delta_mc": _probability(0.01),
+    "certificate.gamma": _probability(0.01),
     "certificate.num_priors": _whole(1, 1, math.inf),
     "certificate.mc_terms": _Field(
         0, "0 (automatic) or a whole number from 2 to 2e9", lambda value: value == 0 or 2 <= value <= 2e9
@@ -87,6 +115,8 @@ _FIELDS = {
     "data.train_size": _whole(0, 0),
     "data.shuffle": _switch(True),
     "data.test_fraction": _share(0.2),
+    "data.test_size": _whole(0, 0),
+    "data.corruption": _number(0.0, 0, 1),
     "data.dir": _Field("", "a folder's path"),
     "runtime.require_accelerator": _switch(False),
     "runtime.checkpoint_seconds": _number(60.0, 0),
@@ -94,10 +124,18 @@ _FIELDS = {
     "runtime.log_every": _whole(1000, 1),
     "runtime.progress": _switch(True),
     "runtime.tensorboard": _switch(False),
+    "runtime.kernel_cache": _Field("", "a folder's path"),
     "sweep.cells": _Field("", "field names with commas between"),
     "sweep.keep_weights": _choice("all", ("all", "best")),
     "sweep.chunk_runs": _whole(0, 0, 128),
 }
+
+# The fields that only one kind of bound reads. A path that ends in a dot stands for its whole section.
+_ONLY_FOR = {
+    "weights": ("objective", "noise", "model.", "prior.", "train.", "certificate.mc_terms"),
+    "functions": ("kernel.", "gp.", "sgd.", "certificate.gamma", "data.test_size", "data.corruption"),
+}
+_COMMANDS = {"weights": "pacbayes train", "functions": "pacbayes gp"}
 
 Fields = dict[str, Any]  # Values by dotted path, such as {"prior.scale": 0.03}.
 
@@ -123,11 +161,25 @@ def completed(given: Mapping[str, Any]) -> Fields:
     for path in given:
         check_field_name(path)
     fields = {path: _checked(path, given.get(path, field.default)) for path, field in _FIELDS.items()}
-    if fields["certificate.delta"] + fields["certificate.delta_mc"] >= 1:
-        raise InputError(
-            "certificate.delta + certificate.delta_mc must be below 1, or no confidence is left."
-        )
+    levels = ["certificate.delta", "certificate.delta_mc"] + ["certificate.gamma"] * is_function_space(fields)
+    if sum(fields[path] for path in levels) >= 1:
+        raise InputError(f"{' + '.join(levels)} must be below 1, or no confidence is left.")
     return fields
+
+
+def is_function_space(fields: Mapping[str, Any]) -> bool:
+    return fields["space"] == "functions"
+
+
+def refuse_unread(paths: Iterable[str], space: str) -> None:
+    """For fields that were set on purpose, and would otherwise be ignored in silence."""
+    for path in paths:
+        for other, own in _ONLY_FOR.items():
+            if other != space and path.startswith(own):
+                raise InputError(
+                    f"{path} has no effect on a bound over {space}. Remove it, or use {_COMMANDS[other]} or "
+                    f"a config whose space is {other!r}."
+                )
 
 
 def check_field_name(path: str) -> None:

@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from pacbayes_jax._experiment.progress import progress_bar
 from pacbayes_jax._experiment.stages import Stage
 from pacbayes_jax._nets import estimates, monte_carlo, step
 from pacbayes_jax._nets.families import FAMILIES
 from pacbayes_jax._nets.keys import Stream, stream_key
 from pacbayes_jax._nets.network import Examples, Network, Weights
 from pacbayes_jax._nets.training_noise import noise_pool
+from pacbayes_jax._progress import progress_bar
 from pacbayes_jax.bounds import _certificate, kl_inverse
 from pacbayes_jax.bounds._divergence import Distribution, total_kl
 

@@ -12,7 +12,7 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax._experiment.config import Fields, check_field_name
+from pacbayes_jax._experiment.config import Fields, check_field_name, refuse_unread
 from pacbayes_jax._experiment.grid_flags import grid_from
 
 _log = logging.getLogger(__name__)
@@ -39,9 +39,25 @@ class _ConfigFile(NamedTuple):
 def parse_train_flags(arguments: list[str]) -> tuple[ConfigDict, Path]:
     values = _flag_values()
     file = _parse_with_config(values, arguments)
-    if file.get_sweep is not None:
-        _log.warning("This config defines a grid, which train ignores. Use pacbayes sweep to run it.")
+    if file.config.get("space") == "functions":
+        raise InputError("This config is for the function-space bound. Use pacbayes gp or pacbayes sweep.")
+    _check_single_run(file, "train", "weights")
     return file.config, _workdir(values)
+
+
+def parse_gp_flags(arguments: list[str]) -> tuple[ConfigDict, Path, bool]:
+    """Any config will do, so that both bounds can be had for one config's data."""
+    values = _flag_values()
+    flags.DEFINE_boolean("dry_run", False, "Only say what would be needed.", flag_values=values)
+    file = _parse_with_config(values, arguments)
+    _check_single_run(file, "gp", "functions")
+    return ConfigDict(file.config.to_dict() | {"space": "functions"}), _workdir(values), values.dry_run
+
+
+def _check_single_run(file: _ConfigFile, command: str, space: str) -> None:
+    refuse_unread(sorted(file.overridden), space)
+    if file.get_sweep is not None:
+        _log.warning("This config defines a grid, which %s ignores. Use pacbayes sweep to run it.", command)
 
 
 def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
@@ -55,6 +71,8 @@ def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
             "--scheduler is empty. Give an address such as tcp://HOST:8786, or leave the flag out."
         )
     grid = grid_from(file.get_sweep, file.argument, values.sweep, file.overridden)
+    varied = {path for overrides in grid for path in overrides}
+    refuse_unread(sorted(file.overridden | varied), file.config.get("space", "weights"))
     return SweepFlags(file.config, _workdir(values), grid, values.dry_run, values.scheduler)
 
 

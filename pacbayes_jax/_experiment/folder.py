@@ -1,4 +1,4 @@
-"""A folder of results: whose it is, who may write to it, and writes that never leave half a file."""
+"""A folder of results: whose it is, and who may write to it."""
 
 import contextlib
 import fcntl
@@ -6,11 +6,12 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from pacbayes_jax._atomic import atomic_write
 from pacbayes_jax._errors import InputError, RunError
 from pacbayes_jax._experiment.config import identity_differences
 
@@ -120,17 +121,3 @@ class RunFolder(Folder):
                 f"The run in {self.path} started on different data. "
                 "Point data.dir at the same files, or choose another --workdir."
             )
-
-
-@contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """`path` gets all that is written, or stays as it was. The caller holds the folder's lock."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

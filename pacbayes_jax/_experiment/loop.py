@@ -17,11 +17,11 @@ from ml_collections import ConfigDict
 from pacbayes_jax._errors import RunError
 from pacbayes_jax._experiment import checkpoints, evaluation
 from pacbayes_jax._experiment.metrics import MetricsLog
-from pacbayes_jax._experiment.progress import progress_bar
 from pacbayes_jax._experiment.stages import Stage
 from pacbayes_jax._nets import step
 from pacbayes_jax._nets.grid import Grid, Layout
 from pacbayes_jax._nets.network import Examples
+from pacbayes_jax._progress import progress_bar
 from pacbayes_jax.bounds._divergence import Distribution
 
 _log = logging.getLogger(__name__)

@@ -44,7 +44,7 @@ def blank(config: ConfigDict, inputs: Inputs) -> dict[str, Any]:
             "notes": list(splits.notes),
         },
         "device": device_name(),
-        "versions": _versions(),
+        "versions": versions(),
     }
 
 
@@ -104,6 +104,6 @@ def _moved_centre(trained: Trained) -> Weights:
 
 
 @functools.cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     ours = {"pacbayes_jax": pacbayes_jax.__version__, "python": platform.python_version()}
     return ours | {library: importlib.metadata.version(library) for library in _LIBRARIES}

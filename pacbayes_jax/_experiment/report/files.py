@@ -4,10 +4,11 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
+from pacbayes_jax._atomic import atomic_write
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment.config import DEFAULTS, flattened
-from pacbayes_jax._experiment.folder import Folder, atomic_write
-from pacbayes_jax._experiment.report import formats, plots, tables
+from pacbayes_jax._experiment.folder import Folder
+from pacbayes_jax._experiment.report import formats, function_space_plots, plots, tables
 from pacbayes_jax._experiment.sweep.manifest import Entry, SweepFolder
 from pacbayes_jax._experiment.sweep.plan import run_id
 from pacbayes_jax._experiment.sweep.selection import pools
@@ -37,6 +38,7 @@ def write_report(workdir: Path, entries: Sequence[Entry], cells: Sequence[str]) 
     for name, figure in {
         "curves": plots.curves(found),
         "prior_scale": plots.certificate_against_scale(found),
+        **{name: function_space_plots.against(found, name) for name in function_space_plots.AXES},
     }.items():
         for suffix in ("png", "pdf"):
             picture = io.BytesIO()

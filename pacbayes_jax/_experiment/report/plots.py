@@ -43,7 +43,7 @@ def curves(pools: Sequence[Pool]) -> Figure | None:
     paths = _telling_apart(
         [entry.fields for entry, _ in logs], [path for pool in pools for path in pool.labels]
     )
-    figure, axes = _figure(len(panels), legend_lines=len(logs) if paths else 0)
+    figure, axes = new_figure(len(panels), legend_lines=len(logs) if paths else 0)
     handles = {}
     for name, panel in zip(panels, axes, strict=True):
         for (entry, rows), style in zip(logs, _styles(), strict=False):
@@ -55,7 +55,7 @@ def curves(pools: Sequence[Pool]) -> Figure | None:
     if len(logs) < len(settings):
         figure.suptitle(f"{len(logs)} of {len(settings)} settings, one seed of each")
     if paths:
-        _legend(figure, handles)
+        place_legend(figure, handles)
     return figure
 
 
@@ -73,7 +73,7 @@ def certificate_against_scale(pools: Sequence[Pool]) -> Figure | None:
     ]
     labels = dict.fromkeys(describe(each, paths) for each in fields)
     styles = dict(zip(labels, _styles(), strict=False))
-    figure, axes = _figure(len(tasks), legend_lines=len(styles) if paths else 0)
+    figure, axes = new_figure(len(tasks), legend_lines=len(styles) if paths else 0)
     handles = {}
     for (pool, lines), panel in zip(tasks, axes, strict=True):
         for line in lines:
@@ -94,7 +94,7 @@ def certificate_against_scale(pools: Sequence[Pool]) -> Figure | None:
     if any(pool.is_adaptive for pool, _ in tasks):
         figure.suptitle(textwrap.fill(ADAPTIVE_NOTE, 55))
     if paths:
-        _legend(figure, handles)
+        place_legend(figure, handles)
     return figure
 
 
@@ -128,7 +128,7 @@ def _training_rows(entry: Entry) -> list[dict[str, Any]]:
     return [row for row in rows if row["stage"] == "train"] or rows
 
 
-def _figure(panels: int, legend_lines: int) -> tuple[Figure, list[Axes]]:
+def new_figure(panels: int, legend_lines: int) -> tuple[Figure, list[Axes]]:
     columns = min(panels, 2 if panels == 4 else 3)
     rows = math.ceil(panels / columns)
     figure = Figure(figsize=(max(4 * columns, 7), 3.4 * rows + 0.2 * legend_lines), layout="constrained")
@@ -154,7 +154,7 @@ def _log_scale_if_wide(panel: Axes) -> None:
         panel.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def _legend(figure: Figure, handles: dict[str, Any]) -> None:
+def place_legend(figure: Figure, handles: dict[str, Any]) -> None:
     width = int(14 * figure.get_figwidth())
     labels = [textwrap.fill(label, width) for label in handles]
     legend = figure.legend(

@@ -8,13 +8,29 @@ from typing import Any, NamedTuple
 from pacbayes_jax._experiment.summary import rounded_up
 from pacbayes_jax._experiment.sweep.manifest import Entry
 from pacbayes_jax._experiment.sweep.plan import REPLICATES, describe, varying
-from pacbayes_jax._experiment.sweep.selection import Pool, status
+from pacbayes_jax._experiment.sweep.selection import FUNCTION_SPACE, Pool, stated, status
 
 ADAPTIVE_NOTE = (
     "The grid was extended beyond its menu, so the prior was chosen adaptively, which no count repairs."
 )
 
-_KINDS = {"certificate": "certificate", "holdout": "hold-out", None: "none"}
+_KINDS = {
+    "certificate": "certificate",
+    "holdout": "hold-out",
+    "function": "rigorous",
+    "estimate": "none (estimate)",
+    None: "none",
+}
+_FUNCTION_SPACE_COLUMNS = (
+    "m",
+    "log_approximation",
+    "log_estimate",
+    "converged",
+    "draws",
+    "sampling_error",
+    "test_error",
+    "mean_test_error",
+)
 
 
 class Spread(NamedTuple):
@@ -23,12 +39,13 @@ class Spread(NamedTuple):
     mean: float | None
     deviation: float | None
     is_bound: bool = False
+    digits: int = 4
 
     def __str__(self) -> str:
         if self.mean is None:
             return ""
-        mean = rounded_up(self.mean) if self.is_bound else f"{self.mean:.4f}"
-        return f"{mean}" + ("" if self.deviation is None else f" ± {self.deviation:.4f}")
+        mean = rounded_up(self.mean) if self.is_bound else f"{self.mean:.{self.digits}f}"
+        return f"{mean}" + ("" if self.deviation is None else f" ± {self.deviation:.{self.digits}f}")
 
 
 class Table(NamedTuple):
@@ -44,7 +61,8 @@ def winners(pools: Sequence[Pool]) -> Table:
     labels = list(dict.fromkeys(path for pool in pools for path in pool.labels))
     rows = []
     for pool in sorted(pools, key=lambda pool: pool.scope):
-        if pool.scope == "overall" and has_cells and pool.kind is None:
+        is_lone_run = pool.kind in FUNCTION_SPACE and len(pool.entries) == 1  # Its cell's row says it all.
+        if pool.scope == "overall" and has_cells and (pool.kind is None or is_lone_run):
             continue
         chosen = [
             path for path in varying([entry.fields for entry in pool.entries]) if path not in REPLICATES
@@ -85,23 +103,38 @@ def runs(pools: Sequence[Pool]) -> Table:
     paths = varying([entry.fields for _, entry in overall])
     rows = []
     for pool, entry in overall:
-        result = entry.result or {}
         corrected = pool.corrected(entry) or {}
+        details = _function_space_details if pool.kind in FUNCTION_SPACE else _network_details
         rows.append(
             {"run": entry.id, "status": status(entry), "round": entry.round}
             | {path: entry.fields[path] for path in paths}
             | {"guarantee": _guarantee(pool), "bound": corrected.get("bound")}
             | _search(pool)
-            | {"bound_alone": (result.get(pool.kind or "") or {}).get("bound")}
-            | {name: corrected.get(name) for name in ("empirical_risk", "kl", "n")}
-            | {
-                f"test_error.{name}": _at(result, "test_error", name)
-                for name in ("stochastic", "mean", "ensemble")
-            }
-            | {f"seconds.{name}": _at(result, "seconds", name) for name in ("train", "certify")}
-            | {"diverged_at": _at(result, "diverged", "step")}
+            | {"bound_alone": (stated(entry, pool.kind) or {}).get("bound")}
+            | details(entry.result or {}, corrected)
         )
     return Table(rows, [])
+
+
+def _network_details(result: dict[str, Any], corrected: dict[str, Any]) -> dict[str, Any]:
+    return (
+        {name: corrected.get(name) for name in ("empirical_risk", "kl", "n")}
+        | {
+            f"test_error.{name}": _at(result, "test_error", name)
+            for name in ("stochastic", "mean", "ensemble")
+        }
+        | {f"seconds.{name}": _at(result, "seconds", name) for name in ("train", "certify")}
+        | {"diverged_at": _at(result, "diverged", "step")}
+    )
+
+
+def _function_space_details(result: dict[str, Any], corrected: dict[str, Any]) -> dict[str, Any]:
+    return (
+        {"log_marginal": corrected.get("log_marginal")}
+        | {name: result.get(name) for name in _FUNCTION_SPACE_COLUMNS}
+        | {f"sgd.{name}": _at(result, "sgd", name) for name in ("test_error", "fitted")}
+        | {f"seconds.{name}": _at(result, "seconds", name) for name in ("kernel", "certify", "train")}
+    )
 
 
 def spread(values: Sequence[float | None], is_bound: bool = False) -> Spread:
@@ -113,7 +146,26 @@ def spread(values: Sequence[float | None], is_bound: bool = False) -> Spread:
     )
 
 
+def function_space_measures(pool: Pool, replicates: Sequence[Entry]) -> dict[str, Any]:
+    results = [entry.result for entry in replicates if entry.result and status(entry) == "finished"]
+    bounds = [bound for bound in map(pool.corrected, replicates) if bound]
+    networks = [run for result in results for run in _at(result, "sgd", "runs") or ()]
+    fitted = [run["test_error"] for run in networks if run["train_error"] == 0]
+    return {
+        "m": results[0]["m"] if results else None,
+        "guarantee": _guarantee(pool),
+        "bound": spread([bound["bound"] for bound in bounds], is_bound=True),
+        "ln P": spread([bound["log_marginal"] for bound in bounds])._replace(digits=1),
+        "GP test error": spread([result["test_error"] for result in results]),
+        "SGD test error": spread(fitted),
+        "SGD fitted": f"{len(fitted)} of {len(networks)}" if networks else None,
+        "seeds": len(results),
+    }
+
+
 def _measures(pool: Pool, replicates: Sequence[Entry]) -> dict[str, Any]:
+    if pool.kind in FUNCTION_SPACE:
+        return function_space_measures(pool, replicates)
     finished = [entry for entry in replicates if status(entry) == "finished"]
     return {
         "steps": replicates[0].fields["train.steps"] if replicates else None,
@@ -128,6 +180,8 @@ def _measures(pool: Pool, replicates: Sequence[Entry]) -> dict[str, Any]:
 
 
 def _search(pool: Pool) -> dict[str, int | None]:
+    if pool.kind in FUNCTION_SPACE:
+        return {"L": pool.num_priors}
     return {
         "J": pool.num_priors if pool.kind else None,
         "C": pool.num_candidates if pool.kind == "certificate" else None,
@@ -143,6 +197,13 @@ def _notes(pools: Sequence[Pool]) -> list[str]:
         "Each bound is corrected for a search over J priors and C candidates, and is a statement of its own. "
         "Figures are the mean ± standard deviation over the seeds that finished."
     ]
+    if pools[0].kind in FUNCTION_SPACE:
+        notes = [
+            "Each bound is corrected for a choice among L runs, and is a statement of its own. It covers "
+            "draws from the GP posterior, not networks trained by SGD. Test errors are estimates. Figures "
+            "are the mean ± standard deviation over seeds, and for SGD over the networks that fitted every "
+            "label."
+        ]
     return [*notes, ADAPTIVE_NOTE] if any(pool.kind and pool.is_adaptive for pool in pools) else notes
 
 

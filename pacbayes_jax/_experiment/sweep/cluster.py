@@ -16,6 +16,7 @@ from pacbayes_jax._data.files import data_root
 from pacbayes_jax._errors import InputError, RunError
 from pacbayes_jax._experiment.config import config_from
 from pacbayes_jax._experiment.devices import check_devices
+from pacbayes_jax._experiment.function_space.inputs import cache_root
 from pacbayes_jax._experiment.inputs import load_inputs
 from pacbayes_jax._experiment.sweep.capacity import Machine, layout_for, this_machine
 from pacbayes_jax._experiment.sweep.jobs import Job, work
@@ -75,8 +76,11 @@ def _dispatch(client: Any, jobs: Sequence[Job], after_chunk: Callable[[int], obj
 
 def _split(job: Job, machine: Machine, workers: int) -> list[Job]:
     config = config_from(job.members[0])
-    size = layout_for(config, load_inputs(config), math.ceil(job.size / max(workers, 1)), machine).width
     shared = {"data.dir": str(data_root(config.data.dir).resolve()), "runtime.progress": False}
+    if job.stage == "gp":
+        size, shared["runtime.kernel_cache"] = 1, str(cache_root(config.runtime.kernel_cache).resolve())
+    else:
+        size = layout_for(config, load_inputs(config), math.ceil(job.size / max(workers, 1)), machine).width
     members = [fields | shared for fields in job.members]
     return [
         job._replace(root=job.root.resolve(), members=members[start : start + size], size=size)

@@ -10,8 +10,9 @@ import jax
 from ml_collections import ConfigDict
 
 from pacbayes_jax._experiment import cohort, evaluation, stages
-from pacbayes_jax._experiment.config import config_from
+from pacbayes_jax._experiment.config import config_from, is_function_space
 from pacbayes_jax._experiment.devices import check_devices, device_name
+from pacbayes_jax._experiment.function_space.dry_run import needs as function_space_needs
 from pacbayes_jax._experiment.inputs import Inputs, load_inputs
 from pacbayes_jax._experiment.sweep import capacity
 from pacbayes_jax._experiment.sweep.jobs import Job, jobs_for
@@ -46,11 +47,15 @@ def dry_run(plan: Plan, workdir: Path) -> str:
     folder = SweepFolder(workdir)
     pending = pending_runs(plan, folder)
     check_devices(require_accelerator=False, uses_all=True)
-    fingerprints = check_inputs(pending)
+    fingerprints = check_inputs(pending, must_fit_here=False)
     folder.extended(plan, fingerprints)
 
     lines, left = [plan_in_brief(plan, pending)], {run_id(fields) for fields in pending}
     differing = varying(list(plan.runs.values()))
+    if any(map(is_function_space, plan.runs.values())):
+        for name, fields in plan.runs.items():
+            lines.append(f"  {name}  {'to do' if name in left else 'done '}  {describe(fields, differing)}")
+        return "\n".join([*lines, "", function_space_needs(pending)] if pending else lines)
     for number, group in enumerate(grouped(plan.runs.values(), group_id), start=1):
         own = varying(group)
         lines += [

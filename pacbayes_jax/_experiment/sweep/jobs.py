@@ -13,8 +13,9 @@ import numpy as np
 
 from pacbayes_jax._errors import InputError, RunError
 from pacbayes_jax._experiment import checkpoints, cohort
-from pacbayes_jax._experiment.config import Fields, config_from
+from pacbayes_jax._experiment.config import Fields, config_from, is_function_space
 from pacbayes_jax._experiment.folder import Folder
+from pacbayes_jax._experiment.function_space import jobs as function_space
 from pacbayes_jax._experiment.inputs import Inputs, load_inputs
 from pacbayes_jax._experiment.loop import Diverged
 from pacbayes_jax._experiment.sweep.capacity import layout_for, this_machine
@@ -44,6 +45,8 @@ class Job(NamedTuple):
 
 def jobs_for(root: Path, pending: Sequence[Fields], fingerprints: dict[str, str]) -> list[list[Job]]:
     """Two phases. Each centre is learnt once, or rounding would make one prior of the menu into several."""
+    if any(map(is_function_space, pending)):
+        return [[], [Job(root, "gp", [fields], 1, fingerprints[data_key(fields)]) for fields in pending]]
     centres = [centre_fields(fields) for fields in pending if cohort.learns_centre(config_from(fields))]
 
     def phase(stage: str, everything: Sequence[Fields]) -> list[Job]:
@@ -65,6 +68,10 @@ def jobs_for(root: Path, pending: Sequence[Fields], fingerprints: dict[str, str]
 
 
 def work(job: Job, after_chunk: Callable[[int], object] = lambda runs: None) -> None:
+    if job.stage == "gp":
+        function_space.work(job.root, job.members[0], job.fingerprint)
+        after_chunk(1)
+        return
     config = config_from(job.members[0])
     inputs = load_inputs(config)
     if inputs.fingerprint != job.fingerprint:

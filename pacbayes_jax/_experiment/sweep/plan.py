@@ -56,7 +56,7 @@ def make_plan(config: ConfigDict, grid: Sequence[Fields]) -> Plan:
     swept = tuple(dict.fromkeys(path for overrides in grid for path in overrides))
     for path in swept:
         check_field_name(path)
-        if is_operational(path) or path == "certificate.num_priors":
+        if is_operational(path) or path in ("certificate.num_priors", "space"):
             raise InputError(f"{path} cannot be swept. Set it for all runs with --config.{path}.")
     base, runs = flattened(config.to_dict()), {}
     for overrides in grid:
@@ -96,6 +96,11 @@ def prior_id(fields: Fields) -> str:
     if fields["prior.fraction"] == 0:
         prior = without(prior, "prior.") | {"prior.scale": fields["prior.scale"]}
     return run_id(prior)
+
+
+def kernel_choice_id(fields: Fields) -> str:
+    """Equal for function-space runs that are one choice. Only smc's bound holds, so the method is none."""
+    return run_id(without(fields, "sgd.", "gp.method", "data.test_size", "certificate."))
 
 
 def centre_fields(fields: Fields) -> Fields:

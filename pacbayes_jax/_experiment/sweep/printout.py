@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from pacbayes_jax._experiment.config import is_function_space
+from pacbayes_jax._experiment.function_space.summary import summary as function_space_summary
 from pacbayes_jax._experiment.report import formats, tables
 from pacbayes_jax._experiment.summary import (
     baseline_text,
@@ -20,13 +22,18 @@ from pacbayes_jax._experiment.sweep.plan import describe, varying
 def sweep_summary(entries: Sequence[Entry], cells: Sequence[str]) -> str:
     counts = Counter(map(selection.status, entries))
     if len(entries) == 1 == counts["finished"] and entries[0].result:
-        return summary(entries[0].result)  # Nothing was searched.
+        alone = function_space_summary if is_function_space(entries[0].fields) else summary
+        return alone(entries[0].result)  # Nothing was searched.
     pools = selection.pools(entries, cells)
     notes = dict.fromkeys(note for entry in entries if entry.result for note in entry.result["data"]["notes"])
     sections = [
         f"Runs: {', '.join(f'{count:,} {status}' for status, count in counts.items())}.",
         formats.markdown(tables.winners(pools)).rstrip(),
-        *(_winner(pool) for pool in pools if pool.scope == "overall"),
+        *(
+            _winner(pool)
+            for pool in pools
+            if pool.scope == "overall" and pool.kind not in selection.FUNCTION_SPACE
+        ),
         *(paragraph(f"Note: {note}") for note in notes),
     ]
     return "\n\n".join(filter(None, sections))

@@ -6,15 +6,16 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pacbayes_jax._experiment.config import Fields, config_from
+from pacbayes_jax._experiment.config import Fields, config_from, is_function_space
 from pacbayes_jax._experiment.devices import check_devices
+from pacbayes_jax._experiment.function_space import jobs as function_space
 from pacbayes_jax._experiment.inputs import check_p_min, load_inputs
 from pacbayes_jax._experiment.metrics import require_tensorboard
-from pacbayes_jax._experiment.progress import progress_bar
 from pacbayes_jax._experiment.sweep import cluster, selection
 from pacbayes_jax._experiment.sweep.jobs import Job, drop_checkpoints, jobs_for, work
 from pacbayes_jax._experiment.sweep.manifest import Entry, SweepFolder, data_key
 from pacbayes_jax._experiment.sweep.plan import Plan, group_id, grouped
+from pacbayes_jax._progress import progress_bar
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def run_sweep(plan: Plan, workdir: Path, scheduler: str | None = None) -> list[E
             dispatch = stack.enter_context(cluster.connected(scheduler))
         elif pending:
             check_devices(settings.runtime.require_accelerator, uses_all=True)
-        fingerprints = check_inputs(pending)
+        fingerprints = check_inputs(pending, must_fit_here=not scheduler)
         folder.extended(plan, fingerprints)
         stack.enter_context(folder.locked())
         stack.enter_context(folder.explaining_write_errors())
@@ -75,11 +76,15 @@ def run_sweep(plan: Plan, workdir: Path, scheduler: str | None = None) -> list[E
 
 def pending_runs(plan: Plan, folder: SweepFolder) -> list[Fields]:
     folder.extended(plan, {})
+    if any(map(is_function_space, plan.runs.values())):
+        function_space.check_finished(plan, folder)
     return [fields for name, fields in plan.runs.items() if folder.run(name).read_json("result.json") is None]
 
 
-def check_inputs(runs: Sequence[Fields]) -> dict[str, str]:
+def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
     """Meets any run's bad input before the first is trained. Returns the data's fingerprints."""
+    if any(map(is_function_space, runs)):
+        return function_space.check_inputs(runs, must_fit_here)
     fingerprints = {}
     notes: dict[str, None] = {}
     for group in grouped(runs, group_id):
@@ -93,9 +98,12 @@ def check_inputs(runs: Sequence[Fields]) -> dict[str, str]:
 
 
 def plan_in_brief(plan: Plan, pending: Sequence[Fields]) -> str:
+    groups = f"Groups: {len(grouped(plan.runs.values(), group_id)):,}. "
+    if any(map(is_function_space, plan.runs.values())):
+        groups = ""  # These runs share no compiled step.
     return (
         f"Runs: {len(plan.runs):,}, of which {len(pending):,} are left to do. "
-        f"Groups: {len(grouped(plan.runs.values(), group_id)):,}. Duplicates merged: {plan.merged:,}."
+        f"{groups}Duplicates merged: {plan.merged:,}."
     )
 
 

@@ -2,19 +2,34 @@
 
 import dataclasses
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pacbayes_jax._experiment.config import Fields
+from pacbayes_jax._experiment.config import Fields, is_function_space
 from pacbayes_jax._experiment.folder import FORMAT
 from pacbayes_jax._experiment.sweep.manifest import Entry
-from pacbayes_jax._experiment.sweep.plan import grouped, prior_id, setting_id, varying
+from pacbayes_jax._experiment.sweep.plan import (
+    grouped,
+    kernel_choice_id,
+    prior_id,
+    run_id,
+    setting_id,
+    varying,
+)
 from pacbayes_jax._nets.objectives import OBJECTIVES
-from pacbayes_jax.bounds import _certificate
+from pacbayes_jax.bounds import _certificate, _realizable
 
 # Runs compete only if their bounds are about the same problem, at the same confidence.
-_TASK = ("data.name", "data.binary", "certificate.delta", "certificate.delta_mc")
+_TASK = (
+    "data.name",
+    "data.binary",
+    "data.corruption",
+    "certificate.delta",
+    "certificate.delta_mc",
+    "certificate.gamma",
+)
+FUNCTION_SPACE = ("function", "estimate")  # The kinds of bound: by smc, and by the other methods.
 
 
 class Pool(NamedTuple):
@@ -31,9 +46,14 @@ class Pool(NamedTuple):
     def corrected(self, entry: Entry, kind: str | None = None) -> dict[str, Any] | None:
         """The run's bound at the level that holds whichever run of this pool is picked."""
         kind = kind or self.kind
-        alone = entry.result[kind] if entry.result and kind else None
+        alone = stated(entry, kind)
         if alone is None:
             return None
+        if kind in FUNCTION_SPACE:
+            same = {
+                name: alone[name] for name in ("log_estimate", "m", "rigorous", "delta", "gamma", "delta_mc")
+            }
+            return dataclasses.asdict(_realizable.function_space_bound(**same, num_priors=self.num_priors))
         if kind == "holdout":
             return dataclasses.asdict(
                 _certificate.holdout_bound(
@@ -58,18 +78,27 @@ class Pool(NamedTuple):
 
     def winner(self) -> list[Entry]:
         """The replicates of the best setting; none if no run has a bound."""
-        bounded = [
-            each for each in self.settings() if self.kind and any(_has(self.kind, run) for run in each)
-        ]
+        bounded = [each for each in self.settings() if any(stated(run, self.kind) for run in each)]
         return min(bounded, key=self.score, default=[])
 
 
 def bound_kind(fields: Fields) -> str | None:
-    """The key of result.json that holds the run's guarantee, if it gets one."""
+    """The kind of bound that the run gets, if any. For a network, it is the bound's key in result.json."""
+    if is_function_space(fields):
+        return "function" if fields["gp.method"] == "smc" else "estimate"
     objective = OBJECTIVES[fields["objective"]]
     if objective.is_stochastic:
         return None if objective.moves_prior else "certificate"
     return "holdout" if fields["prior.fraction"] > 0 else None
+
+
+def stated(entry: Entry, kind: str | None) -> dict[str, Any] | None:
+    """The run's own bound of that kind, with no charge for a search."""
+    if not entry.result or kind is None:
+        return None
+    if kind in FUNCTION_SPACE:
+        return None if entry.result["diverged"] else entry.result
+    return entry.result[kind]
 
 
 def pools(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
@@ -78,36 +107,42 @@ def pools(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
     overall, per_cell = [], []
     for task in grouped(entries, lambda entry: _values(entry, _TASK)):
         for rivals in grouped(task, lambda entry: bound_kind(entry.fields)):
-            overall.append(_pool("overall", task_labels, rivals, rivals))
+            # An estimate of a kernel's bound is enough to choose it by, so every method's runs are charged.
+            seen = task if is_function_space(task[0].fields) else rivals
+            overall.append(_pool("overall", task_labels, rivals, seen, seen))
             for cell in grouped(rivals, lambda entry: _values(entry, cells)) if cells else ():
-                per_cell.append(_pool("cell", [*task_labels, *cells], cell, rivals))
+                shared = [path for path in cells if path != "gp.method"]
+                compared = [entry for entry in seen if _values(entry, shared) == _values(cell[0], shared)]
+                per_cell.append(_pool("cell", [*task_labels, *cells], cell, compared, seen))
     place = {entry.id: index for index, entry in enumerate(entries)}
     return overall + sorted(per_cell, key=lambda pool: place[pool.entries[0].id])
 
 
 def sweep_result(entries: Sequence[Entry], cells: Sequence[str]) -> dict[str, Any]:
     """The content of a sweep's result.json."""
-    best: dict[str | None, list[dict[str, Any]]] = {"certificate": [], "holdout": []}
+    best: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
     for pool in pools(entries, cells):
-        for entry in pool.winner():
-            if pool.corrected(entry):
-                best[pool.kind].append(
-                    {
-                        "run": entry.id,
-                        "scope": pool.scope,
-                        "cell": pool.labels,
-                        "certificate": pool.corrected(entry, "certificate"),
-                        "holdout": pool.corrected(entry, "holdout"),
-                        "adaptive": pool.is_adaptive,
-                    }
-                )
+        for entry in filter(pool.corrected, pool.winner()):
+            if pool.kind in FUNCTION_SPACE:
+                bounds = {"certificate" if pool.kind == "function" else "estimate": pool.corrected(entry)}
+            else:
+                bounds = {kind: pool.corrected(entry, kind) for kind in ("certificate", "holdout")}
+            best[pool.kind].append(
+                {
+                    "run": entry.id,
+                    "scope": pool.scope,
+                    "cell": pool.labels,
+                    **bounds,
+                    "adaptive": pool.is_adaptive,
+                }
+            )
     counts = Counter(map(status, entries))
     return {
         "format": FORMAT,
         "runs": {name: counts[name] for name in ("finished", "diverged", "pending")},
-        "best": best["certificate"],
+        "best": best["certificate"] + best["function"],
         "best_holdout": best["holdout"],
-    }
+    } | ({"best_estimate": best["estimate"]} if is_function_space(entries[0].fields) else {})
 
 
 def beaten(entries: Sequence[Entry], cells: Sequence[str]) -> list[Entry]:
@@ -127,23 +162,27 @@ def status(entry: Entry) -> str:
     return "diverged" if entry.result["diverged"] else "finished"
 
 
-def _pool(scope: str, labels: Sequence[str], entries: list[Entry], rivals: list[Entry]) -> Pool:
+def _pool(
+    scope: str, labels: Sequence[str], entries: list[Entry], compared: list[Entry], rivals: list[Entry]
+) -> Pool:
+    """The winner is one of `entries`, picked in sight of `compared`. `rivals` are the whole task's runs."""
     kind, first_round = bound_kind(entries[0].fields), min(entry.round for entry in rivals)
 
     def menu(runs: Sequence[Entry]) -> int:
         """For a hold-out bound, each network is a choice of its own."""
-        choices = {prior_id(run.fields) if kind == "certificate" else run.id for run in runs}
+        choice = kernel_choice_id if kind in FUNCTION_SPACE else prior_id if kind == "certificate" else run_id
+        choices = {choice(run.fields) for run in runs}
         return max(len(choices), *(run.fields["certificate.num_priors"] for run in runs))
 
     # Whatever joined later was chosen in sight of the whole task's results, so it pays for the whole task.
-    is_extended = any(entry.round > first_round for entry in entries)
+    is_extended = any(entry.round > first_round for entry in compared)
     planned = menu([entry for entry in rivals if entry.round == first_round])
     return Pool(
         scope=scope,
         labels={path: entries[0].fields[path] for path in labels},
         kind=kind,
         entries=entries,
-        num_priors=menu(rivals if is_extended else entries),
+        num_priors=menu(rivals if is_extended else compared),
         num_candidates=_candidates(entries),
         is_adaptive=is_extended and menu(rivals) > planned,
     )
@@ -158,10 +197,6 @@ def _candidates(entries: Sequence[Entry]) -> int:
     if len(sizes) == 1:
         return len(entries)
     return max(k * (k + 1) * size for k, size in enumerate(sizes, start=1))
-
-
-def _has(kind: str, entry: Entry) -> bool:
-    return bool(entry.result and entry.result[kind])
 
 
 def _values(entry: Entry, paths: Sequence[str]) -> tuple[Any, ...]:

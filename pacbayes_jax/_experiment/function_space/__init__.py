@@ -1,0 +1,1 @@
+"""Runs of the function-space bound, alone or in a sweep."""

@@ -1,0 +1,147 @@
+"""What a config's bound works on: its examples, their binary labels, and its kernel."""
+
+import contextlib
+import inspect
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pacbayes_jax._data import catalogue, files
+from pacbayes_jax._data.splits import split
+from pacbayes_jax._errors import InputError
+from pacbayes_jax._experiment import user_code
+from pacbayes_jax.gp import _memory
+from pacbayes_jax.gp._certify import Inference, check_examples
+from pacbayes_jax.gp._kernels import choice
+from pacbayes_jax.gp._kernels.gram import Kernel
+from pacbayes_jax.gp._kernels.keras_zoo import ZOO
+from pacbayes_jax.gp._marginal.methods import check_method
+from pacbayes_jax.gp._marginal.orthant import Conflict
+
+_TEST_ORDER, _TRAIN_COINS, _TEST_COINS = 1, 2, 3  # Streams of data.seed. Never change one.
+_HANDED_ON = ("depth", "sigma_w", "sigma_b", "width")  # To a user's function that asks for them.
+
+
+class Inputs(NamedTuple):
+    """Labels are -1/+1. `rows` places each example in the data set's original order."""
+
+    x: np.ndarray
+    labels: np.ndarray
+    x_test: np.ndarray
+    test_labels: np.ndarray
+    rows: np.ndarray
+    fingerprint: str
+    notes: tuple[str, ...]
+
+
+def load_inputs(config: ConfigDict) -> Inputs:
+    """A smaller data.train_size gives a prefix of these examples, and no other field reorders them."""
+    data = config.data
+    dataset = catalogue.load(data.name, files.data_root(data.dir))
+    if data.binary:
+        dataset = catalogue.binarised(dataset)
+    if dataset.classes > 2:
+        raise InputError(
+            f"{data.name} has more than two classes ({dataset.classes}), but the function-space bound is for "
+            "binary labels. Set data.binary=true to classify the upper half of them against the lower."
+        )
+    splits = split(
+        dataset,
+        seed=data.seed,
+        train_size=data.train_size,
+        shuffle=data.shuffle,
+        test_fraction=data.test_fraction,
+        prior_fraction=0,
+    )
+    order = np.arange(len(splits.bound.y)) if data.shuffle else np.argsort(splits.bound_indices)
+    test_order = np.random.RandomState([data.seed, _TEST_ORDER]).permutation(len(splits.test.y))
+    test_order = test_order[: data.test_size or None]
+    train, test, rows = splits.bound.take(order), splits.test.take(test_order), splits.bound_indices[order]
+
+    def corrupted(labels: np.ndarray, places: np.ndarray, total: int, stream: int) -> np.ndarray:
+        chance, coin = np.random.RandomState([data.seed, stream]).random_sample((2, total))[:, places]
+        return np.where(np.where(chance < data.corruption, coin < 0.5, labels > 0), 1.0, -1.0)
+
+    return Inputs(
+        x=_scaled(train.x),
+        labels=corrupted(train.y, rows, len(dataset.train.y), _TRAIN_COINS),
+        x_test=_scaled(test.x),
+        test_labels=corrupted(test.y, test_order, len(splits.test.y), _TEST_COINS),
+        rows=rows,
+        fingerprint=dataset.fingerprint(),
+        notes=splits.notes,
+    )
+
+
+def _scaled(x: np.ndarray) -> np.ndarray:
+    return x / 255 if x.dtype == np.uint8 else x
+
+
+def inference_of(config: ConfigDict) -> Inference:
+    gp = config.gp
+    return Inference(gp.method, gp.likelihood, gp.jitter, gp.particles, config.seed)
+
+
+def settings_of(config: ConfigDict) -> choice.KernelSettings:
+    given = {name: value for name, value in config.kernel.items() if name != "name"}
+    return choice.KernelSettings(**given, seed=config.seed)
+
+
+def checked_kernel(config: ConfigDict, inputs: Inputs) -> Kernel:
+    """Meets all the bad input that shows before the kernel's matrix is computed."""
+    check_method(*inference_of(config))
+    with naming_original_rows(inputs):
+        check_examples(inputs.x, inputs.labels, config.gp.likelihood)
+    source = config.kernel.name
+    if source not in choice.SHIPPED:
+        if config.sgd.runs:
+            raise InputError("Only a shipped kernel has a matching network to train. Set sgd.runs to 0.")
+        source = _users_kernel(config)
+    kernel = choice.kernel_for(source, settings_of(config), inputs.x)
+    kernel.check(inputs.x)
+    return kernel
+
+
+def _users_kernel(config: ConfigDict) -> Any:
+    """The named thing is the kernel or the module itself, or a function that returns one."""
+    named = user_code.load(config.kernel.name)
+    is_builder = callable(named) and set(choice.required_arguments(named)) <= set(_HANDED_ON)
+    if choice.is_network(named) or not is_builder:
+        return named
+    wanted = inspect.signature(named).parameters
+    try:
+        return named(**{name: config.kernel[name] for name in _HANDED_ON if name in wanted})
+    except Exception as error:  # It is the user's code, and may raise anything.
+        raise InputError(
+            f"{config.kernel.name} failed: {type(error).__name__}: {error}. Correct it."
+        ) from error
+
+
+def kernel_source(name: str) -> str | None:
+    """A hash of the file that holds a user's kernel."""
+    return None if name in choice.SHIPPED else user_code.file_hash(name)
+
+
+@contextlib.contextmanager
+def naming_original_rows(inputs: Inputs) -> Iterator[None]:
+    try:
+        yield
+    except Conflict as conflict:
+        *rows, why = conflict.args
+        raise Conflict(*sorted(inputs.rows[rows]), why) from None
+
+
+def cache_root(configured: str) -> Path:
+    return Path(configured).expanduser() if configured else files.user_cache() / "kernels"
+
+
+def peak_bytes(config: ConfigDict, inputs: Inputs) -> int:
+    particles = config.gp.particles if config.gp.method == "smc" else 0
+    bound = _memory.peak_bytes(len(inputs.x), len(inputs.x_test), math.prod(inputs.x.shape[1:]), particles)
+    # A draw, its copy on the device and the compiler's; training adds gradients and momentum.
+    weights = 4e6 * ZOO[config.kernel.name].millions_of_weights if config.kernel.name in ZOO else 0
+    return int(bound + weights * (6 if config.sgd.runs else 2))

@@ -1,0 +1,42 @@
+"""A sweep's function-space runs: one after another, each on all local devices, through one kernel cache."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax._experiment.config import Fields, config_from
+from pacbayes_jax._experiment.function_space.inputs import checked_kernel, load_inputs, peak_bytes
+from pacbayes_jax._experiment.function_space.run import finish, stored_result
+from pacbayes_jax._experiment.sweep.manifest import SweepFolder, data_key
+from pacbayes_jax._experiment.sweep.plan import Plan, run_id
+from pacbayes_jax.gp import _memory
+
+
+def check_finished(plan: Plan, folder: SweepFolder) -> None:
+    for name, fields in plan.runs.items():
+        stored_result(config_from(fields), folder.run(name))
+
+
+def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
+    """Meets any run's bad input before the first starts. Returns the data's fingerprints."""
+    fingerprints = {}
+    for fields in runs:
+        config = config_from(fields)
+        inputs = load_inputs(config)
+        checked_kernel(config, inputs)
+        if must_fit_here:
+            _memory.require(peak_bytes(config, inputs), len(inputs.x))
+        fingerprints[data_key(fields)] = inputs.fingerprint
+    return fingerprints
+
+
+def work(root: Path, fields: Fields, fingerprint: str) -> None:
+    config = config_from(fields)
+    inputs = load_inputs(config)
+    if inputs.fingerprint != fingerprint:
+        raise InputError(
+            f"The files of {config.data.name} here differ from those that the sweep started on. "
+            "Give every machine the same data.dir."
+        )
+    _memory.require(peak_bytes(config, inputs), len(inputs.x))
+    finish(config, SweepFolder(root).run(run_id(fields)), inputs, checked_kernel(config, inputs), waits=True)

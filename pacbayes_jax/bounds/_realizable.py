@@ -1,0 +1,78 @@
+"""The function-space bound, from ln P to a bound on the error. docs/gp.md states it and proves it."""
+
+import math
+import numbers
+from dataclasses import dataclass
+
+from pacbayes_jax._errors import InputError
+
+_ROUND_UP = 1 + 1e-14
+
+
+@dataclass(frozen=True)
+class FunctionSpaceBound:
+    """If `rigorous`: with probability 1 - delta - gamma - delta_mc, a posterior draw errs below `bound`."""
+
+    bound: float
+    rigorous: bool
+    m: int
+    log_marginal: float  # What the bound used: if rigorous, a lower limit on ln P.
+    log_estimate: float  # What the method returned.
+    delta: float
+    gamma: float
+    delta_mc: float
+    num_priors: int
+
+
+def realizable_bound(log_marginal: float, m: int, *, delta: float, gamma: float) -> float:
+    """Theorem 1 of "Tight PAC-Bayesian generalization error bounds for deep learning", its sign corrected.
+
+        -ln(1 - error) < (-ln P + ln m + ln(1 / delta) + ln(1 / gamma)) / (m - 1)
+
+    It is a guarantee only if `log_marginal` is at most ln P, which an estimate need not be.
+    """
+    for name, level in (("delta", delta), ("gamma", gamma)):
+        if not 0 < level <= 1:
+            raise InputError(f"{name} is {level!r}, but must be above 0 and at most 1.")
+    return _theorem(float(log_marginal), m, -math.log(delta) - math.log(gamma))
+
+
+def markov_lower_limit(log_estimate: float, delta_mc: float, num_priors: int = 1) -> float:
+    """From ln of an unbiased estimate of P, a limit that exceeds ln P with chance delta_mc / num_priors."""
+    return min(log_estimate + math.log(delta_mc) - math.log(num_priors), 0.0) * _ROUND_UP
+
+
+def check_levels(delta: float, gamma: float, delta_mc: float, num_priors: int) -> None:
+    if not (min(delta, gamma, delta_mc) > 0 and delta + gamma + delta_mc < 1):
+        raise InputError(
+            f"delta, gamma and delta_mc are {delta!r}, {gamma!r} and {delta_mc!r}, but must be positive and "
+            "sum to under 1, or no confidence is left."
+        )
+    if not (isinstance(num_priors, numbers.Integral) and num_priors >= 1):
+        raise InputError(f"num_priors is {num_priors!r}, but must be a whole number from 1 up.")
+
+
+def function_space_bound(
+    log_estimate: float,
+    m: int,
+    *,
+    rigorous: bool,
+    delta: float,
+    gamma: float,
+    delta_mc: float,
+    num_priors: int,
+) -> FunctionSpaceBound:
+    """`rigorous` says that exp(log_estimate) is unbiased. A choice among priors divides both deltas."""
+    check_levels(delta, gamma, delta_mc, num_priors)
+    used = markov_lower_limit(log_estimate, delta_mc, num_priors) if rigorous else min(log_estimate, 0.0)
+    bound = _theorem(used, m, math.log(num_priors) - math.log(delta) - math.log(gamma))
+    return FunctionSpaceBound(bound, rigorous, m, used, log_estimate, delta, gamma, delta_mc, num_priors)
+
+
+def _theorem(log_marginal: float, m: int, confidence_nats: float) -> float:
+    if not log_marginal <= 0:
+        raise InputError(f"log_marginal is {log_marginal!r}, but ln of a probability is at most 0.")
+    if not (m >= 2 and m % 1 == 0):
+        raise InputError(f"m is {m!r}, but must be a whole number of examples from 2 up.")
+    rate = (-log_marginal + math.log(m) + confidence_nats) / (m - 1)
+    return min(1.0, -math.expm1(-rate) * _ROUND_UP)

@@ -1,0 +1,189 @@
+"""From a kernel and labelled examples to the function-space bound."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax.bounds._realizable import FunctionSpaceBound, check_levels, function_space_bound
+from pacbayes_jax.gp import _memory
+from pacbayes_jax.gp._kernels.cache import example_digests
+from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
+from pacbayes_jax.gp._kernels.gram import Gram, Workspace
+from pacbayes_jax.gp._marginal import methods
+from pacbayes_jax.gp._marginal.gaussian import Gaussian, predict
+from pacbayes_jax.gp._marginal.orthant import JITTER, Conflict, Orthant, orthant_of, signs
+
+
+class Inference(NamedTuple):
+    method: str
+    likelihood: str
+    jitter: float
+    particles: int
+    seed: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Certificate(FunctionSpaceBound):
+    """The bound, how it was made, and estimates that are no part of it. docs/gp.md lists the fields."""
+
+    method: str
+    likelihood: str
+    jitter: float
+    converged: bool
+    iterations: int
+    log_approximation: float
+    draws: int | None
+    sampling_error: float | None
+    test_error: float | None
+    mean_test_error: float | None
+
+
+def certify(
+    kernel_or_module: Any,
+    x: Any,
+    y: Any,
+    *,
+    seed: int = 0,
+    likelihood: str = "step",
+    delta: float = 0.01,
+    gamma: float = 0.01,
+    delta_mc: float = 0.01,
+    num_priors: int = 1,
+    jitter: float = JITTER,
+    particles: int = methods.PARTICLES,
+    depth: int = 4,
+    sigma_w: float = 1.0,
+    sigma_b: float = 1.0,
+    draws: int = 0,
+    x_test: Any = None,
+    y_test: Any = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Certificate:
+    """A rigorous bound on the error of a function drawn from the Gaussian process that fits (x, y).
+
+    `.bound` holds with probability 1 - delta - gamma - delta_mc, if the examples are i.i.d. and neither the
+    kernel nor the scaling of x was fitted to them.
+
+    Args:
+        kernel_or_module: A shipped kernel's name, such as "cnn"; a function of two batches, such as a
+            neural-tangents `kernel_fn`; a Flax module, whose weights are ignored and drawn afresh; a function
+            from `rngs` to an NNX module; or the m x m matrix itself.
+        x: The examples, along the first axis. They are used as they are.
+        y: The labels, 0/1 or -1/+1.
+        seed: Of the particles, and of a sampled kernel's draws.
+        likelihood: "step", or "probit" for labels that may contradict each other.
+        delta: The chance of an unlucky sample.
+        gamma: The chance of an unlucky draw from the posterior.
+        delta_mc: The chance of an unlucky estimate of ln P.
+        num_priors: How many calls, with any kernels, settings or seeds, you may choose this one among.
+        jitter: The noise's variance, as a multiple of each K(x, x).
+        particles: For sequential Monte Carlo.
+        depth: Of a shipped "fc", "cnn", "resnet" or "cnn_max_pool".
+        sigma_w: The weights' deviation, in a shipped network or a module's read-out.
+        sigma_b: The biases' deviation, likewise.
+        draws: Of a sampled kernel's weights. 0 suits them to m.
+        x_test: Examples for `.test_error`, which is an estimate.
+        y_test: Their labels.
+        cache_dir: A folder in which kernels are kept, and from which a killed call resumes.
+        progress: Whether to show progress bars on standard error.
+
+    Raises:
+        ValueError: For bad input, and for a job that cannot fit in memory.
+    """
+    inference = Inference("smc", likelihood, jitter, particles, seed)
+    methods.check_method(*inference)
+    check_levels(delta, gamma, delta_mc, num_priors)
+    x, labels = _examples(x, y, "")
+    if (x_test is None) != (y_test is None):
+        raise InputError("Give both x_test and y_test, or neither.")
+    x_test, test_labels = (x[:0], labels[:0]) if x_test is None else _examples(x_test, y_test, "_test")
+    if x_test.shape[1:] != x.shape[1:]:
+        raise InputError(f"An example has shape {x.shape[1:]} in x, but {x_test.shape[1:]} in x_test.")
+    check_examples(x, labels, likelihood)
+    _memory.require(_memory.peak_bytes(len(x), len(x_test), x[0].size, particles), len(x))
+
+    if hasattr(kernel_or_module, "__array__"):
+        if len(x_test):
+            raise InputError("A matrix says nothing of x_test. Give the kernel's function, or no test set.")
+        gram = Gram(kernel_or_module, np.empty((len(x), 0)), np.empty(0))
+    else:
+        settings = KernelSettings(depth=depth, sigma_w=sigma_w, sigma_b=sigma_b, draws=draws, seed=int(seed))
+        kernel = kernel_for(kernel_or_module, settings, x)
+        kernel.check(x)
+        cache = None if cache_dir is None else Path(cache_dir).expanduser()
+        gram = kernel.gram(x, x_test, Workspace(cache, progress))
+    levels = {"delta": delta, "gamma": gamma, "delta_mc": delta_mc, "num_priors": num_priors}
+    return certificate_from(gram, labels, test_labels, inference, levels, progress)
+
+
+def check_examples(x: np.ndarray, labels: np.ndarray, likelihood: str) -> None:
+    """Finds a contradiction before any kernel is computed."""
+    if len(x) < 2:
+        raise InputError(f"The bound needs at least two examples, but has {len(x)}. Give it more.")
+    first_rows: dict[bytes, int] = {}
+    for row, digest in enumerate(example_digests(x) if likelihood == "step" else ()):
+        first = first_rows.setdefault(digest.tobytes(), row)
+        if labels[first] != labels[row]:
+            raise Conflict(first, row, "are identical inputs with opposite labels")
+
+
+def certificate_from(
+    gram: Gram,
+    labels: np.ndarray,
+    test_labels: np.ndarray,
+    inference: Inference,
+    levels: dict[str, Any],
+    shows_progress: bool,
+) -> Certificate:
+    problem = orthant_of(gram.train, labels, inference.likelihood, inference.jitter)
+    approximation = methods.approximate(problem, inference.method, shows_progress)
+    test_error, mean_test_error = _test_errors(problem, approximation.gaussian, gram, test_labels)
+    value, rigorous = approximation.log_marginal, inference.method == "smc"
+    if rigorous:
+        value = methods.unbiased(approximation, inference.particles, inference.seed, shows_progress)
+    return Certificate(
+        **dataclasses.asdict(function_space_bound(value, len(labels), rigorous=rigorous, **levels)),
+        method=inference.method,
+        likelihood=inference.likelihood,
+        jitter=inference.jitter,
+        converged=approximation.converged,
+        iterations=approximation.iterations,
+        log_approximation=approximation.log_marginal,
+        draws=gram.draws,
+        sampling_error=gram.sampling_error,
+        test_error=test_error,
+        mean_test_error=mean_test_error,
+    )
+
+
+def _test_errors(
+    problem: Orthant, gaussian: Gaussian, gram: Gram, labels: np.ndarray
+) -> tuple[float | None, float | None]:
+    """Of sign(f + e), averaged over the Gaussian's draws, and of its mean. A value of 0 is a mistake."""
+    if not len(labels):
+        return None, None
+    is_sound = np.isfinite(gram.cross.sum(axis=0) + gram.test_variance)
+    if not is_sound.all():
+        raise InputError(f"The kernel holds NaN or infinity for test example {is_sound.argmin()}. Check it.")
+    mean, variance = predict(problem, gaussian, gram.cross, gram.test_variance)
+    margins = np.divide(labels * mean, np.sqrt(variance), out=np.full(len(mean), -np.inf), where=variance > 0)
+    return float(special.ndtr(-margins).mean()), float(np.mean(margins <= 0))
+
+
+def _examples(x: Any, y: Any, suffix: str) -> tuple[np.ndarray, np.ndarray]:
+    x, labels = np.asarray(x), signs(y)
+    if x.dtype.kind not in "biuf" or x.ndim < 1 or len(x) != len(labels) or not x.size:
+        raise InputError(
+            f"x{suffix} must hold numbers, and one example for each of the {len(labels):,} labels. "
+            f"It has type {x.dtype} and shape {x.shape}."
+        )
+    is_finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
+    if not is_finite.all():
+        raise InputError(f"x{suffix} holds NaN or infinity, first in row {is_finite.argmin()}. Replace them.")
+    return x[:, None] if x.ndim == 1 else x, labels

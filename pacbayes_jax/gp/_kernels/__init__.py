@@ -1,0 +1,1 @@
+"""Kernel matrices: analytic or sampled, in pieces, through a cache."""

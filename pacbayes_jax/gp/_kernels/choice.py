@@ -1,0 +1,136 @@
+"""From a kernel's name, a user's function or a user's module to something that computes its matrix."""
+
+import functools
+import importlib.metadata
+import inspect
+import math
+import numbers
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import linen, nnx
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, nngp_of
+from pacbayes_jax.gp._kernels.architectures import ANALYTIC, Architecture, stax_kernel
+from pacbayes_jax.gp._kernels.cache import short_hash
+from pacbayes_jax.gp._kernels.flax_features import random_network
+from pacbayes_jax.gp._kernels.fused_cnn import fused_cnn_kernel
+from pacbayes_jax.gp._kernels.gram import Kernel
+from pacbayes_jax.gp._kernels.keras_zoo import ZOO, KerasNetwork
+from pacbayes_jax.gp._kernels.networks import FINITE, FiniteNetwork
+from pacbayes_jax.gp._kernels.sampled import RandomNetwork, SampledKernel
+
+SHIPPED = (*FINITE, *ZOO)
+
+# A kernel on images holds a covariance for each pixel of each pair, or even for each two pixels.
+_TILES = {"fc": 256, "cnn": 128, "resnet": 32}
+_USERS_TILES = {"vectors": 256, "images": 16}
+_RANDOM_SETTINGS = ("jax_threefry_partitionable", "jax_enable_x64")
+
+
+class KernelSettings(NamedTuple):
+    """The `kernel` section of a config, less the name, and the seed of the draws."""
+
+    depth: int = 4
+    sigma_w: float = 1.0
+    sigma_b: float = 1.0
+    fan_in: str = "channels"
+    width: int = 0
+    draws: int = 0
+    seed: int = 0
+
+    def architecture(self, name: str) -> Architecture:
+        return Architecture(name, int(self.depth), float(self.sigma_w), float(self.sigma_b), self.fan_in)
+
+
+def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
+    """Only the shape and type of `x` are read."""
+    _check(settings)
+    if isinstance(source, str):
+        return _shipped(source, settings, x)
+    key = {"name": "the user's", "source": source_hash(source)}
+    if is_network(source):
+        return _sampled(random_network(source, x), key, settings, is_users=True)
+    if not callable(source):
+        raise InputError(
+            f"Cannot use a {type(source).__name__} as a kernel. Give a shipped kernel's name, a function of "
+            "two batches, a Flax module, or a function from `rngs` to an NNX module."
+        )
+    tile = _USERS_TILES["images" if x.ndim > 2 else "vectors"]
+    return AnalyticKernel(nngp_of(source) if _takes(source, "get") else source, key, tile, is_users=True)
+
+
+def is_network(source: Any) -> bool:
+    if inspect.isclass(source):
+        return issubclass(source, nnx.Module)
+    return isinstance(source, linen.Module | nnx.Module) or required_arguments(source) == ["rngs"]
+
+
+def source_hash(source: Any) -> str:
+    """Of the file that defines the function or the module's class. Empty if there is none."""
+    try:
+        defined = source if inspect.isroutine(source) or inspect.isclass(source) else type(source)
+        return short_hash(Path(inspect.getfile(defined)).read_bytes())
+    except (OSError, TypeError):
+        return ""
+
+
+def _shipped(name: str, settings: KernelSettings, x: np.ndarray) -> Kernel:
+    if name not in SHIPPED:
+        raise InputError(f"There is no kernel {name!r}. The shipped ones are: {', '.join(SHIPPED)}.")
+    if name in ZOO:
+        keras = KerasNetwork(name, x.shape[1:])
+        key = {"name": name, "keras": importlib.metadata.version("keras")}
+        return _sampled(RandomNetwork(keras.draw, keras.features, keras.width), key, settings)
+    architecture = settings.architecture(name)
+    architecture.check_shape(x.shape[1:])
+    if name in ANALYTIC and not settings.draws:
+        pairwise = functools.partial(fused_cnn_kernel, architecture) if name == "cnn" else None
+        return AnalyticKernel(pairwise or stax_kernel(architecture), architecture._asdict(), _TILES[name])
+    build = functools.partial(FiniteNetwork, architecture, x.shape[1:], settings.width, True)
+    return _sampled(random_network(build, x), architecture._asdict() | {"width": settings.width}, settings)
+
+
+def _sampled(
+    network: RandomNetwork, key: dict[str, Any], settings: KernelSettings, is_users: bool = False
+) -> Kernel:
+    # Another version or setting may draw other weights, and rows of two different draws are no kernel.
+    versions = {library: importlib.metadata.version(library) for library in ("jax", "flax", "numpy")}
+    return SampledKernel(
+        network,
+        key | versions | {name: jax.config.values[name] for name in _RANDOM_SETTINGS},
+        sigma_w=settings.sigma_w,
+        sigma_b=settings.sigma_b,
+        draws=settings.draws,
+        seed=settings.seed,
+        is_users=is_users,
+    )
+
+
+def _check(settings: KernelSettings) -> None:
+    for name, value, least in (("depth", settings.depth, 1), ("draws", settings.draws, 0)):
+        if not (isinstance(value, numbers.Integral) and int(value) >= least):
+            raise InputError(f"{name} is {value!r}, but must be a whole number from {least} up.")
+    if not (0 < settings.sigma_w < math.inf and 0 <= settings.sigma_b < math.inf):
+        raise InputError(
+            f"sigma_w and sigma_b are {settings.sigma_w!r} and {settings.sigma_b!r}, but must be finite, "
+            "the first above 0 and the second at least 0."
+        )
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return []
+
+
+def _takes(function: Any, name: str) -> bool:
+    return any(parameter.name == name for parameter in _parameters(function))
+
+
+def required_arguments(function: Any) -> list[str]:
+    return [each.name for each in _parameters(function) if each.default is each.empty]

@@ -1,0 +1,80 @@
+"""The kernel of the paper's CNN, equal to neural-tangents' up to rounding and many times faster on a CPU.
+
+Without pooling, only covariances between the same pixel of two images matter. A convolution is then a box
+filter of them, and a ReLU acts on each alone. Pairs of images lie on the last axes, where they vectorise.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from pacbayes_jax.gp._kernels.architectures import Architecture
+
+_CPU_TILE = (4, 64)  # Small enough for a layer's covariances to stay in the cache.
+
+Side = tuple[jax.Array, list[tuple[jax.Array, jax.Array]]]  # Images; each layer's deviation and its inverse.
+
+
+def _excess(gap: np.ndarray) -> np.ndarray:
+    angle = 2 * np.arcsin(np.sqrt(gap / 2))
+    return (np.sin(angle) - angle * np.cos(angle)) / (np.pi * gap**1.5)
+
+
+# For unit normals of correlation r, 2 E[relu relu] = max(r, 0) + u^1.5 excess(u), with u = 1 - |r|.
+# The excess is smooth, so a short polynomial replaces arccos to 1e-13.
+_EXCESS = np.polynomial.Chebyshev.interpolate(_excess, 11, [0, 1]).convert(kind=np.polynomial.Polynomial).coef
+
+
+def fused_cnn_kernel(network: Architecture, x1: jax.Array, x2: jax.Array) -> jax.Array:
+    def in_groups(x: jax.Array, most: int) -> Side:
+        size = math.gcd(len(x), most) if jax.default_backend() != "gpu" else len(x)
+        groups = x.reshape(-1, size, *x.shape[1:]).transpose(0, 4, 2, 3, 1)
+        return groups, jax.vmap(functools.partial(_deviations, network))(groups)
+
+    rows, columns = in_groups(x1, _CPU_TILE[0]), in_groups(x2, _CPU_TILE[1])
+    tiles = lax.map(lambda row: lax.map(functools.partial(_tile, network, row), columns), rows)
+    return tiles.transpose(0, 2, 1, 3).reshape(len(x1), len(x2))
+
+
+def _deviations(network: Architecture, images: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
+    variance, layers = jnp.mean(images**2, axis=0), []
+    for width, padding in network.filters():
+        variance = _convolved(network, variance, width, padding)
+        deviation = jnp.sqrt(variance)
+        layers.append((deviation, jnp.where(deviation > 0, 1 / deviation, 0)))
+        variance /= 2
+    return layers
+
+
+def _tile(network: Architecture, row: Side, column: Side) -> jax.Array:
+    def outer(left: jax.Array, right: jax.Array) -> jax.Array:
+        return left[..., :, None] * right[..., None, :]
+
+    covariance = functools.reduce(jnp.add, map(outer, row[0], column[0])) / len(row[0])
+    for (width, padding), left, right in zip(network.filters(), row[1], column[1], strict=True):
+        covariance = _convolved(network, covariance, width, padding)
+        gap = jnp.maximum(1 - jnp.abs(covariance) * outer(left[1], right[1]), 0)
+        excess = functools.reduce(lambda total, term: total * gap + term, _EXCESS[::-1].tolist())
+        covariance = (
+            jnp.maximum(covariance, 0) + outer(left[0], right[0]) * gap * jnp.sqrt(gap) * excess
+        ) / 2
+        covariance = lax.optimization_barrier(
+            covariance
+        )  # Or XLA recomputes it for each shift of the filter.
+    return network.sigma_w**2 * covariance.mean(axis=(0, 1)) + network.sigma_b**2
+
+
+def _convolved(network: Architecture, moments: jax.Array, width: int, padding: str) -> jax.Array:
+    if padding == "SAME":
+        moments = jnp.pad(moments, [((width - 1) // 2, width // 2)] * 2 + [(0, 0)] * (moments.ndim - 2))
+    for axis in (0, 1):
+        size = moments.shape[axis] - width + 1
+        shifts = (lax.slice_in_dim(moments, shift, shift + size, axis=axis) for shift in range(width))
+        moments = functools.reduce(jnp.add, shifts)
+        if axis == 0 and width > 2:
+            moments = lax.optimization_barrier(moments)
+    return (network.convolution_std(width) / width) ** 2 * moments + network.sigma_b**2

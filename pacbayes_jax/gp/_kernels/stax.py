@@ -1,0 +1,23 @@
+"""Loads neural-tangents' `stax` on a JAX that the rest of that package does not support."""
+
+import importlib
+import importlib.util
+import sys
+from types import ModuleType
+
+from pacbayes_jax._errors import InputError
+
+INSTALL = "In the clone, run: uv pip install '.[gp]'"
+
+
+def load_stax() -> ModuleType:
+    """`neural_tangents.stax`, to define kernels with. It needs the `gp` extra.
+
+    The package's `__init__` imports TensorFlow and parts of JAX that are gone, so it is never executed.
+    """
+    try:
+        if "neural_tangents" not in sys.modules and (spec := importlib.util.find_spec("neural_tangents")):
+            sys.modules["neural_tangents"] = importlib.util.module_from_spec(spec)
+        return importlib.import_module("neural_tangents.stax")
+    except ModuleNotFoundError as error:
+        raise InputError(f"Analytic kernels need the gp extra ({error}). {INSTALL}") from error

@@ -1,0 +1,1 @@
+"""ln P, on the host and in float64: EP, Laplace and sequential Monte Carlo."""

@@ -1,0 +1,111 @@
+"""The prior N(0, C) times one Gaussian site per example, exp(-precision (z - mean)^2 / 2).
+
+All goes through L, the Cholesky factor of B = I + S C S with S = sqrt(precision), which is well conditioned
+(Rasmussen and Williams, "Gaussian Processes for Machine Learning", section 3.6). One matrix holds, in turn,
+B, L and the inverse of L.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+from scipy.linalg import blas, lapack
+
+from pacbayes_jax._errors import RunError
+from pacbayes_jax.gp._marginal.orthant import Orthant, blocks
+
+NO_PRECISION = 1e-30  # Stands for 0, and can be divided by.
+
+
+class NotConverged(RunError):
+    """An approximation gave no value that can be used."""
+
+
+class Sites(NamedTuple):
+    precision: np.ndarray
+    mean: np.ndarray
+
+
+class Gaussian(NamedTuple):
+    """`shrinkage` is 1 - `kept`, computed apart since it is tiny where a site is weak."""
+
+    sites: Sites
+    inverse_factor: np.ndarray
+    log_integral: float  # Of the prior times the sites.
+    residual: np.ndarray  # B^-1 S mean
+    kept: np.ndarray  # The diagonal of B^-1.
+    shrinkage: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.sites.mean - self.residual / np.sqrt(self.sites.precision)
+
+    def cavities(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each coordinate's mean and variance with its own site divided out."""
+        precision, mean = self.sites
+        return mean - self.residual / (np.sqrt(precision) * self.kept), self.shrinkage / (
+            precision * self.kept
+        )
+
+
+class Approximation(NamedTuple):
+    gaussian: Gaussian
+    log_marginal: float
+    iterations: int
+    converged: bool
+
+
+def factorise(matrix: np.ndarray) -> None:
+    """In place, in the lower triangle."""
+    if lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)[1]:
+        raise NotConverged(
+            "The labels force the function so close to 0 that float64 cannot follow. "
+            "Raise the jitter, or use the probit likelihood."
+        )
+
+
+def with_sites(problem: Orthant, sites: Sites, work: np.ndarray) -> Gaussian:
+    root = np.sqrt(sites.precision)
+    problem.fill(work, root, 1 + sites.precision)
+    factorise(work)
+    pivots = np.diag(work).copy()
+    pivot_excess = sites.precision - _off_diagonal_squares(work, "ij,ij->i")
+    lapack.dtrtri(work, lower=True, overwrite_c=True)
+    below = _off_diagonal_squares(work, "ij,ij->j")
+
+    whitened = blas.dtrmv(work, root * sites.mean, lower=True)
+    return Gaussian(
+        sites=sites,
+        inverse_factor=work,
+        log_integral=float(-np.log(pivots).sum() - whitened @ whitened / 2),
+        residual=blas.dtrmv(work, whitened, lower=True, trans=1),
+        kept=1 / pivots**2 + below,
+        shrinkage=pivot_excess / pivots**2 - below,
+    )
+
+
+def predict(
+    problem: Orthant, gaussian: Gaussian, cross: np.ndarray, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and variance of f + e at new examples, from their columns of the kernel and its diagonal."""
+    weights = problem.scale * np.sqrt(gaussian.sites.precision)
+    explained = np.empty(len(variance))
+    for columns in blocks(len(variance), 512):
+        scaled = np.multiply(cross[:, columns], weights[:, None], order="F")
+        whitened = blas.dtrmm(1.0, gaussian.inverse_factor, scaled, lower=True, overwrite_b=True)
+        explained[columns] = np.einsum("ij,ij->j", whitened, whitened)
+    noise = problem.noisy(variance) - variance
+    return (weights * gaussian.residual) @ cross, np.maximum(variance - explained, 0) + noise
+
+
+def _off_diagonal_squares(triangle: np.ndarray, subscripts: str) -> np.ndarray:
+    diagonal = np.diag(triangle).copy()
+    np.fill_diagonal(triangle, 0)
+    sums = np.einsum(subscripts, triangle, triangle)
+    np.fill_diagonal(triangle, diagonal)
+    return sums
+
+
+def hazard(z: np.ndarray) -> np.ndarray:
+    """The standard normal's density over its distribution function, accurate in both tails."""
+    return np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))

@@ -1,0 +1,110 @@
+"""ln P by the method that was asked for, marked as an estimate or as rigorous."""
+
+import math
+import numbers
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax.bounds._realizable import markov_lower_limit
+from pacbayes_jax.gp._marginal import ep, laplace, smc
+from pacbayes_jax.gp._marginal.gaussian import Approximation, NotConverged
+from pacbayes_jax.gp._marginal.orthant import JITTER, Orthant, check_likelihood, orthant_of, signs
+
+METHODS = ("smc", "ep", "laplace")
+PARTICLES = 1000
+
+_SMC_STREAM = 1  # Keeps the particles apart from all else that the same seed drives.
+
+
+@dataclass(frozen=True)
+class LogMarginal:
+    """`value` is an estimate of ln P. Only `lower`, which smc alone gives, is safe to put in a bound.
+
+    `converged` and `iterations` describe EP, also where it only guides smc, or Laplace's Newton steps.
+    """
+
+    value: float
+    lower: float | None
+    method: str
+    rigorous: bool
+    converged: bool
+    iterations: int
+
+
+def log_marginal_likelihood(
+    K: Any,
+    y: Any,
+    *,
+    method: str = "smc",
+    likelihood: str = "step",
+    seed: int = 0,
+    jitter: float = JITTER,
+    particles: int = PARTICLES,
+    delta_mc: float = 0.01,
+) -> LogMarginal:
+    """ln P, where P is the chance that sign(f + e) fits every label, for f ~ N(0, K).
+
+    Args:
+        K: The m x m kernel matrix. It is left as it is.
+        y: The labels, 0/1 or -1/+1.
+        method: "smc" gives ln of an unbiased estimate, and a lower limit. "ep" and "laplace" only estimate.
+        likelihood: "step", or "probit", which adds 1 to the variance of e. "laplace" needs "probit".
+        seed: Of the particles.
+        jitter: The variance of e, as a multiple of each K(x, x).
+        particles: For "smc". Choose it before seeing any result.
+        delta_mc: The chance that `lower` exceeds ln P.
+
+    Raises:
+        ValueError: For bad input.
+        RuntimeError: If "ep" or "laplace" does not converge. "smc" is valid even so, and warns.
+    """
+    check_method(method, likelihood, jitter, particles, seed)
+    if not 0 < delta_mc < 1:
+        raise InputError(f"delta_mc is {delta_mc!r}, but must be above 0 and below 1.")
+    approximation = approximate(orthant_of(K, signs(y), likelihood, jitter), method, shows_progress=False)
+    value, rigorous = approximation.log_marginal, method == "smc"
+    if rigorous:
+        value = unbiased(approximation, particles, seed, shows_progress=False)
+    lower = markov_lower_limit(value, delta_mc) if rigorous else None
+    return LogMarginal(value, lower, method, rigorous, approximation.converged, approximation.iterations)
+
+
+def check_method(method: str, likelihood: str, jitter: float, particles: int, seed: int) -> None:
+    check_likelihood(likelihood, jitter)
+    if method not in METHODS:
+        raise InputError(f"method is {method!r}, but must be one of: {', '.join(METHODS)}.")
+    if method == "laplace" and likelihood != "probit":
+        raise InputError(
+            "Laplace's approximation needs a smooth likelihood. Use the probit likelihood, or another method."
+        )
+    for name, value, least in (("particles", particles, 1), ("seed", seed, 0)):
+        if not (isinstance(value, numbers.Integral) and least <= int(value) < 2**32):
+            raise InputError(f"{name} is {value!r}, but must be a whole number from {least} to 2^32 - 1.")
+
+
+def approximate(problem: Orthant, method: str, shows_progress: bool) -> Approximation:
+    name, solve = ("Laplace", laplace.laplace) if method == "laplace" else ("EP", ep.expectation_propagation)
+    approximation = solve(problem, shows_progress)
+    trouble = f"{name} did not converge in {approximation.iterations} iterations"
+    if not math.isfinite(approximation.log_marginal):
+        raise NotConverged(
+            f"{trouble}: it lost all precision. Raise the jitter, or use the probit likelihood."
+        )
+    if not approximation.converged:
+        if method != "smc":
+            raise NotConverged(f"{trouble}. Use the method smc, which is valid even so, or raise the jitter.")
+        warnings.warn(f"{trouble}. The bound holds, but may be loose.", RuntimeWarning, stacklevel=3)
+    return approximation
+
+
+def unbiased(approximation: Approximation, particles: int, seed: int, shows_progress: bool) -> float:
+    """ln Z. It uses up the approximation's matrix."""
+    rng = np.random.default_rng([seed, _SMC_STREAM])
+    value = smc.log_estimate(approximation.gaussian, particles, rng, shows_progress)
+    if not math.isfinite(value):
+        raise NotConverged("SMC lost all precision. Raise the jitter, or use the probit likelihood.")
+    return value

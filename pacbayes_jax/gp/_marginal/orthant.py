@@ -1,0 +1,171 @@
+"""From a kernel and labels to one problem: the chance that N(0, C) is positive in every coordinate.
+
+C is the correlation matrix of y_i (f(x_i) + e_i), where e is the jitter's noise, plus a unit normal for the
+probit likelihood. It is never stored, which saves a matrix.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from pacbayes_jax._errors import InputError
+
+LIKELIHOODS = ("step", "probit")
+JITTER = 1e-8
+
+_ASYMMETRY = 1e-6  # Of a correlation. It allows for float32.
+_SAME = 1 - 1e-12  # Beyond this correlation, rounding decides whether two examples differ.
+
+
+class Conflict(InputError):
+    """Two rows that no function fits."""
+
+    def __str__(self) -> str:
+        first, second, why = self.args
+        return (
+            f"Rows {first} and {second} (counted from 0) {why}, so no function fits both under the step "
+            "likelihood. Use the probit likelihood, which allows for noisy labels."
+        )
+
+
+class Orthant(NamedTuple):
+    """C is scale K scale off the diagonal, and 1 on it. Only K's lower triangle counts."""
+
+    kernel: np.ndarray
+    scale: np.ndarray  # Each label, over the deviation of its f + e.
+    is_repeat: np.ndarray  # Whether an earlier row already imposes the same constraint.
+    likelihood: str
+    jitter: float
+
+    def noisy(self, variance: np.ndarray) -> np.ndarray:
+        """The variance of f + e, from that of f."""
+        return variance * (1 + self.jitter) + (self.likelihood == "probit")
+
+    def fill(self, work: np.ndarray, weights: np.ndarray, diagonal: Any) -> None:
+        """Writes weights C weights below the diagonal, and zeros above. `work` is in Fortran's order."""
+        scale = weights * self.scale
+        for rows in blocks(len(scale)):
+            target = work.T[rows, rows.start :]
+            np.multiply(self.kernel.T[rows, rows.start :], scale[rows.start :], out=target)
+            target *= scale[rows, None]
+            work[rows, rows] = np.tril(work[rows, rows])
+        np.fill_diagonal(work, diagonal)
+
+
+def blocks(size: int, step: int = 128) -> Iterator[slice]:
+    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+
+
+def new_work(size: int) -> np.ndarray:
+    return np.zeros((size, size), order="F")
+
+
+def signs(y: Any) -> np.ndarray:
+    labels = np.asarray(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1 or not len(labels):
+        raise InputError(f"y must hold one label for each example, but has shape {labels.shape}.")
+    values = np.unique(labels).tolist()
+    if not (set(values) <= {0, 1} or set(values) <= {-1, 1}):
+        problem = f"more than two classes ({len(values)})" if len(values) > 2 else f"the labels {values}"
+        raise InputError(
+            f"y holds {problem}, but the bound is for binary labels, 0/1 or -1/+1. "
+            "Binarise them by a rule fixed in advance, such as y >= 5."
+        )
+    return np.where(labels > 0, 1.0, -1.0)
+
+
+def check_likelihood(likelihood: str, jitter: float) -> None:
+    if likelihood not in LIKELIHOODS:
+        raise InputError(f"likelihood is {likelihood!r}, but must be one of: {', '.join(LIKELIHOODS)}.")
+    if not 1e-12 <= jitter < math.inf:  # Any less would drown in the rounding of the factorisations.
+        raise InputError(f"jitter is {jitter!r}, but must be a finite number from 1e-12 up.")
+
+
+def orthant_of(kernel: Any, labels: np.ndarray, likelihood: str, jitter: float) -> Orthant:
+    """Checks that the matrix is a kernel's, and that some function fits the labels (-1/+1)."""
+    check_likelihood(likelihood, jitter)
+    kernel = np.asarray(kernel, dtype=np.float64)
+    if kernel.shape != (len(labels), len(labels)):
+        raise InputError(
+            f"The kernel has shape {kernel.shape}, but must be {len(labels)} x {len(labels)}: "
+            "a row and a column for each label."
+        )
+    _check_entries(kernel, likelihood)
+    variance = np.diag(kernel)
+    deviation = np.sqrt(np.where(variance > 0, variance, 1))
+    is_repeat = _compare_rows(kernel, labels / deviation, must_fit=likelihood == "step")
+    if kernel.flags.c_contiguous:
+        kernel = kernel.T  # The same matrix, in the order in which `fill` reads it.
+
+    # The probit's unit noise would hide a negative eigenvalue, so this check goes without it.
+    work = new_work(len(labels))
+    Orthant(kernel, 1 / deviation, is_repeat, "step", jitter).fill(work, np.ones(len(labels)), 1 + jitter)
+    if failed_at := lapack.dpotrf(work, lower=True, overwrite_a=True, clean=False)[1]:
+        raise InputError(
+            f"The kernel is not positive semidefinite: its first {failed_at:,} rows have a negative "
+            f"eigenvalue, even with a jitter of {jitter:g}. If rounding in float32 is the cause, compute it "
+            "in float64 or raise the jitter."
+        )
+    problem = Orthant(kernel, labels, is_repeat, likelihood, jitter)
+    return problem._replace(scale=labels / np.sqrt(problem.noisy(variance)))
+
+
+def _check_entries(kernel: np.ndarray, likelihood: str) -> None:
+    for rows in blocks(len(kernel)):
+        if not np.isfinite(kernel[rows]).all():
+            row, column = np.argwhere(~np.isfinite(kernel[rows]))[0]
+            raise InputError(
+                f"The kernel holds NaN or infinity, first in row {rows.start + row}, column {column}. "
+                "Check those examples, and that the kernel's settings do not make it overflow."
+            )
+    variance = np.diag(kernel)
+    row = int(variance.argmin())
+    if variance[row] < 0:
+        raise InputError(
+            f"The kernel is not positive semidefinite: its diagonal is negative in row {row}. Correct it."
+        )
+    if variance[row] == 0 and likelihood == "step":
+        raise InputError(
+            f"The kernel's diagonal is 0 in row {row}, so every function is 0 there and has no sign. "
+            "Give the kernel a bias (sigma_b above 0), or use the probit likelihood."
+        )
+    for row in np.flatnonzero(variance == 0):
+        if kernel[row].any():
+            raise InputError(
+                f"The kernel is not positive semidefinite: row {row} is 0 on the diagonal only. Correct it."
+            )
+
+
+def _compare_rows(kernel: np.ndarray, scale: np.ndarray, must_fit: bool) -> np.ndarray:
+    """Refuses asymmetry and contradictions. Returns which rows repeat an earlier one's constraint."""
+    is_repeat = np.zeros(len(kernel), bool)
+    for rows in blocks(len(kernel)):
+        scales = np.outer(scale[rows], scale[: rows.stop])
+        correlation = kernel[rows, : rows.stop] * scales
+        skew = np.abs(correlation - kernel[: rows.stop, rows].T * scales)
+        if skew.max() > _ASYMMETRY:
+            row, column = np.argwhere(skew > _ASYMMETRY)[0] + (rows.start, 0)
+            raise InputError(
+                f"The kernel is asymmetric: K[{row}, {column}] is {kernel[row, column]:.9g}, but "
+                f"K[{column}, {row}] is {kernel[column, row]:.9g}. Correct it."
+            )
+        correlation[:, rows] = np.tril(correlation[:, rows], -1)
+        if must_fit and max(correlation.max(), -correlation.min()) >= _SAME:
+            is_parallel = np.abs(np.abs(correlation) - 1) <= 1 - _SAME
+            is_repeat[rows] = (is_parallel & (correlation > 0)).any(axis=1)
+            if (opposed := np.argwhere(is_parallel & (correlation < 0))).size:
+                second, first = opposed[0] + (rows.start, 0)
+                raise Conflict(
+                    first,
+                    second,
+                    "have opposite labels, but to the kernel they are identical inputs (if they do differ, "
+                    "a lower sigma_b or depth may show it)"
+                    if kernel[first, second] > 0
+                    else "have equal labels, but to the kernel they are exactly opposite inputs",
+                )
+    return is_repeat
