@@ -18,6 +18,7 @@ import jax
 import numpy as np
 import optax
 from absl import app, flags, logging
+from benchmark_gp import gp_kernel, gp_marginal, gp_memory
 from benchmark_sweeps import command_cost, sweep_mnist, sweep_uci
 from ml_collections import ConfigDict
 
@@ -208,6 +209,9 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "memory": memory,
     "sweep_uci": sweep_uci,
     "sweep_mnist": sweep_mnist,
+    "gp_kernel": gp_kernel,
+    "gp_marginal": gp_marginal,
+    "gp_memory": gp_memory,
 }
 ONLY = flags.DEFINE_list("only", list(SECTIONS), "The sections to run.")
 PEER_PYTHON = flags.DEFINE_string(

@@ -34,14 +34,14 @@ def command_cost(fields: dict[str, Any], grid: dict[str, list[Any]] | None = Non
     """Of `pacbayes train --config=mnist` with these overrides, or of `pacbayes sweep` over the grid."""
     flags = [f"--config.{path}={value}" for path, value in fields.items()]
     flags += [f"--sweep={path}={','.join(map(str, values))}" for path, values in (grid or {}).items()]
-    with tempfile.TemporaryDirectory() as workdir:
-        command = [
-            "pacbayes_jax",
-            "sweep" if grid else "train",
-            "--config=mnist",
-            f"--workdir={workdir}",
-            *flags,
-        ]
+    return cost_of(["sweep" if grid else "train", "--config=mnist", *flags])
+
+
+def cost_of(arguments: list[str]) -> Cost:
+    """Of a `pacbayes` command, in a new folder and with an empty kernel cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        places = [f"--workdir={folder}/run", f"--config.runtime.kernel_cache={folder}/kernels"]
+        command = ["pacbayes_jax", *arguments, *places]
         output = subprocess.check_output([sys.executable, "-c", _MEASURE, sys.executable, "-m", *command])
     return Cost(*map(float, output.split()))
 

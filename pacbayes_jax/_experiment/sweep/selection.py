@@ -172,7 +172,8 @@ def _pool(
         """For a hold-out bound, each network is a choice of its own."""
         choice = kernel_choice_id if kind in FUNCTION_SPACE else prior_id if kind == "certificate" else run_id
         choices = {choice(run.fields) for run in runs}
-        return max(len(choices), *(run.fields["certificate.num_priors"] for run in runs))
+        repeats = sum(bound_kind(run.fields) == "function" for run in runs)  # Each has particles of its own.
+        return max(len(choices), repeats, *(run.fields["certificate.num_priors"] for run in runs))
 
     # Whatever joined later was chosen in sight of the whole task's results, so it pays for the whole task.
     is_extended = any(entry.round > first_round for entry in compared)

@@ -17,6 +17,7 @@ from pacbayes_jax.gp._kernels.gram import Gram, Workspace, mirror_lower, padded
 Pairwise = Callable[[Any, Any], Any]  # From two batches of examples to the matrix between them.
 
 _STRIP_ROWS = 256
+_PROBED = 32  # The examples on which a user's function is told from another.
 _ROUNDING = 1e-5  # Allows for a user's function that works in float32.
 
 
@@ -59,7 +60,7 @@ class AnalyticKernel:
         m, examples, test_examples = len(x), cache.example_digests(x), cache.example_digests(x_test)
         key = dict(self._key)
         if self._is_users:
-            key["probe"] = cache.short_hash(self._block(x[:2], x[:2]).tobytes())
+            key["probe"] = cache.short_hash(self._block(x[:_PROBED], x[:_PROBED]).tobytes())
 
         def strips(
             part: str, digests: np.ndarray, compute: Callable[[int, int], np.ndarray]

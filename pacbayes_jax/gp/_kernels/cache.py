@@ -1,4 +1,4 @@
-"""Rows of kernels and features on disk, keyed by their content. docs/gp.md describes the format."""
+"""Rows of kernels and features on disk, keyed by their content. docs/kernels.md describes the format."""
 
 import contextlib
 import fcntl

@@ -54,7 +54,9 @@ def _tile(network: Architecture, row: Side, column: Side) -> jax.Array:
     def outer(left: jax.Array, right: jax.Array) -> jax.Array:
         return left[..., :, None] * right[..., None, :]
 
-    covariance = functools.reduce(jnp.add, map(outer, row[0], column[0])) / len(row[0])
+    covariance = lax.optimization_barrier(
+        functools.reduce(jnp.add, map(outer, row[0], column[0])) / len(row[0])
+    )
     for (width, padding), left, right in zip(network.filters(), row[1], column[1], strict=True):
         covariance = _convolved(network, covariance, width, padding)
         gap = jnp.maximum(1 - jnp.abs(covariance) * outer(left[1], right[1]), 0)

@@ -64,7 +64,7 @@ class KerasNetwork:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum = _BATCH_NORM_MOMENTUM
             if isinstance(layer, keras.layers.Conv2D) and jax.default_backend() == "cpu":
-                layer.convolution_op = functools.partial(by_patches, layer.strides, layer.padding.upper())
+                layer.convolution_op = functools.partial(_convolve, layer.strides, layer.padding.upper())
         return model
 
     def draw(self, key: jax.Array) -> Weights:
@@ -107,6 +107,10 @@ def import_keras() -> Any:
             "KERAS_BACKEND=jax before importing it, and keep its default of channels_last."
         )
     return keras
+
+
+def _convolve(strides: tuple[int, int], padding: str, x: jax.Array, kernel: Any) -> jax.Array:
+    return by_patches(strides, padding, x, import_keras().ops.convert_to_tensor(kernel))
 
 
 def _initialiser(layer: Any, name: str) -> Any:

@@ -8,7 +8,8 @@ import time
 import distributed
 import psutil
 import pytest
-from support import assert_close_runs, run_folders, running, steps_saved, sweep_arguments
+from gp_support import gp_arguments
+from support import assert_close_runs, read_json, run_folders, running, steps_saved, sweep_arguments
 
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment.cli import main
@@ -61,6 +62,19 @@ def test_two_workers_give_the_local_table(local, client, tmp_path):
         assert main([*sweep_arguments(tmp_path, GRID, CELLS), f"--scheduler={client.scheduler.address}"]) == 0
     assert len({task["worker"] for task in stream.data}) == 2
     assert_same_tables(local, tmp_path)
+
+
+def test_workers_share_one_kernel_for_function_space_runs(client, tmp_path):
+    grid, cache = {"data.corruption": "0,0.5"}, {"runtime.kernel_cache": tmp_path / "cache"}
+    assert (
+        main([*gp_arguments(tmp_path / "there", cache, grid), f"--scheduler={client.scheduler.address}"]) == 0
+    )
+    assert len(list((tmp_path / "cache").glob("*/*.npz"))) == 3  # The triangle, test columns and variances.
+    assert main(gp_arguments(tmp_path / "here", None, grid)) == 0
+    here, there = (read_json(tmp_path / name / "result.json")["best"] for name in ("here", "there"))
+    assert len(here) == 2
+    for ours, theirs in zip(here, there, strict=True):
+        assert ours["certificate"]["bound"] == pytest.approx(theirs["certificate"]["bound"], abs=0.01)
 
 
 def test_a_killed_workers_chunk_is_finished_by_another(local, client, tmp_path):

@@ -1,0 +1,17 @@
+"""The function-space paper's Figure 1: the bound and the error against label corruption."""
+
+from typing import Any as _Any
+
+from ml_collections import ConfigDict
+
+from pacbayes_jax.configs import _gp, _sizes
+
+
+def get_config(size: str = "cpu") -> ConfigDict:
+    return _gp.figure_config(size, cells="data.name,data.corruption")
+
+
+def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
+    steps = _sizes.by_size(size, smoke=1, cpu=4, paper=10)
+    shares = [step / steps for step in range(steps + 1)]
+    return hyper.product(_gp.data_sets(hyper, size), hyper.sweep("data.corruption", shares))

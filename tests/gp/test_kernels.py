@@ -1,0 +1,115 @@
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from gp_support import digits, fc_kernel, image_kernel
+
+from pacbayes_jax.gp._kernels import analytic
+from pacbayes_jax.gp._kernels.analytic import AnalyticKernel
+from pacbayes_jax.gp._kernels.architectures import Architecture, stax_kernel
+from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
+from pacbayes_jax.gp._kernels.fused_cnn import fused_cnn_kernel
+from pacbayes_jax.gp._kernels.gram import Workspace
+
+IMAGES = np.random.default_rng(0).normal(size=(9, 10, 11, 2))  # Signed, so correlations are too.
+
+
+def assert_gram(gram, whole, m, **tolerance):
+    np.testing.assert_allclose(gram.train, whole[:m, :m], **tolerance)
+    np.testing.assert_allclose(gram.cross, whole[:m, m:], **tolerance)
+    np.testing.assert_allclose(gram.test_variance, np.diag(whole)[m:], **tolerance)
+    assert np.array_equal(gram.train, gram.train.T)
+
+
+@pytest.mark.parametrize("tile", [37, 100, 512])
+def test_the_fc_kernel_is_the_arc_cosine_kernel_whatever_the_tile(tile):
+    x, _ = digits(345)
+    kernel = AnalyticKernel(stax_kernel(Architecture("fc", 3, 1.4, 0.3)), {}, tile)
+    assert_gram(kernel.gram(x[:300], x[300:], Workspace()), fc_kernel(x, 3, 1.4, 0.3), 300, rtol=1e-12)
+    assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.parametrize("fan_in", ["channels", "filter"])
+@pytest.mark.parametrize("name", ["cnn", "resnet"])
+def test_image_kernels_match_the_closed_form(name, fan_in):
+    settings = KernelSettings(depth=3, sigma_w=1.3, sigma_b=0.2, fan_in=fan_in)
+    gram = kernel_for(name, settings, IMAGES).gram(IMAGES[:6], IMAGES[6:], Workspace())
+    assert_gram(gram, image_kernel(name, IMAGES, 3, 1.3, 0.2, fan_in), 6, rtol=1e-11)
+
+
+@pytest.mark.parametrize("sigma_b", [1.0, 0.0])
+def test_the_fused_cnn_equals_neural_tangents(sigma_b):
+    network, x = Architecture("cnn", 4, 1.0, sigma_b), IMAGES.copy()
+    x[0, :7], x[1], x[2] = 0, x[3], -x[3]  # No variance, and correlations of 1 and -1.
+    with jax.enable_x64(True):
+        ours = jax.jit(functools.partial(fused_cnn_kernel, network))(x[:8], x)
+        np.testing.assert_allclose(ours, jax.jit(stax_kernel(network))(x[:8], x), rtol=1e-11)
+
+
+def test_only_one_triangle_is_computed():
+    calls = []
+    kernel = AnalyticKernel(lambda a, b: calls.append(np.asarray(a).shape) or a @ b.T, {}, 64, is_users=True)
+    x = np.random.default_rng(0).normal(size=(640, 3))
+    np.testing.assert_allclose(kernel.gram(x, x[:0], Workspace()).train, x @ x.T, atol=1e-12)
+    assert calls == [(64, 3)] * (1 + 10 * 11 // 2)  # One more identifies the function.
+
+
+@pytest.mark.parametrize("name", ["fc", "cnn", "resnet"])
+def test_sampled_kernels_converge_to_analytic_ones_and_know_their_error(name):
+    x = IMAGES[:, :6, :6]
+    exact = fc_kernel(x, 2, 1.3, 0.2) if name == "fc" else image_kernel(name, x, 2, 1.3, 0.2, "filter")
+    settings = KernelSettings(2, 1.3, 0.2, "filter", width=64, draws=8)
+    kernel, errors = kernel_for(name, settings, x), []
+    for kernel._draws in (8, 600 if name == "fc" else 200):
+        gram = kernel.gram(x[:6], x[6:], Workspace())
+        errors.append(np.linalg.norm(gram.train - exact[:6, :6]) / np.linalg.norm(exact[:6, :6]))
+        assert errors[-1] / 4 < gram.sampling_error < errors[-1] * 4
+    assert errors[1] < min(0.03, errors[0] / 2)
+    assert_gram(gram, exact, 6, rtol=0.06)
+
+
+def test_a_tpu_leaves_the_kernel_to_the_host(monkeypatch):
+    host = jax.local_devices()
+    monkeypatch.setattr(
+        jax, "local_devices", lambda backend=None: host if backend else [SimpleNamespace(platform="tpu")]
+    )
+    assert analytic.float64_devices() == host
+
+
+def test_tiles_and_batches_are_spread_over_all_devices():
+    program = """
+import jax, numpy as np
+from gp_support import digits, fc_kernel
+from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
+from pacbayes_jax.gp._kernels.gram import Workspace
+
+def devices_used(kernel):
+    used, compiled = set(), kernel._compiled
+    def recording(*arguments):
+        output = compiled(*arguments)
+        used.update(output.devices())
+        return output
+    kernel._compiled = recording
+    return kernel.gram(x, x[:0], Workspace()).train, len(used)
+
+x, _ = digits(900)
+matrix, used = devices_used(kernel_for("fc", KernelSettings(depth=1), x))
+np.testing.assert_allclose(matrix, fc_kernel(x), rtol=1e-12)
+matrix, used_for_draws = devices_used(kernel_for("fc", KernelSettings(depth=1, width=2000, draws=4), x))
+np.testing.assert_allclose(matrix, fc_kernel(x), rtol=0.05)
+print(used, used_for_draws)
+"""
+    environment = os.environ | {
+        "XLA_FLAGS": "--xla_force_host_platform_device_count=4",
+        "JAX_PLATFORMS": "cpu",
+    }
+    output = subprocess.check_output(
+        [sys.executable, "-c", program], env=environment, cwd=Path(__file__).parents[1]
+    )
+    assert output.split() == [b"4", b"4"]
