@@ -25,6 +25,7 @@ def get_config(size: str = "cpu") -> ConfigDict:
         0.0  # As in Keras. The features are as small as 1e-12, and a bias would drown them.
     )
     config.sgd.width = 0
+    config.sgd.learning_rate = 0.001  # With the momentum, as large a step as Keras's default.
     if size == "smoke":
         config.kernel.draws, config.data.test_size, config.sgd.runs = 2, 40, 0
     else:
