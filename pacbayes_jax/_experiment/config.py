@@ -59,7 +59,6 @@ def _are_widths(widths: tuple[Any, ...]) -> bool:
 # A stored config that lacks a field is read with the default, so a new field's default must keep the
 # earlier behaviour. Limits such as 1e-30 keep a value inside float32's range.
 _FIELDS = {
-    "space": _choice("weights", ("weights", "functions")),
     "seed": _whole(0, 0, 2**32 - 1),
     "objective": _choice("pb_quad", OBJECTIVES),
     "noise": _choice("gaussian", FAMILIES),
@@ -81,6 +80,7 @@ _FIELDS = {
     "train.p_min": _Field(1e-4, "at least 1e-30 and below 1", lambda value: 1e-30 <= value < 1),
     "train.eta": _number(1.0, 0),
     "train.lambda_learning_rate": _number(1e-4, 0),
+    "space": _choice("weights", ("weights", "functions")),
     "kernel.name": _Field(
         "cnn",
         f"module:function, or one of: {', '.join(SHIPPED)}",
