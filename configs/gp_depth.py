@@ -11,9 +11,9 @@ def get_config(size: str = "cpu") -> ConfigDict:
     config = _gp.figure_config(size, cells="kernel.depth")
     config.kernel.name = "cnn_max_pool"
     config.kernel.width = _sizes.by_size(size, smoke=32, cpu=64, paper=0)
-    config.kernel.draws = _sizes.by_size(size, smoke=8, cpu=64, paper=0)
+    config.kernel.draws = _sizes.by_size(size, smoke=8, cpu=32, paper=0)
     if size == "cpu":
-        config.data.test_size = 1000
+        config.data.train_size = config.data.test_size = 500
         config.sgd.width = 32  # Pooling leaves one feature per filter, and fewer do not fit the labels.
     return config
 

@@ -15,10 +15,10 @@ def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
     sizes = _sizes.by_size(
         size,
         smoke=[30, 60],
-        cpu=[500, 1000, 2000, 4000, 8000],
+        cpu=[500, 1000, 2000, 4000],
         paper=[1000, 2000, 5000, 10_000, 20_000, 30_000, 40_000],
     )
     points = hyper.sweep("data.train_size", sizes)
     if size == "cpu":  # Training takes far longer than the bound.
-        points = hyper.zipit(points, hyper.sweep("sgd.runs", [2, 1, 1, 0, 0]))
+        points = hyper.zipit(points, hyper.sweep("sgd.runs", [2, 1, 1, 0]))
     return hyper.product(_gp.data_sets(hyper, size), points)

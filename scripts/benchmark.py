@@ -20,6 +20,7 @@ import optax
 from absl import app, flags, logging
 from benchmark_gp import gp_kernel, gp_marginal, gp_memory
 from benchmark_sweeps import command_cost, sweep_mnist, sweep_uci
+from benchmark_tables import tables_large, tables_uci
 from ml_collections import ConfigDict
 
 from pacbayes_jax._errors import InputError
@@ -42,7 +43,7 @@ def mnist_stage(model: str, noise: str, steps: int = 10_000) -> tuple[ConfigDict
     config = mnist.get_config()
     config.model.name, config.model.hidden, config.noise = model, HIDDEN[model], noise
     config.train.steps, config.runtime.progress = steps, False
-    splits, _, network = load_inputs(config)
+    splits, _, network, _ = load_inputs(config)
     data = stages.on_device(splits.bound)
     return config, stages.main_stage(config, network, stages.initial_weights(config, network), data)
 
@@ -168,11 +169,11 @@ def certify(model: str, noise: str, target: int) -> None:
     state = step.advance(recipe, run, step.initial_state(recipe, run), stage.data, pool, stage.steps)
     posterior, prior = (
         jax.block_until_ready(step.posterior(run, state)),
-        evaluation.prior_around(run.centre, config),
+        evaluation.prior_around(run.centre, config, recipe.network),
     )
     plain = plain_pass_seconds(stage)
     started = time.perf_counter()
-    certificate = evaluation.certificate(config, recipe.network, posterior, prior, stage.data)
+    certificate = evaluation.certificate(config, recipe, posterior, prior, stage.data)
     seconds, error = time.perf_counter() - started, certificate.empirical_risk
     full_draws = kl_inverse(error, math.log(1 / certificate.delta_mc) / 150_000) - error
     print(
@@ -209,6 +210,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "memory": memory,
     "sweep_uci": sweep_uci,
     "sweep_mnist": sweep_mnist,
+    "tables_uci": tables_uci,
+    "tables_large": tables_large,
     "gp_kernel": gp_kernel,
     "gp_marginal": gp_marginal,
     "gp_memory": gp_memory,

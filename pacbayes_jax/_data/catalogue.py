@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacbayes_jax._data import cifar10, idx, uci
+from pacbayes_jax._data import cifar10, idx, uci, user_arrays, user_table
 from pacbayes_jax._data.dataset import Dataset, Labelled
 from pacbayes_jax._errors import InputError
 
@@ -17,9 +17,18 @@ def load(name: str, root: Path) -> Dataset:
         from pacbayes_jax._data.prepared_tfds import read_prepared  # Slow to import.
 
         return read_prepared(name.removeprefix("tfds/"), root)
+    if name == "table":
+        raise InputError(
+            "data.path is missing. Name your CSV, TSV or .npz file with --config.data.path=FILE."
+        )
     if name not in _READERS:
         raise InputError(f"Unknown data.name {name!r}. Valid names: {', '.join(_READERS)}, tfds/<name>.")
     return _READERS[name](root)
+
+
+def load_file(path: Path, reading: user_table.Reading) -> Dataset:
+    is_arrays = path.suffix.lower() in (".npz", ".npy")
+    return (user_arrays.read_npz if is_arrays else user_table.read_table)(path, reading)
 
 
 def binarised(dataset: Dataset) -> Dataset:
@@ -29,7 +38,11 @@ def binarised(dataset: Dataset) -> Dataset:
         return Labelled(part.x, (part.y >= dataset.classes // 2).astype(np.int32))
 
     test = None if dataset.test is None else halve(dataset.test)
-    return dataclasses.replace(dataset, train=halve(dataset.train), test=test, classes=2)
+    middle = dataset.classes // 2
+    names = tuple(
+        " or ".join(half) for half in (dataset.class_names[:middle], dataset.class_names[middle:]) if half
+    )
+    return dataclasses.replace(dataset, train=halve(dataset.train), test=test, classes=2, class_names=names)
 
 
 def _read_digits(root: Path) -> Dataset:

@@ -1,8 +1,10 @@
 """What every reader returns."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,11 +20,36 @@ class Table:
         return Table(self.numbers[rows], self.categories[rows])
 
 
-Inputs = TypeVar("Inputs", bound=np.ndarray | Table)
+@dataclass(frozen=True)
+class Cells:
+    """A file's rows as text, before any column has a type. The fields after `source` are hints for that."""
+
+    texts: np.ndarray
+    names: tuple[str, ...]
+    lines: np.ndarray
+    source: str
+    unit: str = "Line"
+    categorical: frozenset[str] = frozenset()
+    decimal: str = ""
+    favours_commas: bool = False
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Cells":
+        return replace(self, texts=self.texts[rows], lines=self.lines[rows])
+
+    def with_columns(self, columns: Iterable[int], **hints: Any) -> "Cells":
+        kept = list(columns)
+        texts = self.texts if kept == list(range(len(self.names))) else self.texts[:, kept]
+        return replace(self, texts=texts, names=tuple(self.names[index] for index in kept), **hints)
+
+    def place(self, row: int | np.integer, column: int) -> str:
+        return f"{self.unit} {self.lines[row]} of {self.source}, column {self.names[column]!r}"
+
+
+Inputs = TypeVar("Inputs", bound=np.ndarray | Table | Cells)
 
 
 class Labelled(NamedTuple, Generic[Inputs]):
-    """A table, or images (examples x height x width x channels) as uint8 or as float32 ready for use."""
+    """A table, or arrays: uint8 pixels (examples x height x width x channels), or others ready for use."""
 
     x: Inputs
     y: np.ndarray
@@ -39,12 +66,22 @@ class Dataset:
     test: Labelled | None
     classes: int
     notes: tuple[str, ...] = ()
+    class_names: tuple[str, ...] = ()  # Empty where a class is known by its number.
+    roles: dict[str, str] = field(default_factory=dict)  # Of a file's columns: input, label or ignored.
+    is_users: bool = False
 
     def fingerprint(self) -> str:
         """A hash of the examples themselves, however their files were packed."""
         digest = hashlib.sha256(f"{self.classes} classes".encode())
+        if self.is_users:
+            digest.update(json.dumps(self.class_names).encode())
         for x, y in filter(None, (self.train, self.test)):
-            for array in (x.numbers, x.categories, y) if isinstance(x, Table) else (x, y):
+            arrays: tuple[np.ndarray, ...] = (x.numbers, x.categories) if isinstance(x, Table) else (x,)
+            if isinstance(x, Cells):
+                arrays = ()
+                for column in x.texts.T:
+                    digest.update(json.dumps(column.tolist()).encode())
+            for array in (*arrays, y):
                 digest.update(f"{array.dtype.str}{array.shape}".encode())
                 digest.update(array.tobytes())
         return f"sha256:{digest.hexdigest()}"

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pacbayes_jax._data.dataset import Dataset, Labelled, Table
+from pacbayes_jax._data.columns import Schema
+from pacbayes_jax._data.dataset import Cells, Dataset, Labelled, Table
 from pacbayes_jax._data.preprocessing import TableEncoder
 from pacbayes_jax._errors import InputError
+
+_OUTLIER_LIMIT = 10.0  # Deviations. One wild number in a user's file would otherwise blow training up.
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Splits:
     classes: int
     preprocessing: dict[str, np.ndarray]
     notes: tuple[str, ...]
+    schema: Schema | None = None
 
 
 def split(
@@ -53,18 +57,27 @@ def split(
         order = order[order <= np.sort(order)[train_size - 1]]
         notes += ("data.shuffle is false, so every bound also assumes that the data's own order is random.",)
 
-    is_table = isinstance(dataset.train.x, Table)
+    is_table = isinstance(dataset.train.x, Table | Cells)
     prior_size = _prior_size(len(order), prior_fraction, is_table)
     prior_indices, bound_indices = order[:prior_size], order[prior_size:]
     parts = [dataset.train.take(prior_indices), dataset.train.take(bound_indices), test]
 
-    preprocessing = {}
+    preprocessing, schema = {}, None
+    if isinstance(dataset.train.x, Cells):
+        schema = Schema.fit(parts[0].x)
+        parts = [Labelled(schema.typed(x), y) for x, y in parts]
+        notes += tuple(schema.warnings(parts[0].x))
     if is_table:
-        encoder = TableEncoder.fit(parts[0].x)
+        encoder = TableEncoder.fit(parts[0].x, _OUTLIER_LIMIT if dataset.is_users else None)
+        if schema:
+            others = np.concatenate([part.x.categories for part in parts[1:]])
+            notes += tuple(schema.unknown_categories(others, encoder.vocabularies))
         parts = [Labelled(encoder.encode(x), y) for x, y in parts]
         preprocessing = encoder.arrays()
     prior, bound, test = parts
-    return Splits(prior, bound, test, prior_indices, bound_indices, dataset.classes, preprocessing, notes)
+    return Splits(
+        prior, bound, test, prior_indices, bound_indices, dataset.classes, preprocessing, notes, schema
+    )
 
 
 def _prior_size(total: int, fraction: float, is_table: bool) -> int:

@@ -98,7 +98,9 @@ def read_uci(name: str, root: Path) -> Dataset:
         table = Table(numbers=nothing, categories=features)
     else:
         table = Table(numbers=_numbers(path, features), categories=nothing.astype(str))
-    return Dataset(Labelled(table, labels), test=None, classes=len(layout.classes))
+    return Dataset(
+        Labelled(table, labels), test=None, classes=len(layout.classes), class_names=layout.classes
+    )
 
 
 def _read_cells(path: Path, layout: Layout) -> np.ndarray:

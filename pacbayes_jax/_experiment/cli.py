@@ -5,43 +5,13 @@ import sys
 
 from pacbayes_jax import __version__
 from pacbayes_jax._errors import InputError, RunError
-
-_HELP = """\
-Train probabilistic networks, and prove upper bounds on their error.
-
-Usage:
-  pacbayes train  --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...]
-  pacbayes sweep  --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--sweep=FIELD=A,B ...]
-                  [--dry_run] [--scheduler=ADDRESS]
-  pacbayes gp     --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--dry_run]
-  pacbayes report --workdir=DIR
-
-  train             trains one network and certifies it
-  sweep             trains a grid of runs on all devices, and corrects the best certificate for the search
-  gp                computes the function-space bound from a network's Gaussian-process kernel
-  report            writes tables and plots of a run or a sweep, finished or not
-
-  --config          a shipped config (see docs/config.md) or the path of a .py file; may end in :ARGUMENT
-  --workdir         the folder of the results; the same command resumes it, or prints it if it is finished
-  --config.FIELD    overrides one field
-  --sweep           adds a field to the grid
-  --dry_run         only lists the runs, and estimates what they need
-  --scheduler       hands the runs to a Dask cluster
-
-Examples:
-  pacbayes train --config=quickstart --workdir=runs/quickstart
-  pacbayes train --config=mnist --workdir=runs/laplace --config.objective=pb_lambda --config.noise=laplace
-  pacbayes sweep --config=quickstart --workdir=runs/scales --sweep=prior.scale=0.01,0.03,0.1
-  pacbayes gp --config=gp_mnist --workdir=runs/gp --config.data.train_size=1000
-  pacbayes report --workdir=runs/scales
-
-Exit status: 0 success, 2 bad input, 1 any other failure."""
+from pacbayes_jax._experiment.usage import usage
 
 
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     if {"-h", "--help", "--helpshort", "--helpfull"} & set(arguments):
-        print(_HELP)
+        print(usage(arguments[0]))
         return 0
     if arguments == ["--version"]:
         print(__version__)
@@ -49,7 +19,14 @@ def main(argv: list[str] | None = None) -> int:
 
     _log_to_stderr()
     try:
-        commands = {"train": _train, "sweep": _sweep, "gp": _gp, "report": _report}
+        commands = {
+            "train": _train,
+            "sweep": _sweep,
+            "gp": _gp,
+            "report": _report,
+            "verify": _verify,
+            "predict": _predict,
+        }
         if not arguments or arguments[0] not in commands:
             problem = f"Unknown command {arguments[0]!r}" if arguments else "No command"
             raise InputError(f"{problem}. The commands are {', '.join(commands)}; see pacbayes --help.")
@@ -114,6 +91,20 @@ def _report(arguments: list[str]) -> str:
     entries, cells = read_runs(workdir)
     names = write_report(workdir, entries, cells)
     return f"{sweep_summary(entries, cells)}\n\nWrote to {workdir / 'report'}: {', '.join(names)}"
+
+
+def _verify(arguments: list[str]) -> str:
+    from pacbayes_jax._experiment.flags import parse_verify_flags
+    from pacbayes_jax._experiment.verify.folders import verify
+
+    return verify(*parse_verify_flags(arguments))
+
+
+def _predict(arguments: list[str]) -> str:
+    from pacbayes_jax._experiment.flags import parse_predict_flags
+    from pacbayes_jax._experiment.predict import predict
+
+    return predict(*parse_predict_flags(arguments))
 
 
 def _log_to_stderr() -> None:

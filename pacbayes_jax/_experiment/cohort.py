@@ -12,9 +12,10 @@ from pacbayes_jax._experiment import results, stages
 from pacbayes_jax._experiment.folder import Folder
 from pacbayes_jax._experiment.inputs import Inputs
 from pacbayes_jax._experiment.loop import Diverged, Trained, Trainee, train_stage
+from pacbayes_jax._experiment.parts import objective_like
+from pacbayes_jax._experiment.stored import arrays_fingerprint
 from pacbayes_jax._nets.grid import Layout
 from pacbayes_jax._nets.network import Examples, Weights
-from pacbayes_jax._nets.objectives import OBJECTIVES
 
 Runs = Sequence[tuple[ConfigDict, Folder]]  # The caller holds each folder's lock.
 
@@ -27,7 +28,7 @@ class Centre(NamedTuple):
 
 
 def learns_centre(config: ConfigDict) -> bool:
-    return OBJECTIVES[config.objective].is_stochastic and config.prior.fraction > 0
+    return objective_like(config.objective).is_stochastic and config.prior.fraction > 0
 
 
 def initial_centre(config: ConfigDict, inputs: Inputs) -> Centre:
@@ -70,7 +71,9 @@ def finish(
         if isinstance(outcome, Trained) and isinstance(centre, Centre):
             result |= results.measure(config, outcome, bound, test, shows_progress=len(runs) == 1)
             result["seconds"]["train"] += centre.seconds
-            folder.write_weights(results.arrays(config, outcome, inputs.splits))
+            arrays = results.arrays(config, outcome, inputs.splits)
+            result["weights_fingerprint"] = arrays_fingerprint(arrays)
+            folder.write_weights(arrays)
         else:
             result["diverged"] = outcome._asdict()
         folder.write_json("result.json", result)
@@ -79,7 +82,7 @@ def finish(
 
 
 def training_data(config: ConfigDict, splits: Splits, bound: Examples) -> Examples:
-    if OBJECTIVES[config.objective].is_stochastic:
+    if objective_like(config.objective).is_stochastic:
         return bound  # The certificate measures the error on these alone, so these alone are worth KL.
     prior = stages.on_device(splits.prior)
     if config.prior.fraction > 0:

@@ -3,12 +3,14 @@
 import difflib
 import math
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from pacbayes_jax._data.user_table import DECIMAL_MARKS, HEADERS
 from pacbayes_jax._errors import InputError
-from pacbayes_jax._experiment.user_code import is_reference
+from pacbayes_jax._experiment.user_code import code_hash, is_reference
 from pacbayes_jax._nets.families import FAMILIES
 from pacbayes_jax._nets.models import MODELS
 from pacbayes_jax._nets.objectives import OBJECTIVES
@@ -29,6 +31,11 @@ class _Field(NamedTuple):
 
 def _choice(default: str, choices: Iterable[str]) -> _Field:
     return _Field(default, f"one of: {', '.join(choices)}", lambda value: value in choices)
+
+
+def _choice_or_code(default: str, choices: Iterable[str]) -> _Field:
+    expected = f"module:function, or one of: {', '.join(choices)}"
+    return _Field(default, expected, lambda value: value in choices or is_reference(value))
 
 
 def _whole(default: int, least: int, most: float = 2**31 - 1) -> _Field:
@@ -60,11 +67,13 @@ def _are_widths(widths: tuple[Any, ...]) -> bool:
 # earlier behaviour. Limits such as 1e-30 keep a value inside float32's range.
 _FIELDS = {
     "seed": _whole(0, 0, 2**32 - 1),
-    "objective": _choice("pb_quad", OBJECTIVES),
-    "noise": _choice("gaussian", FAMILIES),
-    "model.name": _choice("mlp", MODELS),
+    "objective": _choice_or_code("pb_quad", OBJECTIVES),
+    "noise": _choice_or_code("gaussian", FAMILIES),
+    "model.name": _choice_or_code("mlp", MODELS),
     "model.hidden": _Field((600, 600, 600), "a tuple of positive widths, such as (600,600)", _are_widths),
     "model.init_gain": _number(1.0, 0, 1e6),
+    "model.trainable": _Field("", "a regular expression"),
+    "model.pretrained": _switch(False),
     "prior.scale": _number(0.03, 1e-12, 1e6),
     "prior.fraction": _share(0.0),
     "prior.steps": _whole(3000, 1),
@@ -80,12 +89,9 @@ _FIELDS = {
     "train.p_min": _Field(1e-4, "at least 1e-30 and below 1", lambda value: 1e-30 <= value < 1),
     "train.eta": _number(1.0, 0),
     "train.lambda_learning_rate": _number(1e-4, 0),
+    "code": _Field("", "text"),
     "space": _choice("weights", ("weights", "functions")),
-    "kernel.name": _Field(
-        "cnn",
-        f"module:function, or one of: {', '.join(SHIPPED)}",
-        lambda value: value in SHIPPED or is_reference(value),
-    ),
+    "kernel.name": _choice_or_code("cnn", SHIPPED),
     "kernel.depth": _whole(4, 1, 1000),
     "kernel.sigma_w": _number(1.0, 1e-30),
     "kernel.sigma_b": _number(1.0, 0),
@@ -110,6 +116,13 @@ _FIELDS = {
         0, "0 (automatic) or a whole number from 2 to 2e9", lambda value: value == 0 or 2 <= value <= 2e9
     ),
     "data.name": _Field("mnist", "a data set's name"),
+    "data.path": _Field("", "a file's path"),
+    "data.label": _Field("", "a column's name or position, as text"),
+    "data.ignore": _Field("", "column names with commas between"),
+    "data.categorical": _Field("", "column names with commas between"),
+    "data.header": _choice("auto", HEADERS),
+    "data.decimal": _choice("auto", DECIMAL_MARKS),
+    "data.encode": _switch(True),
     "data.binary": _switch(False),
     "data.seed": _whole(0, 0, 2**32 - 1),
     "data.train_size": _whole(0, 0),
@@ -149,7 +162,17 @@ def default_config() -> ConfigDict:
 
 def validated(config: ConfigDict) -> ConfigDict:
     """A complete copy of the config, or an InputError that names the first bad field."""
-    return config_from(flattened(config.to_dict()))
+    return config_from(pinned(completed(flattened(config.to_dict()))))
+
+
+def pinned(fields: Fields) -> Fields:
+    """With a hash of the user's code, which this imports, and their file's full path."""
+    named = ("kernel.name",) if is_function_space(fields) else ("objective", "noise", "model.name")
+    path = fields["data.path"] and str(Path(fields["data.path"]).expanduser().resolve())
+    return fields | {
+        "code": code_hash(filter(is_reference, map(fields.__getitem__, named))),
+        "data.path": path,
+    }
 
 
 def config_from(given: Mapping[str, Any]) -> ConfigDict:
@@ -198,7 +221,9 @@ def identity_differences(stored: Mapping[str, Any], config: ConfigDict) -> list[
     old = DEFAULTS | flattened(stored)
     new = flattened(config.to_dict())
     return [
-        f"{path} is {old[path]!r} there and {new.get(path)!r} here"
+        "your code has been edited since"
+        if path == "code"
+        else f"{path} is {old[path]!r} there and {new.get(path)!r} here"
         for path in old
         if old[path] != new.get(path) and not is_operational(path)
     ]
@@ -208,6 +233,8 @@ def _checked(path: str, value: Any) -> Any:
     field = _FIELDS[path]
     if isinstance(field.default, float) and (type(value) is int or isinstance(value, float)):
         value = float(value)
+    if path == "data.label" and type(value) is int:
+        value = str(value)
     if type(value) is not type(field.default) or not field.accepts(value):
         raise InputError(f"{path} is {value!r}, but must be {field.expected}.")
     return value

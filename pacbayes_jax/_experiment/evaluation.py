@@ -8,7 +8,6 @@ from ml_collections import ConfigDict
 
 from pacbayes_jax._experiment.stages import Stage
 from pacbayes_jax._nets import estimates, monte_carlo, step
-from pacbayes_jax._nets.families import FAMILIES
 from pacbayes_jax._nets.keys import Stream, stream_key
 from pacbayes_jax._nets.network import Examples, Network, Weights
 from pacbayes_jax._nets.training_noise import noise_pool
@@ -21,28 +20,33 @@ LOGGED_PREDICTIONS = 5000
 AVERAGED_MINIBATCHES = 200
 
 
-def prior_around(centre: Weights, config: ConfigDict) -> Distribution:
+def prior_around(centre: Weights, config: ConfigDict, network: Network) -> Distribution:
     scale = np.float32(config.prior.scale)
-    return Distribution(centre, {name: np.full(array.shape, scale) for name, array in centre.items()})
+    return Distribution(centre, {name: np.full(centre[name].shape, scale) for name in network.trainable})
 
 
 def certificate(
     config: ConfigDict,
-    network: Network,
+    recipe: step.Recipe,
     posterior: Distribution,
     prior: Distribution,
     bound: Examples,
     shows_progress: bool = True,
+    draw: tuple[int, int] = (0, 1),
 ) -> _certificate.Certificate:
-    """The key follows from the seed alone, so a resumed run repeats its draw and gets no second chance."""
-    family, settings = FAMILIES[config.noise], config.certificate
+    """The key follows from the seed alone, so a resumed run repeats its draw and gets no second chance.
+
+    `draw` says which candidate this is, of how many.
+    """
+    network, family, settings = recipe.network, recipe.family, config.certificate
+    later_key = jax.random.fold_in(stream_key(config.seed, Stream.LATER_CERTIFICATES), draw[0])
     tally = monte_carlo.tally_errors(
-        stream_key(config.seed, Stream.CERTIFICATE),
+        later_key if draw[0] else stream_key(config.seed, Stream.CERTIFICATE),
         network,
         family,
         posterior,
         bound,
-        terms=settings.mc_terms or monte_carlo.default_terms(family),
+        terms=settings.mc_terms or monte_carlo.default_terms(network, family),
         progress=functools.partial(
             progress_bar, label="certify", shown=shows_progress and config.runtime.progress
         ),
@@ -54,6 +58,7 @@ def certificate(
         delta=settings.delta,
         delta_mc=settings.delta_mc,
         num_priors=settings.num_priors,
+        num_candidates=draw[1],
     )
 
 
@@ -69,13 +74,13 @@ def holdout(
 
 
 def errors_on_test_set(
-    config: ConfigDict, network: Network, weights: Distribution, test: Examples
+    config: ConfigDict, recipe: step.Recipe, weights: Distribution, test: Examples
 ) -> dict[str, float | None]:
     errors: dict[str, float | None] = dict.fromkeys(("stochastic", "mean", "ensemble"))
     if len(test.y):
-        errors["mean"] = estimates.plain_error(network, dict(weights.loc), test)
+        errors["mean"] = estimates.plain_error(recipe.network, dict(weights.loc), test)
     if len(test.y) and weights.scale:
-        subject = (network, FAMILIES[config.noise], weights, test)
+        subject = (recipe.network, recipe.family, weights, test)
         test_key, ensemble_key = (
             stream_key(config.seed, stream) for stream in (Stream.TEST, Stream.ENSEMBLE)
         )
@@ -118,7 +123,11 @@ def mean_objective(stage: Stage, state: step.State) -> float:
 def _bound_estimate(config: ConfigDict, stage: Stage, weights: Distribution) -> float | None:
     """The certificate's formula on a rough error, with no Monte Carlo slack. It guarantees nothing."""
     try:
-        kl = total_kl(stage.recipe.family.exact_kl, weights, prior_around(stage.run.centre, config))
+        kl = total_kl(
+            stage.recipe.family.exact_kl,
+            weights,
+            prior_around(stage.run.centre, config, stage.recipe.network),
+        )
     except ValueError:  # The last update blew up, which the next step will report.
         return None
     error = _rough_error(stream_key(config.seed, Stream.BOUND_ESTIMATE), stage.recipe, weights, stage.data)

@@ -12,12 +12,21 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax._experiment.config import Fields, check_field_name, refuse_unread
+from pacbayes_jax._experiment.config import Fields, check_field_name, completed, flattened, refuse_unread
 from pacbayes_jax._experiment.grid_flags import grid_from
 
 _log = logging.getLogger(__name__)
 
 _SHIPPED = "pacbayes_jax.configs"
+_SUPPLIED = (
+    "model.name",
+    "noise",
+    "kernel.name",
+    "data.path",
+    "data.dir",
+    "runtime.kernel_cache",
+    "runtime.progress",
+)
 _OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")
 
 
@@ -74,6 +83,35 @@ def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
     varied = {path for overrides in grid for path in overrides}
     refuse_unread(sorted(file.overridden | varied), file.config.get("space", "weights"))
     return SweepFlags(file.config, _workdir(values), grid, values.dry_run, values.scheduler)
+
+
+def parse_verify_flags(arguments: list[str]) -> tuple[Path, Fields]:
+    values = _flag_values()
+    supplied = _supplied(values, arguments)
+    return _workdir(values), supplied
+
+
+def parse_predict_flags(arguments: list[str]) -> tuple[Path, Path, Fields, str, int | None]:
+    values = _flag_values()
+    flags.DEFINE_string("input", None, "The new examples.", flag_values=values)
+    flags.DEFINE_string("predictor", "stochastic", "stochastic, mean or ensemble.", flag_values=values)
+    flags.DEFINE_integer("seed", None, "Makes the draws repeatable.", flag_values=values)
+    supplied = _supplied(values, arguments)
+    if not values.input:
+        raise InputError(
+            "--input is missing. Name a CSV, TSV, .npz or .npy file, an image, or a folder of images."
+        )
+    return _workdir(values), Path(values.input).expanduser(), supplied, values.predictor, values.seed
+
+
+def _supplied(values: flags.FlagValues, arguments: list[str]) -> Fields:
+    """The fields of --config, which is optional here, and its overrides."""
+    file = _parse_with_config(values, ["--config=table", *arguments])
+    if unread := sorted(file.overridden - set(_SUPPLIED)):
+        raise InputError(
+            f"{unread[0]} comes from the folder. Only these can be set here: {', '.join(_SUPPLIED)}."
+        )
+    return completed(flattened(file.config.to_dict()))
 
 
 def parse_report_flags(arguments: list[str]) -> Path:

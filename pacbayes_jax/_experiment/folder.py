@@ -119,5 +119,5 @@ class RunFolder(Folder):
         elif (self.read_json("run.json") or {}).get("data_fingerprint") != fingerprint:
             raise InputError(
                 f"The run in {self.path} started on different data. "
-                "Point data.dir at the same files, or choose another --workdir."
+                "Restore the same files, or choose another --workdir."
             )

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from pacbayes_jax._data import catalogue, files
-from pacbayes_jax._data.splits import Splits, split
+from pacbayes_jax._data.dataset import Dataset
+from pacbayes_jax._data.splits import Splits
 from pacbayes_jax._errors import InputError
-from pacbayes_jax._nets.network import Network, build_network
-from pacbayes_jax._nets.objectives import OBJECTIVES
+from pacbayes_jax._experiment import datasets, parts
+from pacbayes_jax._nets.network import Network
 
 _log = logging.getLogger(__name__)
 
@@ -18,34 +18,28 @@ class Inputs(NamedTuple):
     splits: Splits
     fingerprint: str
     network: Network
+    dataset: Dataset
 
 
 def load_inputs(config: ConfigDict) -> Inputs:
-    data = config.data
-    dataset = catalogue.load(data.name, files.data_root(data.dir))
-    if data.binary:
-        dataset = catalogue.binarised(dataset)
-    splits = split(
-        dataset,
-        seed=data.seed,
-        train_size=data.train_size,
-        shuffle=data.shuffle,
-        test_fraction=data.test_fraction,
-        prior_fraction=config.prior.fraction,
-    )
-    network = build_network(config.model.name, splits.bound.x.shape[1:], config.model.hidden, splits.classes)
-    return Inputs(splits, dataset.fingerprint(), network)
+    dataset = datasets.load_dataset(config)
+    splits = datasets.split_by(config, dataset, config.prior.fraction)
+    network = parts.network_for(config, parts.example_like(splits.bound.x), datasets.class_names(dataset))
+    return Inputs(splits, dataset.fingerprint(), network, dataset)
 
 
-def log_splits(name: str, splits: Splits) -> None:
+def log_splits(config: ConfigDict, inputs: Inputs) -> None:
+    splits, name = inputs.splits, datasets.data_title(config)
     sizes = (len(part.y) for part in (splits.prior, splits.bound, splits.test))
     _log.info("Data: %s, with %d examples for the prior, %d for the bound and %d for testing", name, *sizes)
+    datasets.log_columns(inputs.dataset, splits)
     for note in splits.notes:
         _log.warning("%s", note)
 
 
-def check_p_min(config: ConfigDict, classes: int) -> None:
-    if OBJECTIVES[config.objective].uses_p_min and config.train.p_min >= 1 / classes:
+def check_settings(config: ConfigDict, classes: int) -> None:
+    parts.family_named(config.noise)
+    if parts.objective_named(config.objective).uses_p_min and config.train.p_min >= 1 / classes:
         raise InputError(
             f"train.p_min is {config.train.p_min}, and the loss has no gradient below it. "
             f"With {classes} classes, set it well under {1 / classes:.3g}."

@@ -144,8 +144,8 @@ def _outcome(member: _Member) -> Trained | Diverged:
         return Diverged(member.stage.name, member.diverged_at)
     # The objective is checked before each update, so the last update is still unchecked.
     weights = jax.device_get(step.posterior(member.stage.run, member.state))
-    is_finite = all(np.isfinite(array).all() for array in jax.tree.leaves((weights, member.state.parameters)))
-    if not is_finite or any(np.min(scale) <= 0 for scale in weights.scale.values()):
+    is_finite = all(np.isfinite(array).all() for array in jax.tree.leaves(member.state.parameters))
+    if not (is_finite and step.is_sound(weights)):
         return Diverged(member.stage.name, member.stage.steps)
     return Trained(member.stage, member.state, weights, member.seconds)
 

@@ -13,14 +13,17 @@ from ml_collections import ConfigDict
 
 import pacbayes_jax
 from pacbayes_jax._data.splits import Splits
-from pacbayes_jax._experiment import evaluation
+from pacbayes_jax._experiment import datasets, evaluation
 from pacbayes_jax._experiment.devices import device_name
 from pacbayes_jax._experiment.folder import FORMAT
 from pacbayes_jax._experiment.inputs import Inputs
 from pacbayes_jax._experiment.loop import Trained
+from pacbayes_jax._nets.families import FAMILIES
 from pacbayes_jax._nets.network import Examples, Weights
 from pacbayes_jax.bounds._divergence import total_kl
 
+_PRETRAINED = "The prior starts from pretrained weights. That they never saw these data is the user's word."
+_UNCHECKED = "The KL is UNCHECKED: it comes from the user's own noise family."
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
 
 
@@ -28,6 +31,10 @@ def blank(config: ConfigDict, inputs: Inputs) -> dict[str, Any]:
     """Every key of result.json, with null for what training has yet to measure."""
     splits = inputs.splits
     labels = np.concatenate([splits.prior.y, splits.bound.y])
+    caveats = {
+        _PRETRAINED: config.model.pretrained,
+        _UNCHECKED: config.noise not in FAMILIES,
+    }
     return {
         "format": FORMAT,
         "certificate": None,
@@ -38,27 +45,36 @@ def blank(config: ConfigDict, inputs: Inputs) -> dict[str, Any]:
         "majority_class_error": 1 - int(np.bincount(labels).max()) / len(labels),
         "seconds": dict.fromkeys(("train", "certify")),
         "data": {
-            "name": config.data.name,
+            "name": datasets.data_title(config),
             "fingerprint": inputs.fingerprint,
             "test_size": len(splits.test.y),
-            "notes": list(splits.notes),
+            "notes": [*splits.notes, *(note for note, applies in caveats.items() if applies)],
         },
+        "inputs": datasets.describe_inputs(inputs.dataset, splits),
+        "initialisation": inputs.network.initialisation,
+        "kl_checked": config.noise in FAMILIES,
+        "weights_fingerprint": None,
         "device": device_name(),
         "versions": versions(),
     }
 
 
 def measure(
-    config: ConfigDict, trained: Trained, bound: Examples, test: Examples, shows_progress: bool
+    config: ConfigDict,
+    trained: Trained,
+    bound: Examples,
+    test: Examples,
+    shows_progress: bool,
+    draw: tuple[int, int] = (0, 1),
 ) -> dict[str, Any]:
     recipe, centre = trained.stage.recipe, trained.stage.run.centre
     weights = jax.device_put(trained.weights)
     measured: dict[str, Any] = {}
     started = time.monotonic()
     if recipe.objective.is_stochastic:
-        prior = evaluation.prior_around(centre, config)
+        prior = evaluation.prior_around(centre, config, recipe.network)
         certificate = dataclasses.asdict(
-            evaluation.certificate(config, recipe.network, weights, prior, bound, shows_progress)
+            evaluation.certificate(config, recipe, weights, prior, bound, shows_progress, draw)
         )
         if recipe.objective.moves_prior:
             measured["as_published"] = _as_published(config, trained) | {"true_certificate": certificate}
@@ -68,18 +84,19 @@ def measure(
         unseen = jax.device_put(centre) if recipe.objective.is_stochastic else dict(weights.loc)
         measured["holdout"] = dataclasses.asdict(evaluation.holdout(config, recipe.network, unseen, bound))
     measured["seconds"] = {"train": trained.seconds, "certify": time.monotonic() - started}
-    measured["test_error"] = evaluation.errors_on_test_set(config, recipe.network, weights, test)
+    measured["test_error"] = evaluation.errors_on_test_set(config, recipe, weights, test)
     return measured
 
 
 def arrays(config: ConfigDict, trained: Trained, splits: Splits) -> dict[str, Any]:
     groups: dict[str, Any] = {"fixed": trained.weights.loc}
     if trained.stage.recipe.objective.is_stochastic:
-        prior = evaluation.prior_around(trained.stage.run.centre, config)
+        prior = evaluation.prior_around(trained.stage.run.centre, config, trained.stage.recipe.network)
         groups = {
-            "prior/loc": prior.loc,
+            "fixed": {name: array for name, array in prior.loc.items() if name not in prior.scale},
+            "prior/loc": {name: prior.loc[name] for name in prior.scale},
             "prior/scale": prior.scale,
-            "posterior/loc": trained.weights.loc,
+            "posterior/loc": {name: trained.weights.loc[name] for name in prior.scale},
             "posterior/scale": trained.weights.scale,
             "moved_prior/loc": _moved_centre(trained),
         }
@@ -89,7 +106,9 @@ def arrays(config: ConfigDict, trained: Trained, splits: Splits) -> dict[str, An
 
 
 def _as_published(config: ConfigDict, trained: Trained) -> dict[str, float]:
-    moved = evaluation.prior_around(_moved_centre(trained), config)
+    moved = evaluation.prior_around(
+        trained.stage.run.centre | _moved_centre(trained), config, trained.stage.recipe.network
+    )
     return {
         "last_objective": float(trained.state.metrics.objective),
         "mean_objective": evaluation.mean_objective(trained.stage, trained.state),

@@ -8,9 +8,10 @@ from ml_collections import ConfigDict
 from pacbayes_jax._errors import RunError
 from pacbayes_jax._experiment import cohort
 from pacbayes_jax._experiment.config import validated
+from pacbayes_jax._experiment.datasets import load_dataset
 from pacbayes_jax._experiment.devices import check_devices
 from pacbayes_jax._experiment.folder import RunFolder
-from pacbayes_jax._experiment.inputs import check_p_min, load_inputs, log_splits
+from pacbayes_jax._experiment.inputs import check_settings, load_inputs, log_splits
 from pacbayes_jax._experiment.metrics import require_tensorboard
 from pacbayes_jax._nets.grid import Layout
 
@@ -18,7 +19,10 @@ from pacbayes_jax._nets.grid import Layout
 def train(config: ConfigDict, workdir: Path) -> dict[str, Any]:
     """Trains and certifies, resumes, or reads a finished run. Returns the content of result.json."""
     config, folder = validated(config), RunFolder(workdir)
-    result = folder.finished_result(config) or _finish(config, folder)
+    result = folder.finished_result(config)
+    if result and config.data.path:  # People edit their files, and must not get the old file's result.
+        folder.claim(config, load_dataset(config).fingerprint())
+    result = result or _finish(config, folder)
     if diverged := result["diverged"]:
         stage = diverged["stage"]
         raise RunError(
@@ -34,8 +38,8 @@ def _finish(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
         require_tensorboard()
     check_devices(config.runtime.require_accelerator, uses_all=False)
     inputs = load_inputs(config)
-    log_splits(config.data.name, inputs.splits)
-    check_p_min(config, inputs.splits.classes)
+    log_splits(config, inputs)
+    check_settings(config, inputs.splits.classes)
 
     with folder.locked(), folder.explaining_write_errors():
         if result := folder.finished_result(config):  # Another process may have been here meanwhile.

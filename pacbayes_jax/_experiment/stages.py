@@ -7,10 +7,10 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from pacbayes_jax._data.dataset import Labelled
-from pacbayes_jax._nets.families import FAMILIES
+from pacbayes_jax._experiment.parts import family_named, objective_named
 from pacbayes_jax._nets.keys import Stream, stream_key
 from pacbayes_jax._nets.network import Examples, Network, Weights
-from pacbayes_jax._nets.objectives import OBJECTIVES, Hyperparameters
+from pacbayes_jax._nets.objectives import Hyperparameters
 from pacbayes_jax._nets.step import Recipe, Run
 from pacbayes_jax.bounds._certificate import confidence_nats
 
@@ -31,7 +31,11 @@ def on_device(examples: Labelled) -> Examples:
 
 def initial_weights(config: ConfigDict, network: Network) -> Weights:
     weights = network.init(stream_key(config.seed, Stream.INITIALISATION))
-    return {name: jnp.asarray(np.asarray(array) * config.model.init_gain) for name, array in weights.items()}
+    gain = 1 if config.model.pretrained else config.model.init_gain
+    return {
+        name: jnp.asarray(np.asarray(array) * gain if name.endswith("kernel") else array)
+        for name, array in weights.items()
+    }
 
 
 def prior_stage(config: ConfigDict, network: Network, centre: Weights, data: Examples) -> Stage:
@@ -68,6 +72,10 @@ def _stage(
         ),
     )
     recipe = Recipe(
-        network, OBJECTIVES[objective], FAMILIES[config.noise], settings.batch_size, settings.schedule
+        network,
+        objective_named(objective),
+        family_named(config.noise),
+        settings.batch_size,
+        settings.schedule,
     )
     return Stage(name, recipe, Run(stream_key(config.seed, stream), centre, hyper), data, settings.steps)

@@ -2,12 +2,19 @@
 
 import hashlib
 import importlib
+import inspect
 import os
 import sys
+import sysconfig
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._nets.flax_modules import parameters_of
+
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 def is_reference(text: str) -> bool:
@@ -29,7 +36,40 @@ def load(reference: str) -> Any:
         ) from error
 
 
-def file_hash(reference: str) -> str:
-    load(reference)
-    path = sys.modules[reference.partition(":")[0]].__file__
-    return hashlib.sha256(Path(path).read_bytes() if path else b"").hexdigest()
+def wanted(function: Any, offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the offered arguments that the function has a parameter for."""
+    return {each.name: offered[each.name] for each in parameters_of(function) if each.name in offered}
+
+
+def called(reference: str, function: Any, arguments: Mapping[str, Any]) -> Any:
+    try:
+        return function(**arguments)
+    except Exception as error:  # It is the user's code, and may raise anything.
+        raise InputError(f"{reference} failed: {type(error).__name__}: {error}. Correct it.") from error
+
+
+def code_hash(references: Iterable[str]) -> str:
+    """Of the named modules' files, and of the files outside libraries that they take names from."""
+    sources: dict[str, bytes] = {}
+
+    def visit(module: ModuleType) -> None:
+        path = getattr(module, "__file__", None)
+        if path and module.__name__ not in sources:
+            sources[module.__name__] = Path(path).read_bytes()
+            for other in filter(_is_users, map(inspect.getmodule, list(vars(module).values()))):
+                assert other
+                visit(other)
+
+    for reference in references:
+        load(reference)
+        visit(sys.modules[reference.partition(":")[0]])
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:12] if sources else ""
+
+
+def _is_users(module: ModuleType | None) -> bool:
+    path = getattr(module, "__file__", None)
+    return (
+        bool(module and path)
+        and not str(path).startswith(_LIBRARIES)
+        and not getattr(module, "__name__", "").startswith(("pacbayes_jax", "__main__"))
+    )

@@ -27,7 +27,7 @@ def stochastic_error(
     predictions: int,
 ) -> float:
     """The error of a fresh weight draw, averaged over at least this many predictions."""
-    terms = math.ceil(predictions / monte_carlo.term_size(family))
+    terms = math.ceil(predictions / monte_carlo.term_size(network, family))
     return monte_carlo.tally_errors(key, network, family, posterior, data, terms).mean
 
 
@@ -35,10 +35,15 @@ def ensemble_error(
     key: jax.Array, network: Network, family: Family, posterior: Distribution, data: Examples
 ) -> float:
     """The error of the class probabilities averaged over `ENSEMBLE_SIZE` draws."""
+    total = summed_probabilities(key, network, family, posterior, data)
+    return monte_carlo.count_errors(total, data.y) / len(data.y)
 
+
+def summed_probabilities(
+    key: jax.Array, network: Network, family: Family, posterior: Distribution, data: Examples
+) -> np.ndarray:
     def probabilities(key: jax.Array) -> np.ndarray:
         weights = monte_carlo.draw_weights(key, family, posterior)
         return special.softmax(monte_carlo.logits_of(network, weights, data), axis=1)
 
-    total = sum(map(probabilities, jax.random.split(key, ENSEMBLE_SIZE)), np.zeros((), np.float32))
-    return monte_carlo.count_errors(total, data.y) / len(data.y)
+    return sum(map(probabilities, jax.random.split(key, ENSEMBLE_SIZE)), np.zeros((), np.float32))

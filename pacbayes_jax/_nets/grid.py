@@ -48,7 +48,10 @@ class Grid:
         self._shared = jax.device_put(shared, NamedSharding(self._mesh, _REPLICATED))
 
     def advance(self, steps: int) -> None:
-        if self._mesh is None:
+        if self._mesh is None and not self._recipe.network.layers and jax.default_backend() == "cpu":
+            for _ in range(steps):  # Inside a compiled loop, a stock convolution's gradient crawls on a CPU.
+                self.states = step.one_step(self._recipe, self.runs, self.states, *self._shared)
+        elif self._mesh is None:
             self.states = step.advance(self._recipe, self.runs, self.states, *self._shared, steps)
         else:
             self.states = _advance(self._recipe, self._mesh, self.runs, self.states, *self._shared, steps)

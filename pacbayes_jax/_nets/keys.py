@@ -17,6 +17,8 @@ class Stream(enum.IntEnum):
     TEST = 5
     ENSEMBLE = 6
     BOUND_ESTIMATE = 7
+    LATER_CERTIFICATES = 8
+    PREDICTION = 9
 
 
 def stream_key(seed: int, stream: Stream) -> jax.Array:

@@ -23,14 +23,14 @@ _BATCH_TERMS_PER_CALL = 16
 Progress = Callable[[range], Iterable[int]]
 
 
-def term_size(family: Family) -> int:
-    """Examples per weight draw. Only Gaussian noise can afford a draw for every example."""
-    return 1 if family is GAUSSIAN else _BATCH_TERM_SIZE
+def term_size(network: Network, family: Family) -> int:
+    """Examples per weight draw. A draw for every example takes Gaussian noise and layers that we know."""
+    return 1 if family is GAUSSIAN and network.layers else _BATCH_TERM_SIZE
 
 
-def default_terms(family: Family) -> int:
+def default_terms(network: Network, family: Family) -> int:
     """Each leaves a Monte Carlo slack of at most about 0.003."""
-    return 150_000 if term_size(family) == 1 else 10_000
+    return 150_000 if term_size(network, family) == 1 else 10_000
 
 
 def tally_errors(
@@ -43,7 +43,7 @@ def tally_errors(
     progress: Progress = iter,
 ) -> ErrorTally:
     """At least `terms` independent terms, whose expectations average to the posterior's error on `data`."""
-    size, errors, squared_errors = term_size(family), 0, 0
+    size, errors, squared_errors = term_size(network, family), 0, 0
     if size == 1:
         n = len(data.y)
         terms = math.ceil(terms / n) * n  # Whole passes, so that all examples weigh the same.
@@ -80,8 +80,8 @@ def misclassified(logits: jax.Array, labels: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnames="family")
 def draw_weights(key: jax.Array, family: Family, posterior: Distribution) -> Weights:
-    names = sorted(posterior.loc)
-    return {
+    names = sorted(posterior.scale)
+    return dict(posterior.loc) | {
         name: posterior.loc[name]
         + posterior.scale[name] * family.sample(name_key, posterior.loc[name].shape, jnp.float32)
         for name, name_key in zip(names, jax.random.split(key, len(names)), strict=True)
@@ -99,11 +99,13 @@ def per_example_logits(key: jax.Array, network: Network, posterior: Distribution
 
 
 def _sampled_layer(key: jax.Array, layer: Layer, posterior: Distribution, x: jax.Array) -> jax.Array:
-    own = Distribution(*({name: part[name] for name in layer.names} for part in posterior))
+    own = Distribution(*({name: part[name] for name in layer.names if name in part} for part in posterior))
+    if not own.scale:
+        return layer.apply(own.loc, x)
     if layer.is_dense and x.ndim == 2:
         # Each weight meets the example once, so the outputs are independent N(x mu + b, x^2 s^2 + s_b^2).
         mean = layer.apply(own.loc, x)
-        variance = layer.apply({name: scale**2 for name, scale in own.scale.items()}, x**2)
+        variance = layer.apply({name: own.scale.get(name, 0 * own.loc[name]) ** 2 for name in own.loc}, x**2)
         sampled = mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape, jnp.float32)
         return jax.lax.optimization_barrier(sampled)  # Or XLA generates the noise anew for each reader.
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from pacbayes_jax._errors import InputError
+
 _LAMBDA_MARGIN = 1e-3  # The objective has poles at 0 and 2.
 
 
@@ -89,3 +91,15 @@ OBJECTIVES = {
     "sgd": Objective(_cross_entropy, _loss_alone, is_stochastic=False),
     "pb_quad_as_published": Objective(_released_cross_entropy, _quadratic, moves_prior=True),
 }
+
+
+def users_objective(function: Callable[..., jax.Array]) -> Objective:
+    """From (loss in [0, 1], KL, n) to a scalar. Whatever it is, it cannot make a certificate false."""
+    try:
+        jax.eval_shape(jax.grad(function, argnums=(0, 1)), *jnp.ones(3, jnp.float32))
+    except Exception as error:  # It is the user's code, and may raise anything.
+        raise InputError(
+            f"The objective failed: {type(error).__name__}: {error}\nIt must map (loss, kl, n) to a scalar, "
+            "in JAX."
+        ) from error
+    return Objective(_bounded_cross_entropy, lambda loss, kl, lam, hyper: function(loss, kl, hyper.n))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from pacbayes_jax._nets.families import Family
@@ -46,7 +47,8 @@ class Run(NamedTuple):
 class Parameters(NamedTuple):
     """loc = centre + offset, and scale = prior scale * exp(log_ratio). A plain network has no log_ratio.
 
-    Measuring from the prior keeps float32's digits where the KL needs them.
+    Arrays with no offset stay at the centre. A posterior has none for BatchNorm's statistics. Measuring from
+    the prior keeps float32's digits where the KL needs them.
     """
 
     offset: Weights
@@ -77,10 +79,12 @@ class State(NamedTuple):
 def initial_state(recipe: Recipe, run: Run) -> State:
     """The posterior starts as the prior."""
 
-    def zeros(is_needed: bool) -> Weights:
-        return jax.tree.map(jnp.zeros_like, run.centre) if is_needed else {}
+    objective, network = recipe.objective, recipe.network
+    names = network.trainable + (() if objective.is_stochastic else network.statistics)
 
-    objective = recipe.objective
+    def zeros(is_needed: bool) -> Weights:
+        return {name: jnp.zeros_like(run.centre[name]) for name in names if is_needed}
+
     parameters = Parameters(zeros(True), zeros(objective.is_stochastic), zeros(objective.moves_prior))
     return State(
         step=jnp.int32(0),
@@ -103,7 +107,7 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
     objective, hyper = recipe.objective, run.hyper
     batch_key, noise_key = jax.random.split(jax.random.fold_in(run.key, state.step))
     offset, log_ratio, prior_offset = state.parameters
-    weights = jax.tree.map(jnp.add, run.centre, offset)
+    weights = {name: run.centre[name] + offset[name] for name in offset}
 
     # All three are empty for a plain network.
     noise = pooled_noise(noise_key, pool, log_ratio)
@@ -115,7 +119,12 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
     # Without the barrier, XLA on a CPU fuses the terms into a reduction that is several times slower.
     kl = jnp.maximum(sum(terms.sum() for terms in jax.lax.optimization_barrier(kl_terms)), jnp.float32(0))
 
-    loss, loss_gradient = _loss_and_gradient(recipe, hyper, weights, _minibatch(batch_key, data, recipe))
+    batch = _minibatch(batch_key, data, recipe)
+    statistics: Weights = {}
+    if objective.is_stochastic or recipe.network.apply_in_training is None:
+        loss, loss_gradient = _loss_and_gradient(recipe, run, weights, batch)
+    else:
+        (loss, statistics), loss_gradient = _in_training_mode(recipe, run, weights, batch, noise_key)
     lam = objective.next_lambda(loss, kl, state.lam, hyper)
     value, (per_loss, per_kl) = jax.value_and_grad(objective.value, argnums=(0, 1))(loss, kl, lam, hyper)
 
@@ -129,10 +138,12 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
             gradient.prior_offset[name] = (-per_kl / hyper.prior_scale) * by_distance
 
     updates, optimizer = _optimizer(recipe, hyper, state.step).update(gradient, state.optimizer)
+    parameters = optax.apply_updates(state.parameters, updates)
+    parameters.offset.update({name: array - run.centre[name] for name, array in statistics.items()})
     just_diverged = (state.diverged_at == 0) & ~(jnp.isfinite(value) & (loss < _DIVERGED_LOSS))
     return State(
         step=state.step + 1,
-        parameters=optax.apply_updates(state.parameters, updates),
+        parameters=parameters,
         optimizer=optimizer,
         lam=lam,
         metrics=Metrics(value, loss, kl),
@@ -140,14 +151,22 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
     )
 
 
+one_step = jax.jit(step, static_argnames="recipe")
+
+
 @jax.jit
 def posterior(run: Run, state: State) -> Distribution:
     """A plain network has locations and no scales."""
     offset, log_ratio, _ = state.parameters
     return Distribution(
-        loc=jax.tree.map(jnp.add, run.centre, offset),
+        loc=run.centre | {name: run.centre[name] + offset[name] for name in offset},
         scale=jax.tree.map(lambda t: run.hyper.prior_scale * jnp.exp(t), log_ratio),
     )
+
+
+def is_sound(weights: Distribution) -> bool:
+    is_finite = all(np.isfinite(array).all() for array in jax.tree.leaves(weights))
+    return is_finite and all(np.min(scale) > 0 for scale in weights.scale.values())
 
 
 def _optimizer(recipe: Recipe, hyper: Hyperparameters, step: jax.Array) -> optax.GradientTransformation:
@@ -162,8 +181,21 @@ def _minibatch(key: jax.Array, data: Examples, recipe: Recipe) -> Examples:
     return data.take(jax.random.randint(key, (recipe.batch_size,), 0, size))
 
 
+def _in_training_mode(
+    recipe: Recipe, run: Run, weights: Weights, batch: Examples, key: jax.Array
+) -> tuple[tuple[jax.Array, Weights], Weights]:
+    """The mean loss and the new statistics, and the gradient, with dropout and the batch's own statistics."""
+
+    def loss(weights: Weights) -> tuple[jax.Array, Weights]:
+        assert recipe.network.apply_in_training
+        logits, statistics = recipe.network.apply_in_training(run.centre | weights, batch.x, key)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, batch.y).mean(), statistics
+
+    return jax.value_and_grad(loss, has_aux=True)(weights)
+
+
 def _loss_and_gradient(
-    recipe: Recipe, hyper: Hyperparameters, weights: Weights, batch: Examples
+    recipe: Recipe, run: Run, weights: Weights, batch: Examples
 ) -> tuple[jax.Array, Weights]:
     """The batch's mean loss, accumulated over micro-batches where the network asks for them."""
     size = len(batch.y)
@@ -171,9 +203,9 @@ def _loss_and_gradient(
     @jax.value_and_grad
     def share_of_loss(weights: Weights, part: Examples, counts: jax.Array) -> jax.Array:
         log_p = -optax.softmax_cross_entropy_with_integer_labels(
-            recipe.network.apply(weights, part.x), part.y
+            recipe.network.apply(run.centre | weights, part.x), part.y
         )
-        return jnp.sum(recipe.objective.loss(log_p, hyper), where=counts) / size
+        return jnp.sum(recipe.objective.loss(log_p, run.hyper), where=counts) / size
 
     micro_batch = recipe.network.micro_batch
     if micro_batch is None or size <= micro_batch:

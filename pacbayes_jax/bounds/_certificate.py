@@ -108,15 +108,7 @@ def _certify(
     if min(n, num_priors, num_candidates) < 1:
         raise ValueError("a certificate needs an example, a prior and a candidate")
 
-    mean = min(1.0, error * _ROUND_UP)
-    log_mc = math.log(num_candidates) - math.log(delta_mc)
-    if variance is None:
-        upper = kl_inverse(mean, log_mc / terms * _ROUND_UP)
-    else:
-        log_mc += math.log(2)
-        slack = math.sqrt(2 * variance * log_mc / terms) + 7 * log_mc / (3 * (terms - 1))
-        upper = min(1.0, (mean + slack) * _ROUND_UP)
-
+    upper = _upper_limit(error, variance, terms, math.log(num_candidates) - math.log(delta_mc))
     complexity = (kl + confidence_nats(n, delta, num_priors)) / n
     return Certificate(
         bound=kl_inverse(upper, complexity * _ROUND_UP),
@@ -132,6 +124,21 @@ def _certify(
         mc_method="kl" if variance is None else "bernstein",
         mc_variance=variance,
     )
+
+
+def lower_limit(tally: ErrorTally, level: float) -> float:
+    """The mirror image of a certificate's limit: it exceeds the true error with chance at most `level`."""
+    variance = None if tally.term_size == 1 else tally.variance
+    return 1 - _upper_limit(1 - tally.mean, variance, tally.terms, -math.log(level))
+
+
+def _upper_limit(error: float, variance: float | None, terms: int, nats: float) -> float:
+    mean = min(1.0, error * _ROUND_UP)
+    if variance is None:
+        return kl_inverse(mean, nats / terms * _ROUND_UP)
+    nats += math.log(2)
+    slack = math.sqrt(2 * variance * nats / terms) + 7 * nats / (3 * (terms - 1))
+    return min(1.0, (mean + slack) * _ROUND_UP)
 
 
 def confidence_nats(n: int, delta: float, num_priors: int) -> float:

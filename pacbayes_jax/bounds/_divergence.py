@@ -8,7 +8,10 @@ import numpy as np
 
 
 class Distribution(NamedTuple):
-    """Independent weights, each `loc + scale * unit noise`. Both map a parameter's name to its array."""
+    """Independent weights, each `loc + scale * unit noise`. Both map a parameter's name to its array.
+
+    An array with no scale is fixed.
+    """
 
     loc: Mapping[str, Any]
     scale: Mapping[str, Any]
@@ -28,10 +31,14 @@ def laplace_kl(d: np.ndarray, t: np.ndarray) -> np.ndarray:
 
 def total_kl(per_weight: PerWeightKL, posterior: Distribution, prior: Distribution) -> float:
     """The KL in nats, rounded up, of exactly the arrays given."""
-    if len({frozenset(part) for part in (*posterior, *prior)}) != 1:
+    if not set(posterior.loc) == set(prior.loc) >= set(posterior.scale) == set(prior.scale):
         raise ValueError("the posterior and the prior must cover the same parameters")
     totals = []
     for name in prior.loc:
+        if name not in prior.scale:
+            if np.asarray(posterior.loc[name]).tobytes() != np.asarray(prior.loc[name]).tobytes():
+                raise ValueError(f"{name} is outside the KL, so it must stay exactly as in the prior")
+            continue
         arrays = [np.asarray(part[name], np.float64) for part in (*posterior, *prior)]
         loc, scale, prior_loc, prior_scale = arrays
         if len({array.shape for array in arrays}) != 1:

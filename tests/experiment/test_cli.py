@@ -66,7 +66,7 @@ def test_help_needs_no_jax():
         ("--config.data.name=imagenet", "uci/skin"),
         ("--config.data.name=mnist", "Put these in"),
         ("--config.data.train_size=5000", "only 1,438"),
-        ("--config=mnsit", "one of: binary_mnist, binary_mnist_table, mnist,"),
+        ("--config=mnsit", "one of: binary_mnist, binary_mnist_table, gp_architectures,"),
         ("--config=quickstart:large", "quickstart"),
         ("--workdir=", "--workdir is missing"),
         ("--steps=3", "Unknown command line flag 'steps'"),
@@ -85,7 +85,9 @@ def test_bad_input_gets_one_message_and_leaves_no_folder(tmp_path, capsys, flag,
 @pytest.mark.parametrize("arguments", [[], ["fly"], ["train"]])
 def test_a_missing_command_or_config_is_bad_input(arguments, capsys):
     assert main(arguments) == 2
-    assert re.search("commands are train, sweep, report|--config is missing", capsys.readouterr().err)
+    assert re.search(
+        "commands are train, sweep, gp, report, verify, predict|--config is missing", capsys.readouterr().err
+    )
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a machine without an accelerator")

@@ -8,7 +8,7 @@ from scipy import stats
 from support import reference_draw, reference_logits, saved, small_config, use_dataset
 
 from pacbayes_jax._data.dataset import Dataset, Labelled
-from pacbayes_jax._experiment import inputs, run
+from pacbayes_jax._experiment import datasets, run
 
 FLIP = 0.15
 
@@ -84,11 +84,11 @@ def test_certificates_cover_a_network_that_can_memorise(tmp_path, monkeypatch, o
 
 
 def test_a_prior_that_saw_the_bound_examples_is_caught(tmp_path, monkeypatch):
-    honest_split = inputs.split
+    honest_split = datasets.split
 
     def leaky_split(*args, **kwargs):
         splits = honest_split(*args, **kwargs)
         return dataclasses.replace(splits, prior=splits.bound)
 
-    monkeypatch.setattr(inputs, "split", leaky_split)
+    monkeypatch.setattr(datasets, "split", leaky_split)
     assert not are_covered(gaps(tmp_path, monkeypatch, **MEMORISING, overrides={}))

@@ -132,7 +132,7 @@ def test_a_users_kernel_gets_its_settings_and_an_edit_is_noticed(tmp_path, monke
     assert read_json(tmp_path / "run" / "result.json")["log_approximation"] == pytest.approx(expected)
     source.write_text(source.read_text().replace("1 +", "2 +"))
     assert main(arguments) == 2
-    assert "earlier version of my_kernels:polynomial" in capsys.readouterr().err
+    assert "your code has been edited" in capsys.readouterr().err
 
 
 def test_a_dry_run_predicts_memory_and_a_job_that_cannot_fit_never_starts(tmp_path, monkeypatch, capsys):

@@ -1,7 +1,6 @@
 """What a config's bound works on: its examples, their binary labels, and its kernel."""
 
 import contextlib
-import inspect
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from pacbayes_jax._data import catalogue, files
-from pacbayes_jax._data.splits import split
+from pacbayes_jax._data import files
 from pacbayes_jax._errors import InputError
-from pacbayes_jax._experiment import user_code
+from pacbayes_jax._experiment import datasets, user_code
+from pacbayes_jax._nets.flax_modules import is_module, required_arguments
 from pacbayes_jax.gp import _memory
 from pacbayes_jax.gp._certify import Inference, check_examples
 from pacbayes_jax.gp._kernels import choice
@@ -38,25 +37,19 @@ class Inputs(NamedTuple):
     notes: tuple[str, ...]
 
 
-def load_inputs(config: ConfigDict) -> Inputs:
+def load_inputs(config: ConfigDict, is_logged: bool = False) -> Inputs:
     """A smaller data.train_size gives a prefix of these examples, and no other field reorders them."""
     data = config.data
-    dataset = catalogue.load(data.name, files.data_root(data.dir))
-    if data.binary:
-        dataset = catalogue.binarised(dataset)
+    dataset = datasets.load_dataset(config)
     if dataset.classes > 2:
         raise InputError(
-            f"{data.name} has more than two classes ({dataset.classes}), but the function-space bound is for "
-            "binary labels. Set data.binary=true to classify the upper half of them against the lower."
+            f"{datasets.data_title(config)} has more than two classes ({dataset.classes}), but the "
+            "function-space bound is for binary labels. Set data.binary=true to classify the upper half of "
+            "them against the lower."
         )
-    splits = split(
-        dataset,
-        seed=data.seed,
-        train_size=data.train_size,
-        shuffle=data.shuffle,
-        test_fraction=data.test_fraction,
-        prior_fraction=0,
-    )
+    splits = datasets.split_by(config, dataset, prior_fraction=0)
+    if is_logged:
+        datasets.log_columns(dataset, splits)
     order = np.arange(len(splits.bound.y)) if data.shuffle else np.argsort(splits.bound_indices)
     test_order = np.random.RandomState([data.seed, _TEST_ORDER]).permutation(len(splits.test.y))
     test_order = test_order[: data.test_size or None]
@@ -109,21 +102,11 @@ def checked_kernel(config: ConfigDict, inputs: Inputs) -> Kernel:
 def _users_kernel(config: ConfigDict) -> Any:
     """The named thing is the kernel or the module itself, or a function that returns one."""
     named = user_code.load(config.kernel.name)
-    is_builder = callable(named) and set(choice.required_arguments(named)) <= set(_HANDED_ON)
-    if choice.is_network(named) or not is_builder:
+    is_builder = callable(named) and set(required_arguments(named)) <= set(_HANDED_ON)
+    if is_module(named) or not is_builder:
         return named
-    wanted = inspect.signature(named).parameters
-    try:
-        return named(**{name: config.kernel[name] for name in _HANDED_ON if name in wanted})
-    except Exception as error:  # It is the user's code, and may raise anything.
-        raise InputError(
-            f"{config.kernel.name} failed: {type(error).__name__}: {error}. Correct it."
-        ) from error
-
-
-def kernel_source(name: str) -> str | None:
-    """A hash of the file that holds a user's kernel."""
-    return None if name in choice.SHIPPED else user_code.file_hash(name)
+    offered = {name: config.kernel[name] for name in _HANDED_ON}
+    return user_code.called(config.kernel.name, named, user_code.wanted(named, offered))
 
 
 @contextlib.contextmanager

@@ -6,15 +6,10 @@ from pathlib import Path
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment.config import Fields, config_from
 from pacbayes_jax._experiment.function_space.inputs import checked_kernel, load_inputs, peak_bytes
-from pacbayes_jax._experiment.function_space.run import finish, stored_result
+from pacbayes_jax._experiment.function_space.run import finish
 from pacbayes_jax._experiment.sweep.manifest import SweepFolder, data_key
-from pacbayes_jax._experiment.sweep.plan import Plan, run_id
+from pacbayes_jax._experiment.sweep.plan import run_id
 from pacbayes_jax.gp import _memory
-
-
-def check_finished(plan: Plan, folder: SweepFolder) -> None:
-    for name, fields in plan.runs.items():
-        stored_result(config_from(fields), folder.run(name))
 
 
 def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
@@ -22,7 +17,7 @@ def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
     fingerprints = {}
     for fields in runs:
         config = config_from(fields)
-        inputs = load_inputs(config)
+        inputs = load_inputs(config, is_logged=data_key(fields) not in fingerprints)
         checked_kernel(config, inputs)
         if must_fit_here:
             _memory.require(peak_bytes(config, inputs), len(inputs.x))

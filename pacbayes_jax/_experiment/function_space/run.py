@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from pacbayes_jax._errors import InputError, RunError
+from pacbayes_jax._errors import RunError
 from pacbayes_jax._experiment.config import validated
+from pacbayes_jax._experiment.datasets import data_title, load_dataset
 from pacbayes_jax._experiment.devices import check_devices, device_name
 from pacbayes_jax._experiment.folder import FORMAT, RunFolder
 from pacbayes_jax._experiment.function_space import inputs as loading
@@ -31,27 +32,17 @@ _PARTIAL = "partial.json"  # The result so far, while networks remain to be trai
 def run_bound(config: ConfigDict, workdir: Path) -> dict[str, Any]:
     """Computes, resumes, or reads a finished run. Returns the content of result.json."""
     config, folder = validated(config), RunFolder(workdir)
-    if (result := stored_result(config, folder)) is None:
+    if (result := folder.finished_result(config)) is None:
         # All that can be refused is refused before the folder is touched.
         check_devices(config.runtime.require_accelerator, uses_all=True)
-        inputs = loading.load_inputs(config)
+        inputs = loading.load_inputs(config, is_logged=True)
         kernel = loading.checked_kernel(config, inputs)
         _memory.require(loading.peak_bytes(config, inputs), len(inputs.x))
         result = finish(config, folder, inputs, kernel, waits=False)
+    elif config.data.path:  # People edit their files, and must not get the old file's result.
+        folder.claim(config, load_dataset(config).fingerprint())
     if result["diverged"]:
         raise RunError(f"There is no bound. {result['diverged']['reason']} Then choose another --workdir.")
-    return result
-
-
-def stored_result(config: ConfigDict, folder: RunFolder) -> dict[str, Any] | None:
-    """Refuses a folder that belongs to anything else, such as an earlier version of a user's kernel."""
-    result = folder.finished_result(config)
-    stored = result or folder.read_json(_PARTIAL)
-    if stored and stored["kernel_source"] != loading.kernel_source(config.kernel.name):
-        raise InputError(
-            f"{folder.path} holds a result of an earlier version of {config.kernel.name}. "
-            "Restore that version, or choose another --workdir."
-        )
     return result
 
 
@@ -59,7 +50,7 @@ def finish(
     config: ConfigDict, folder: RunFolder, inputs: Inputs, kernel: Kernel, waits: bool
 ) -> dict[str, Any]:
     with folder.locked(wait=waits), folder.explaining_write_errors():
-        if result := stored_result(config, folder):  # Another process may have been here meanwhile.
+        if result := folder.finished_result(config):  # Another process may have been here meanwhile.
             return result
         folder.claim(config, inputs.fingerprint)
         result = folder.read_json(_PARTIAL) or _blank(config, inputs) | _bound(config, inputs, kernel)
@@ -83,9 +74,8 @@ def _blank(config: ConfigDict, inputs: Inputs) -> dict[str, Any]:
         "sgd": None,
         "diverged": None,
         "majority_class_error": min(positive, 1 - positive),
-        "kernel_source": loading.kernel_source(config.kernel.name),
         "data": {
-            "name": config.data.name,
+            "name": data_title(config),
             "fingerprint": inputs.fingerprint,
             "corruption": config.data.corruption,
             "test_size": len(inputs.x_test),
@@ -98,7 +88,7 @@ def _blank(config: ConfigDict, inputs: Inputs) -> dict[str, Any]:
 
 def _bound(config: ConfigDict, inputs: Inputs, kernel: Kernel) -> dict[str, Any]:
     workspace = Workspace(loading.cache_root(config.runtime.kernel_cache), config.runtime.progress)
-    sizes = (config.data.name, len(inputs.x), len(inputs.x_test), config.kernel.name, workspace.cache)
+    sizes = (data_title(config), len(inputs.x), len(inputs.x_test), config.kernel.name, workspace.cache)
     _log.info("Data: %s, with %d examples for the bound and %d for testing. Kernel: %s, kept in %s", *sizes)
     started = time.monotonic()
     gram = kernel.gram(inputs.x, inputs.x_test, workspace)

@@ -61,9 +61,13 @@ def comma_separated(table: Table) -> str:
 def _csv_cells(name: str, value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, Spread):
         return [(name, value.mean), (f"{name} sd", value.deviation)]
-    if isinstance(value, str) and value.lstrip()[:1] in ("=", "+", "-", "@"):
-        value = f"'{value}"  # Or a spreadsheet would run it as a formula.
-    return [(name, value)]
+    return [(name, as_spreadsheet_text(value) if isinstance(value, str) else value)]
+
+
+def as_spreadsheet_text(text: str) -> str:
+    """With a leading quote where a spreadsheet would run it as a formula. A negative number is none."""
+    is_formula = text.lstrip()[:1] in ("=", "+", "-", "@") and not re.fullmatch(r"-\d+(\.\d+)?", text)
+    return f"'{text}" if is_formula else text
 
 
 def _lines(table: Table) -> list[list[str]]:

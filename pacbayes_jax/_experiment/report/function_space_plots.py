@@ -80,7 +80,7 @@ def _draw(panel: Axes, line: list[Point], path: str) -> dict[str, Any]:
                 markersize=6 if is_named else 4,
                 linestyle="" if is_named else "-",
             )
-    panel.set_ylim(bottom=0)
+    panel.set_ylim(0, 1.08 * panel.dataLim.ymax)
     if path == "data.train_size":
         panel.set_xscale("log")
         panel.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))

@@ -197,7 +197,7 @@ def _notes(pools: Sequence[Pool]) -> list[str]:
         "Each bound is corrected for a search over J priors and C candidates, and is a statement of its own. "
         "Figures are the mean ± standard deviation over the seeds that finished."
     ]
-    if pools[0].kind in FUNCTION_SPACE:
+    if any(pool.kind in FUNCTION_SPACE for pool in pools):
         notes = [
             "Each bound is corrected for a choice among L runs, and is a statement of its own. It covers "
             "draws from the GP posterior, not networks trained by SGD. Test errors are estimates. Figures "

@@ -5,15 +5,15 @@ import os
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from pacbayes_jax._experiment.inputs import Inputs
+from pacbayes_jax._experiment.parts import example_like
 from pacbayes_jax._nets.grid import Layout
-from pacbayes_jax._nets.models import LayerFunction
-from pacbayes_jax._nets.network import Layer, Network, Weights
+from pacbayes_jax._nets.network import Network
 
 _MOST_RUNS = 128  # Each holds a file open, for its lock.
+_LAYER_PRIMITIVES = ("add",)  # In our own networks, a layer's output is where its bias is added.
 _USABLE = 0.5  # Of the memory; the rest is for the data, the compiler and this estimate's error.
 _CPU_CACHE_BYTES = 2**25  # Once a CPU's runs outgrow its cache, vmap only slows them.
 
@@ -40,22 +40,11 @@ def weight_bytes(network: Network) -> int:
 def run_bytes(config: ConfigDict, inputs: Inputs) -> int:
     """An estimate of what training one run takes: its state, gradients and activations."""
     network, splits = inputs.network, inputs.splits
-    sizes = [splits.bound.x[0].size]
-
-    def recording(layer: Layer, weights: Weights) -> LayerFunction:
-        def apply(x: jax.Array) -> jax.Array:
-            y = layer.apply(weights, x)
-            sizes.append(y.size)
-            return y
-
-        return apply
-
-    def one_example(key: jax.Array) -> jax.Array:
-        weights = network.init(key)
-        layers = [recording(layer, weights) for layer in network.layers]
-        return network.connect(layers, jnp.zeros((1, *splits.bound.x.shape[1:]), jnp.float32))
-
-    jax.eval_shape(one_example, jax.random.key(0))
+    example = example_like(splits.bound.x)
+    one = jax.ShapeDtypeStruct((1, *example.shape), example.dtype)
+    steps = jax.make_jaxpr(network.apply)(jax.eval_shape(network.init, jax.random.key(0)), one).eqns
+    layers = [each for each in steps if each.primitive.name in _LAYER_PRIMITIVES or not network.layers]
+    sizes = [one.size, *(getattr(output.aval, "size", 0) for each in layers for output in each.outvars)]
     examples = len(splits.prior.y) + len(splits.bound.y)
     batch = min(max(config.train.batch_size, config.prior.batch_size), network.micro_batch or examples)
     return 16 * weight_bytes(network) + 4 * 4 * batch * sum(sizes)
@@ -68,7 +57,7 @@ def layout_for(config: ConfigDict, inputs: Inputs, runs: int, machine: Machine) 
     devices = max(1, min(machine.devices, runs, most))
     room = _USABLE * machine.device_bytes
     if machine.is_cpu and not config.sweep.chunk_runs:
-        room = 0 if inputs.network.micro_batch else min(room, _CPU_CACHE_BYTES)
+        room = 0 if inputs.network.micro_batch or not inputs.network.layers else min(room, _CPU_CACHE_BYTES)
     per_device = max(1, min(int(room / needed), most // devices))
     chunks = math.ceil(runs / (devices * per_device))
     return Layout(devices, math.ceil(runs / (devices * chunks)))

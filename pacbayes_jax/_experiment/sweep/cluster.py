@@ -14,7 +14,7 @@ from typing import Any
 import pacbayes_jax
 from pacbayes_jax._data.files import data_root
 from pacbayes_jax._errors import InputError, RunError
-from pacbayes_jax._experiment.config import config_from
+from pacbayes_jax._experiment.config import config_from, pinned
 from pacbayes_jax._experiment.devices import check_devices
 from pacbayes_jax._experiment.function_space.inputs import cache_root
 from pacbayes_jax._experiment.inputs import load_inputs
@@ -100,6 +100,9 @@ def _work(job: Job, version: str) -> None:
         )
     if not Path(job.root, "sweep.json").exists():
         raise InputError(f"A worker cannot see {job.root}. Choose a --workdir on a shared file system.")
+    # A centre's fields leave out the objective and the noise, but its hash does not.
+    if job.stage != "prior" and any(pinned(fields)["code"] != fields["code"] for fields in job.members):
+        raise InputError("A worker has another version of your code. Give every machine the same files.")
     with _ONE_JOB:
         check_devices(job.members[0]["runtime.require_accelerator"], uses_all=True)
         work(job)

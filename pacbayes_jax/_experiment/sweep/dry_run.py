@@ -112,16 +112,18 @@ def _predictions(config: ConfigDict, stage: stages.Stage, inputs: Inputs) -> flo
     rows, test_size = math.ceil(stage.steps / config.runtime.log_every), len(inputs.splits.test.y)
     if not stage.recipe.objective.is_stochastic:
         return (rows + 1) * test_size / 3
-    family = stage.recipe.family
-    certificate = (config.certificate.mc_terms or monte_carlo.default_terms(family)) * monte_carlo.term_size(
-        family
-    )
+    sampled = (stage.recipe.network, stage.recipe.family)
+    terms = config.certificate.mc_terms or monte_carlo.default_terms(*sampled)
+    certificate = terms * monte_carlo.term_size(*sampled)
     tests = evaluation.TEST_PREDICTIONS + ENSEMBLE_SIZE * test_size / 3
     return certificate + tests + 2 * rows * evaluation.LOGGED_PREDICTIONS
 
 
 def _probe(config: ConfigDict, stage: stages.Stage, layout: Layout) -> _Speed:
-    recipe, prior = stage.recipe, jax.device_put(evaluation.prior_around(stage.run.centre, config))
+    recipe, prior = (
+        stage.recipe,
+        jax.device_put(evaluation.prior_around(stage.run.centre, config, stage.recipe.network)),
+    )
     started = time.perf_counter()
     grid = Grid(recipe, [(stage.run, step.initial_state(recipe, stage.run))], stage.data, layout)
     sample = stage.data.take(jax.numpy.arange(2048) % len(stage.data.y))
@@ -132,7 +134,7 @@ def _probe(config: ConfigDict, stage: stages.Stage, layout: Layout) -> _Speed:
         return 4
 
     def predict() -> int:
-        terms = len(sample.y) // monte_carlo.term_size(recipe.family)
+        terms = len(sample.y) // monte_carlo.term_size(recipe.network, recipe.family)
         monte_carlo.tally_errors(stage.run.key, recipe.network, recipe.family, prior, sample, terms)
         return len(sample.y)
 

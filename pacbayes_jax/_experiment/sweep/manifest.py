@@ -20,7 +20,9 @@ class Entry(NamedTuple):
 
 
 def data_key(fields: Fields) -> str:
-    return fields["data.name"] + (", binary" if fields["data.binary"] else "")
+    reading = [f"{name}={fields[f'data.{name}']}" for name in ("label", "ignore", "header", "encode")]
+    name = ", ".join([fields["data.path"], *reading]) if fields["data.path"] else fields["data.name"]
+    return name + (", binary" if fields["data.binary"] else "")
 
 
 class SweepFolder(Folder):
@@ -55,7 +57,7 @@ class SweepFolder(Folder):
         if differences := [
             f"{path} is {everything[0][path]!r} there and {everything[-1][path]!r} here"
             for path in varying(everything)
-            if path not in swept
+            if path not in (*swept, "code")
         ]:
             raise InputError(
                 f"{self.path} holds a sweep with a different config: {'; '.join(differences)}. "
@@ -65,7 +67,7 @@ class SweepFolder(Folder):
             if manifest["fingerprints"].setdefault(name, fingerprint) != fingerprint:
                 raise InputError(
                     f"The sweep in {self.path} started on different data for {name}. "
-                    "Point data.dir at the same files, or choose another --workdir."
+                    "Restore the same files, or choose another --workdir."
                 )
         next_round = max((run["round"] + 1 for run in runs.values()), default=0)
         for fields in plan.runs.values():

@@ -16,7 +16,9 @@ from pacbayes_jax._experiment.config import (
     completed,
     flattened,
     is_operational,
+    pinned,
 )
+from pacbayes_jax._experiment.user_code import is_reference
 
 Item = TypeVar("Item")
 
@@ -36,6 +38,7 @@ _TRACED = (
 )
 # Every other field counts towards the menu of priors, so a new field is charged for until it is listed here.
 _POSTERIOR_ONLY = ("objective", "train.", "certificate.")
+_FUNCTION_SPACE_ONLY = ("space", "kernel.", "gp.", "sgd.")
 REPLICATES = ("seed", "data.seed")
 
 
@@ -56,12 +59,12 @@ def make_plan(config: ConfigDict, grid: Sequence[Fields]) -> Plan:
     swept = tuple(dict.fromkeys(path for overrides in grid for path in overrides))
     for path in swept:
         check_field_name(path)
-        if is_operational(path) or path in ("certificate.num_priors", "space"):
+        if is_operational(path) or path in ("certificate.num_priors", "space", "code"):
             raise InputError(f"{path} cannot be swept. Set it for all runs with --config.{path}.")
     base, runs = flattened(config.to_dict()), {}
     for overrides in grid:
         given = {path: _plain(value) for path, value in overrides.items()}
-        fields = completed(base | given)
+        fields = pinned(completed(base | given))
         runs[run_id(fields)] = fields
     return Plan(runs, swept, _cells(fields["sweep.cells"]), len(grid) - len(runs))
 
@@ -92,10 +95,15 @@ def group_id(fields: Fields) -> str:
 
 def prior_id(fields: Fields) -> str:
     """Equal for runs with the same prior and the same bound examples."""
-    prior = without(fields, *_POSTERIOR_ONLY)
+    prior = _without_posterior(fields)
     if fields["prior.fraction"] == 0:
         prior = without(prior, "prior.") | {"prior.scale": fields["prior.scale"]}
     return run_id(prior)
+
+
+def _without_posterior(fields: Fields) -> Fields:
+    only_objective_is_code = not any(is_reference(str(fields[path])) for path in ("model.name", "noise"))
+    return without(fields, *_POSTERIOR_ONLY, *_FUNCTION_SPACE_ONLY, *["code"] * only_objective_is_code)
 
 
 def kernel_choice_id(fields: Fields) -> str:
@@ -106,7 +114,7 @@ def kernel_choice_id(fields: Fields) -> str:
 def centre_fields(fields: Fields) -> Fields:
     """The fields of the job that learns this run's centre: whatever the centre ignores is at its default."""
     operational = {path: value for path, value in fields.items() if is_operational(path)}
-    return DEFAULTS | without(fields, *_POSTERIOR_ONLY, "noise", "prior.scale") | operational
+    return DEFAULTS | without(_without_posterior(fields), "noise", "prior.scale") | operational
 
 
 def setting_id(fields: Fields) -> str:

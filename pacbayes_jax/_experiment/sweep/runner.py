@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pacbayes_jax._experiment.config import Fields, config_from, is_function_space
+from pacbayes_jax._experiment.datasets import load_dataset, log_columns
 from pacbayes_jax._experiment.devices import check_devices
 from pacbayes_jax._experiment.function_space import jobs as function_space
-from pacbayes_jax._experiment.inputs import check_p_min, load_inputs
+from pacbayes_jax._experiment.inputs import check_settings, load_inputs
 from pacbayes_jax._experiment.metrics import require_tensorboard
 from pacbayes_jax._experiment.sweep import cluster, selection
 from pacbayes_jax._experiment.sweep.jobs import Job, drop_checkpoints, jobs_for, work
@@ -75,9 +76,9 @@ def run_sweep(plan: Plan, workdir: Path, scheduler: str | None = None) -> list[E
 
 
 def pending_runs(plan: Plan, folder: SweepFolder) -> list[Fields]:
-    folder.extended(plan, {})
-    if any(map(is_function_space, plan.runs.values())):
-        function_space.check_finished(plan, folder)
+    # People edit their files, and must not get the old file's results.
+    files = {data_key(fields): fields for fields in plan.runs.values() if fields["data.path"]}
+    folder.extended(plan, {key: load_dataset(config_from(each)).fingerprint() for key, each in files.items()})
     return [fields for name, fields in plan.runs.items() if folder.run(name).read_json("result.json") is None]
 
 
@@ -89,7 +90,11 @@ def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
     notes: dict[str, None] = {}
     for group in grouped(runs, group_id):
         inputs = load_inputs(config_from(group[0]))
-        check_p_min(config_from(max(group, key=lambda fields: fields["train.p_min"])), inputs.splits.classes)
+        check_settings(
+            config_from(max(group, key=lambda fields: fields["train.p_min"])), inputs.splits.classes
+        )
+        if data_key(group[0]) not in fingerprints:
+            log_columns(inputs.dataset, inputs.splits)
         fingerprints[data_key(group[0])] = inputs.fingerprint
         notes |= dict.fromkeys(inputs.splits.notes)
     for note in notes:

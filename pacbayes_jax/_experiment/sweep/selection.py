@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pacbayes_jax._experiment.config import Fields, is_function_space
 from pacbayes_jax._experiment.folder import FORMAT
+from pacbayes_jax._experiment.parts import objective_like
 from pacbayes_jax._experiment.sweep.manifest import Entry
 from pacbayes_jax._experiment.sweep.plan import (
     grouped,
@@ -17,12 +18,13 @@ from pacbayes_jax._experiment.sweep.plan import (
     setting_id,
     varying,
 )
-from pacbayes_jax._nets.objectives import OBJECTIVES
 from pacbayes_jax.bounds import _certificate, _realizable
 
 # Runs compete only if their bounds are about the same problem, at the same confidence.
 _TASK = (
     "data.name",
+    "data.path",
+    "data.label",
     "data.binary",
     "data.corruption",
     "certificate.delta",
@@ -86,7 +88,7 @@ def bound_kind(fields: Fields) -> str | None:
     """The kind of bound that the run gets, if any. For a network, it is the bound's key in result.json."""
     if is_function_space(fields):
         return "function" if fields["gp.method"] == "smc" else "estimate"
-    objective = OBJECTIVES[fields["objective"]]
+    objective = objective_like(fields["objective"])
     if objective.is_stochastic:
         return None if objective.moves_prior else "certificate"
     return "holdout" if fields["prior.fraction"] > 0 else None

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax import linen, nnx
 
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._nets.flax_modules import is_module, parameters_of
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, nngp_of
 from pacbayes_jax.gp._kernels.architectures import ANALYTIC, Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.cache import short_hash
@@ -52,7 +52,7 @@ def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
     if isinstance(source, str):
         return _shipped(source, settings, x)
     key = {"name": "the user's", "source": source_hash(source)}
-    if is_network(source):
+    if is_module(source):
         return _sampled(random_network(source, x), key, settings, is_users=True)
     if not callable(source):
         raise InputError(
@@ -61,12 +61,6 @@ def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
         )
     tile = _USERS_TILES["images" if x.ndim > 2 else "vectors"]
     return AnalyticKernel(nngp_of(source) if _takes(source, "get") else source, key, tile, is_users=True)
-
-
-def is_network(source: Any) -> bool:
-    if inspect.isclass(source):
-        return issubclass(source, nnx.Module)
-    return isinstance(source, linen.Module | nnx.Module) or required_arguments(source) == ["rngs"]
 
 
 def source_hash(source: Any) -> str:
@@ -121,16 +115,5 @@ def _check(settings: KernelSettings) -> None:
         )
 
 
-def _parameters(function: Any) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        return []
-
-
 def _takes(function: Any, name: str) -> bool:
-    return any(parameter.name == name for parameter in _parameters(function))
-
-
-def required_arguments(function: Any) -> list[str]:
-    return [each.name for each in _parameters(function) if each.default is each.empty]
+    return any(parameter.name == name for parameter in parameters_of(function))

@@ -1,6 +1,5 @@
 """A Flax module as a random network: fresh weights for each draw, and its last layer's features."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +9,10 @@ import numpy as np
 from flax import linen, nnx
 
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._nets.flax_modules import mode_arguments, redrawn
 from pacbayes_jax.gp._kernels.sampled import RandomNetwork
 
 DenseCalls = list[tuple[jax.Array, jax.Array]]  # Each call's input and output.
-
-_INFERENCE = {"train": False, "training": False, "is_training": False, "deterministic": True}
 
 
 def random_network(model: Any, x: np.ndarray) -> RandomNetwork:
@@ -48,13 +46,8 @@ def _last_features(output: jax.Array, calls: DenseCalls) -> jax.Array:
     return output.astype(jnp.promote_types(output.dtype, jnp.float32))
 
 
-def _inference_arguments(module: Any) -> dict[str, Any]:
-    parameters = inspect.signature(module.__call__).parameters
-    return {name: value for name, value in _INFERENCE.items() if name in parameters}
-
-
 def _from_linen(module: linen.Module, blank: jax.Array) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    module, arguments = module.clone(), _inference_arguments(module)
+    module, arguments = module.clone(), mode_arguments(module, False)
 
     def run(weights: Any, x: jax.Array, calls: DenseCalls) -> Any:
         def record(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -76,14 +69,14 @@ def _from_nnx(model: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     structure, state = nnx.split(template)
 
     def draw(key: jax.Array) -> Any:
-        return _redrawn(state, key) if is_built else nnx.state(model(rngs=nnx.Rngs(key)))
+        return redrawn(state, key) if is_built else nnx.state(model(rngs=nnx.Rngs(key)))
 
     def run(weights: Any, x: jax.Array, calls: DenseCalls) -> Any:
         module = nnx.merge(structure, weights, copy=True)
         for _, layer in nnx.iter_graph(module):
             if isinstance(layer, nnx.Linear):
                 object.__setattr__(layer, "__class__", _recording(type(layer), calls))
-        return module(x, **_inference_arguments(module))
+        return module(x, **mode_arguments(module, False))
 
     return draw, run
 
@@ -94,29 +87,3 @@ def _recording(kind: Any, calls: DenseCalls) -> type:
         return calls[-1][1]
 
     return type(kind.__name__, (kind,), {"__call__": call})
-
-
-def _redrawn(state: Any, key: jax.Array) -> Any:
-    """A built NNX module has forgotten its initialisers, so each array gets Flax's default for its name."""
-    fresh: list[Any] = []
-    for index, (path, variable) in enumerate(nnx.to_flat_state(state)):
-        if isinstance(variable, nnx.RngState):
-            fresh.append((path, variable))
-            continue
-        if not isinstance(variable, nnx.Param | nnx.BatchStat):
-            raise InputError(
-                f"Cannot tell how to initialise {'/'.join(map(str, path))}, which is neither a Param nor a "
-                "BatchStat. Pass a function that builds the module instead: lambda rngs: Model(rngs)."
-            )
-        old, initialisers = variable.get_value(), jax.nn.initializers
-        if path[-1] in ("scale", "var"):
-            initialiser: Any = initialisers.ones
-        elif path[-1] in ("bias", "mean") or old.ndim < 2:
-            initialiser = initialisers.zeros
-        else:
-            fan: Any = "fan_out" if path[-1] == "embedding" else "fan_in"
-            initialiser = initialisers.variance_scaling(1.0, fan, "truncated_normal")
-        fresh.append(
-            (path, variable.replace(initialiser(jax.random.fold_in(key, index), old.shape, old.dtype)))
-        )
-    return nnx.from_flat_state(fresh)

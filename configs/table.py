@@ -1,0 +1,21 @@
+"""Your own CSV, TSV or .npz file: set data.path and data.label. Half of the rows learn the prior."""
+
+from ml_collections import ConfigDict
+
+from pacbayes_jax._experiment.config import default_config as _default_config
+
+
+def get_config() -> ConfigDict:
+    config = _default_config()
+    config.data.name = "table"
+    config.data.test_fraction = 0.1
+    config.model.hidden = (64, 64)
+    config.prior.fraction = 0.5
+    config.prior.scale = 0.01
+    config.prior.steps = 4000
+    config.train.steps = 2000
+    config.train.learning_rate = 0.002
+    config.train.p_min = 1e-4
+    config.kernel.name = "fc"  # For pacbayes gp.
+    config.kernel.depth = 2
+    return config

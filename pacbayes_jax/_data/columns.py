@@ -1,0 +1,153 @@
+"""Which of a file's columns are numbers. That is fitted too, so it sees the prior's rows only."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pacbayes_jax._data import numerals
+from pacbayes_jax._data.dataset import Cells, Table
+from pacbayes_jax._errors import InputError
+
+_SAMPLE_ROWS = 5000
+_ID_NAME = re.compile(r"(?i)(.*[\s_.-])?(id|uuid|index)|(?-i:.*[a-z]I[dD])|unnamed: 0")
+
+
+class Column(NamedTuple):
+    """`mark` is a number's decimal mark, and None for a category."""
+
+    name: str
+    mark: str | None
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+
+    @classmethod
+    def fit(cls, cells: Cells) -> "Schema":
+        sample = cells[:_SAMPLE_ROWS]
+        fits = {
+            index: marks
+            for index, name in enumerate(cells.names)
+            if name not in cells.categorical and (marks := _marks_if_numeric(sample, index)) is not None
+        }
+        # "1,234" is read as the file's other numbers show, if they agree.
+        shown = {marks[0] for marks in fits.values() if len(marks) == 1}
+        columns = []
+        for index, name in enumerate(cells.names):
+            mark = None
+            if index in fits:
+                mark = cells.decimal or (
+                    fits[index][0] if len(fits[index]) == 1 else _either(sample, index, shown)
+                )
+            columns.append(Column(name, mark))
+        return cls(tuple(columns))
+
+    def with_marks_of(self, cells: Cells) -> "Schema":
+        """For another file, whose numbers may show that it has the other decimal mark."""
+        numeric = [index for index, column in enumerate(self.columns) if column.mark]
+        fits = {index: _marks_if_numeric(cells[:_SAMPLE_ROWS], index) or [] for index in numeric}
+        shown = {marks[0] for marks in fits.values() if len(marks) == 1}
+        columns = list(self.columns)
+        for index in numeric:
+            if len(fits[index]) == 1 or len(shown) == 1:
+                columns[index] = columns[index]._replace(
+                    mark=min(fits[index] if len(fits[index]) == 1 else shown)
+                )
+        return Schema(tuple(columns))
+
+    def typed(self, cells: Cells) -> Table:
+        """The cells' columns are this schema's, in its order."""
+        numbers = [_numbers(cells, index, mark) for index, (_, mark) in enumerate(self.columns) if mark]
+        categories = cells.texts[:, [index for index, column in enumerate(self.columns) if not column.mark]]
+        for column in categories.T:
+            column[numerals.is_missing(column)] = ""  # A category of its own.
+        return Table(np.column_stack(numbers) if numbers else np.empty((len(categories), 0)), categories)
+
+    def warnings(self, table: Table) -> list[str]:
+        """Of the rows that it was fitted on."""
+        found, numbers, categories = [], iter(table.numbers.T), iter(table.categories.T)
+        for name, mark in self.columns:
+            column = next(numbers if mark else categories)[:_SAMPLE_ROWS]
+            distinct = set(column.tolist())
+            is_varied = len(distinct) > 0.9 * len(column)
+            if is_varied and (not mark or _ID_NAME.fullmatch(name) or np.all(column % 1 == 0)):
+                found.append(
+                    f"Column {name!r} looks like an identifier: nearly every row has its own value. If it is "
+                    "one, list it in data.ignore. New rows' identifiers rarely follow the same distribution."
+                )
+            elif distinct == {""}:
+                found.append(f"Column {name!r} has no value in the prior's rows, so it says nothing.")
+            elif not mark and len({text.casefold() for text in distinct}) < len(distinct):
+                found.append(
+                    f"Column {name!r} has categories that differ only in letter case. They count apart."
+                )
+        return found
+
+    def unknown_categories(self, categories: np.ndarray, vocabularies: Sequence[np.ndarray]) -> list[str]:
+        found, names = [], [name for name, mark in self.columns if not mark]
+        for name, column, vocabulary in zip(names, categories.T, vocabularies, strict=True):
+            known = set(vocabulary.tolist())
+            if unknown := [text for text in column.tolist() if text not in known]:
+                found.append(
+                    f"In column {name!r}, {len(unknown):,} of {len(column):,} rows have a category that is "
+                    f"read as unknown, such as {min(unknown)[:40]!r}. Known are the prior's {len(known)} "
+                    "commonest."
+                )
+        return found
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [{"name": name, "decimal": mark} for name, mark in self.columns]
+
+    @classmethod
+    def from_json(cls, columns: list[dict[str, Any]]) -> "Schema":
+        return cls(tuple(Column(column["name"], column["decimal"]) for column in columns))
+
+
+def _marks_if_numeric(cells: Cells, index: int) -> list[str] | None:
+    """The decimal marks that fit the most cells. A minority that is no number is reported when it is read."""
+    texts = cells.texts[:, index]
+    present = texts[~numerals.is_missing(texts)].tolist()
+    fitting = list(map(numerals.marks_that_fit, present))
+    if 2 * sum(map(numerals.is_dressed_number, present)) <= len(present) and 2 * sum(
+        map(bool, fitting)
+    ) <= len(present):
+        return None
+    counts = Counter(mark for marks in fitting for mark in marks)
+    return [mark for mark in ".," if counts[mark] == max(counts.values(), default=0)]
+
+
+def _either(cells: Cells, index: int, shown: set[str]) -> str:
+    if len(shown) == 1:
+        return next(iter(shown))
+    texts = cells.texts[:, index]
+    by_point, by_comma = (numerals.values(texts, mark)[0] for mark in ".,")
+    for row in np.flatnonzero((by_point != by_comma) & ~np.isnan(by_point + by_comma)):
+        if "," in texts[row] or shown or cells.favours_commas:
+            raise InputError(
+                f"{cells.place(row, index)}: {texts[row]!r} may be {by_point[row]:g} or {by_comma[row]:g}. "
+                "Set data.decimal to point or comma."
+            )
+    return "."
+
+
+def _numbers(cells: Cells, index: int, mark: str) -> np.ndarray:
+    numbers, is_bad = numerals.values(cells.texts[:, index], mark)
+    for rows, problem in (
+        (
+            is_bad,
+            f"is no number with a decimal {'point' if mark == '.' else 'comma'}, in a column of numbers",
+        ),
+        (np.abs(numbers) > 1e150, "is infinite, or too large to square"),
+    ):
+        if rows.any():
+            row = np.flatnonzero(rows)[cells.lines[rows].argmin()]
+            raise InputError(
+                f"{cells.place(row, index)}: {cells.texts[row, index]!r} {problem}. Write a plain number, or "
+                "nothing if it is missing; or list the column in data.categorical or data.ignore."
+            )
+    return numbers

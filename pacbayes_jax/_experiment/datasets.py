@@ -1,0 +1,69 @@
+"""From a config's `data` section to a data set and its splits, and how they were read."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from pacbayes_jax._data import catalogue, files
+from pacbayes_jax._data.dataset import Dataset
+from pacbayes_jax._data.splits import Splits, split
+from pacbayes_jax._data.user_table import Reading
+
+_log = logging.getLogger(__name__)
+
+
+def load_dataset(config: ConfigDict) -> Dataset:
+    data = config.data
+    if data.path:
+        dataset = catalogue.load_file(Path(data.path), Reading(*(data[name] for name in Reading._fields)))
+    else:
+        dataset = catalogue.load(data.name, files.data_root(data.dir))
+    return catalogue.binarised(dataset) if data.binary else dataset
+
+
+def split_by(config: ConfigDict, dataset: Dataset, prior_fraction: float) -> Splits:
+    data = config.data
+    return split(
+        dataset,
+        seed=data.seed,
+        train_size=data.train_size,
+        shuffle=data.shuffle,
+        test_fraction=data.test_fraction,
+        prior_fraction=prior_fraction,
+    )
+
+
+def data_title(config: ConfigDict) -> str:
+    return Path(config.data.path).name or config.data.name
+
+
+def class_names(dataset: Dataset) -> tuple[str, ...]:
+    return dataset.class_names or tuple(map(str, range(dataset.classes)))
+
+
+def describe_inputs(dataset: Dataset, splits: Splits) -> dict[str, Any]:
+    """All that `predict` needs to know of the data, beside the stored preprocessing."""
+    return {
+        "classes": list(class_names(dataset)),
+        "shape": list(splits.bound.x.shape[1:]),
+        "type": splits.bound.x.dtype.name,
+        "columns": splits.schema.as_json() if splits.schema else None,
+        "roles": dataset.roles or None,
+    }
+
+
+def log_columns(dataset: Dataset, splits: Splits) -> None:
+    if not dataset.is_users:
+        return
+    kinds: dict[str, list[str]] = {}
+    vocabularies = (array for name, array in splits.preprocessing.items() if name.startswith("vocabulary/"))
+    for name, mark in splits.schema.columns if splits.schema else ():
+        kind = {".": "Numbers", ",": "Numbers with a decimal comma", None: "Categories (how many)"}[mark]
+        kinds.setdefault(kind, []).append(repr(name) if mark else f"{name!r} ({len(next(vocabularies))})")
+    for name, role in dataset.roles.items():
+        if role != "input":
+            kinds.setdefault(role.capitalize(), []).append(repr(name))
+    for kind, names in (kinds | {"Classes": list(map(repr, class_names(dataset)))}).items():
+        _log.info("%s: %s", kind, ", ".join(names))

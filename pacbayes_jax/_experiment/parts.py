@@ -1,0 +1,82 @@
+"""From a config's names to an objective, a noise family and a network, ours or the user's."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen, nnx
+from ml_collections import ConfigDict
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax._experiment import user_code
+from pacbayes_jax._nets.families import FAMILIES, Family, users_family
+from pacbayes_jax._nets.models import MODELS
+from pacbayes_jax._nets.network import Network, build_network
+from pacbayes_jax._nets.objectives import OBJECTIVES, Objective, users_objective
+from pacbayes_jax._nets.users_network import users_network
+
+
+def objective_like(name: str) -> Objective:
+    """For what kind of objective it is, without running a user's code: theirs are all like pb_quad."""
+    return OBJECTIVES.get(name, OBJECTIVES["pb_quad"])
+
+
+@functools.cache  # Here and below, equal names give the same object, and so share compiled code.
+def objective_named(name: str) -> Objective:
+    return OBJECTIVES.get(name) or users_objective(user_code.load(name))
+
+
+@functools.cache
+def family_named(name: str) -> Family:
+    return FAMILIES.get(name) or users_family(user_code.load(name))
+
+
+def example_like(x: Any) -> jax.ShapeDtypeStruct:
+    """As the network gets it, with pixels scaled."""
+    return jax.ShapeDtypeStruct(x.shape[1:], jnp.float32 if x.dtype == np.uint8 else x.dtype)
+
+
+def network_for(
+    config: ConfigDict,
+    example: jax.ShapeDtypeStruct,
+    class_names: tuple[str, ...],
+    initialisation: str | None = None,
+) -> Network:
+    """`initialisation` is a finished run's, whose weights come from its folder."""
+    model = config.model
+    if model.name in MODELS:
+        if model.pretrained:
+            raise InputError(
+                f"{model.name} has no pretrained weights. Name your own model, as module:function."
+            )
+        return build_network(model.name, example.shape, model.hidden, len(class_names), model.trainable)
+    return _users(
+        model.name, example, model.hidden, class_names, model.trainable, model.pretrained, initialisation
+    )
+
+
+@functools.cache
+def _users(
+    name: str,
+    example: jax.ShapeDtypeStruct,
+    hidden: tuple[int, ...],
+    class_names: tuple[str, ...],
+    trainable: str,
+    pretrained: bool,
+    initialisation: str | None,
+) -> Network:
+    model = user_code.load(name)
+    if not isinstance(model, linen.Module | nnx.Module):
+        offered = {"shape": example.shape, "hidden": hidden, "classes": len(class_names), "rngs": nnx.Rngs(0)}
+        function, arguments = model, user_code.wanted(model, offered)
+        if "rngs" in arguments and not pretrained and initialisation != "defaults":
+
+            def model(rngs: nnx.Rngs) -> Any:
+                return function(**(arguments | {"rngs": rngs}))
+        else:
+            model = user_code.called(name, function, arguments)
+    if initialisation and isinstance(model, linen.Module) and model.scope is None:
+        pretrained = False
+    return users_network(model, example, class_names, trainable, pretrained)

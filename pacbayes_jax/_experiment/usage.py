@@ -1,0 +1,92 @@
+"""The text of --help. It imports nothing, so that it is instant."""
+
+_CONFIG = """\
+  --config          a shipped config (see docs/config.md) or the path of a .py file; may end in :ARGUMENT
+  --config.FIELD    overrides one field
+  --workdir         the folder of the results; the same command resumes it, or prints it if it is finished"""
+
+_SUPPLIED = """\
+  --workdir         the folder of a finished run or sweep
+  --config          supplies your own model, noise or kernel, or moved data. So do --config.model.name,
+                    --config.noise, --config.kernel.name, --config.data.path and --config.data.dir"""
+
+_COMMANDS = {
+    "train": f"""\
+Trains one network and certifies it.
+
+Usage: pacbayes train --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...]
+
+{_CONFIG}
+
+Examples:
+  pacbayes train --config=quickstart --workdir=runs/quickstart
+  pacbayes train --config=table --workdir=runs/mine --config.data.path=mine.csv --config.data.label=y""",
+    "sweep": f"""\
+Runs a grid on all devices, and corrects the best certificate for the search.
+
+Usage: pacbayes sweep --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--sweep=FIELD=A,B ...]
+                      [--dry_run] [--scheduler=ADDRESS]
+
+{_CONFIG}
+  --sweep           adds a field to the grid
+  --dry_run         only lists the runs, and estimates what they need
+  --scheduler       hands the runs to a Dask cluster
+
+Example:
+  pacbayes sweep --config=quickstart --workdir=runs/scales --sweep=prior.scale=0.01,0.03,0.1""",
+    "gp": f"""\
+Computes the function-space bound from a network's Gaussian-process kernel.
+
+Usage: pacbayes gp --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--dry_run]
+
+{_CONFIG}
+  --dry_run         only estimates the memory and disk that it needs
+
+Example:
+  pacbayes gp --config=gp_mnist --workdir=runs/gp --config.data.train_size=1000""",
+    "report": """\
+Writes tables and plots of a run or a sweep, finished or not.
+
+Usage: pacbayes report --workdir=DIR
+
+Example:
+  pacbayes report --workdir=runs/scales""",
+    "verify": f"""\
+Checks a stated certificate against its folder and the data.
+
+Usage: pacbayes verify --workdir=DIR [--config=CONFIG]
+
+{_SUPPLIED}
+
+The exit status is 0 only if the certificate stands. No code or pickle in the folder is run.
+
+Example:
+  pacbayes verify --workdir=runs/quickstart""",
+    "predict": f"""\
+Labels new examples by the certified stochastic predictor, as CSV on standard output.
+
+Usage: pacbayes predict --workdir=DIR --input=FILE [--config=CONFIG] [--predictor=NAME] [--seed=N]
+
+{_SUPPLIED}
+  --input           a CSV, TSV, .npz or .npy file, an image, or a folder of images
+  --predictor       stochastic, or one that is not certified: mean or ensemble
+  --seed            makes the weight draws repeatable
+
+Example:
+  pacbayes predict --workdir=runs/mine --input=new.csv > labels.csv""",
+}
+
+
+def usage(command: str) -> str:
+    if command in _COMMANDS:
+        return _COMMANDS[command]
+    listing = "\n".join(f"  pacbayes {name:9}{text.splitlines()[0]}" for name, text in _COMMANDS.items())
+    return f"""\
+Train probabilistic networks, and prove upper bounds on their error.
+
+{listing}
+
+Each has its own --help. Example:
+  pacbayes train --config=quickstart --workdir=runs/quickstart
+
+Exit status: 0 success, 2 bad input, 1 any other failure."""

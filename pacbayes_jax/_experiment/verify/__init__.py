@@ -1,0 +1,1 @@
+"""`pacbayes verify`: checks a stated bound against its folder and the data, trusting neither."""

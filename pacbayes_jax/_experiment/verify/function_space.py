@@ -1,0 +1,45 @@
+"""Checks a function-space run, by computing its kernel and ln P again."""
+
+import dataclasses
+import secrets
+
+from pacbayes_jax._errors import InputError
+from pacbayes_jax._experiment.function_space import inputs as loading
+from pacbayes_jax._experiment.stored import StoredRun
+from pacbayes_jax._experiment.verify.audit import Audit
+from pacbayes_jax.bounds._realizable import function_space_bound
+from pacbayes_jax.gp import _memory
+from pacbayes_jax.gp._kernels.gram import Workspace
+from pacbayes_jax.gp._marginal import methods, orthant
+
+
+def check(run: StoredRun, audit: Audit) -> None:
+    config, result = run.config, run.result
+    if config.gp.method != "smc":
+        audit.require(not result["rigorous"], "The result is called rigorous, but its method is not smc.")
+        raise InputError(f"The run in {run.path} states only an estimate, so there is nothing to verify.")
+    inputs = loading.load_inputs(config)
+    audit.require(inputs.fingerprint == result["data"]["fingerprint"], "The data are not those of the run.")
+    audit.passed.append("The data have the run's fingerprint.")
+
+    levels = {name: config.certificate[name] for name in ("delta", "gamma", "delta_mc", "num_priors")}
+    expected = function_space_bound(result["log_estimate"], len(inputs.x), rigorous=True, **levels)
+    settings = {"jitter": config.gp.jitter, "likelihood": config.gp.likelihood}
+    audit.require_equal(result, dataclasses.asdict(expected) | settings, "result")
+    audit.passed.append("The arithmetic gives the stated bound.")
+
+    _memory.require(loading.peak_bytes(config, inputs), len(inputs.x))
+    workspace = Workspace(loading.cache_root(config.runtime.kernel_cache), config.runtime.progress)
+    kernel = loading.checked_kernel(config, inputs).gram(inputs.x, inputs.x[:0], workspace).train
+    problem = orthant.orthant_of(kernel, inputs.labels, config.gp.likelihood, config.gp.jitter)
+    guide = methods.approximate(problem, "smc", workspace.shows_progress)
+    fresh = methods.unbiased(
+        guide, max(config.gp.particles, methods.PARTICLES), secrets.randbits(32), workspace.shows_progress
+    )
+    # An unbiased estimate gives no upper limit on ln P, so this check has no stated level.
+    found, limit = (
+        f"Fresh particles put ln P at {fresh:,.1f}",
+        f"the stated lower limit of {result['log_marginal']:,.1f}",
+    )
+    audit.require(result["log_marginal"] <= fresh, f"{found}, below {limit}.")
+    audit.passed.append(f"{found}, above {limit}.")
