@@ -71,6 +71,7 @@ def test_the_script_runs_the_smoke_sizes_and_fills_the_tables(
     real_data, tmp_path, monkeypatch, data, names, rows
 ):
     monkeypatch.setenv("PACBAYES_DATA_DIR", str(real_data(data)))
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # These sizes spend their time compiling.
     command = [sys.executable, SCRIPT, f"--workdir={tmp_path}", "--size=smoke", f"--only={names}"]
     subprocess.run(command, check=True, capture_output=True)
     mnist, uci = (tmp_path / "tables.md").read_text(encoding="utf-8").split("## Table 3")
