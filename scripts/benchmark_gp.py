@@ -72,7 +72,7 @@ def gp_marginal() -> None:
     x, y = first_images(2000)
     kernel = kernel_for("fc", KernelSettings(1, 10.0, 10.0), x).gram(x, x[:0], Workspace()).train
 
-    class Given(GPy.kern.Static):
+    class Given(GPy.kern.src.static.Static):
         def K(self, X: Any, X2: Any = None) -> np.ndarray:
             return kernel
 
