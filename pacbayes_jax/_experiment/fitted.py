@@ -35,7 +35,7 @@ class Fitted:
         arrays: dict[str, Any],
     ) -> None:
         self._config, self._recipe, self._labels, self._arrays = config, recipe, labels, arrays
-        self._result = result | {"weights_fingerprint": stored.arrays_fingerprint(arrays)}
+        self._result: dict[str, Any] = result | {"weights_fingerprint": stored.arrays_fingerprint(arrays)}
         self.certificate = Certificate(**result["certificate"])
         self.holdout = HoldoutBound(**result["holdout"]) if result["holdout"] else None
         self.test_error: dict[str, float | None] = dict(result["test_error"])
