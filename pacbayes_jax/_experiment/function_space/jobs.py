@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment.config import Fields, config_from
 from pacbayes_jax._experiment.function_space.inputs import checked_kernel, load_inputs, peak_bytes
 from pacbayes_jax._experiment.function_space.run import finish
-from pacbayes_jax._experiment.sweep.manifest import SweepFolder, data_key
+from pacbayes_jax._experiment.sweep.manifest import SweepFolder, check_same_data, data_key
 from pacbayes_jax._experiment.sweep.plan import run_id
 from pacbayes_jax.gp import _memory
 
@@ -28,10 +27,6 @@ def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
 def work(root: Path, fields: Fields, fingerprint: str) -> None:
     config = config_from(fields)
     inputs = load_inputs(config)
-    if inputs.fingerprint != fingerprint:
-        raise InputError(
-            f"The files of {config.data.name} here differ from those that the sweep started on. "
-            "Give every machine the same data.dir."
-        )
+    check_same_data(config.data.name, inputs.fingerprint, fingerprint)
     _memory.require(peak_bytes(config, inputs), len(inputs.x))
     finish(config, SweepFolder(root).run(run_id(fields)), inputs, checked_kernel(config, inputs), waits=True)

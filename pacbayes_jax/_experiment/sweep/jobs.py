@@ -19,7 +19,7 @@ from pacbayes_jax._experiment.function_space import jobs as function_space
 from pacbayes_jax._experiment.inputs import Inputs, load_inputs
 from pacbayes_jax._experiment.loop import Diverged
 from pacbayes_jax._experiment.sweep.capacity import layout_for, this_machine
-from pacbayes_jax._experiment.sweep.manifest import SweepFolder, data_key
+from pacbayes_jax._experiment.sweep.manifest import SweepFolder, check_same_data, data_key
 from pacbayes_jax._experiment.sweep.plan import centre_fields, group_id, grouped, run_id
 from pacbayes_jax._nets.grid import Layout
 
@@ -74,11 +74,7 @@ def work(job: Job, after_chunk: Callable[[int], object] = lambda runs: None) -> 
         return
     config = config_from(job.members[0])
     inputs = load_inputs(config)
-    if inputs.fingerprint != job.fingerprint:
-        raise InputError(
-            f"The files of {config.data.name} here differ from those that the sweep started on. "
-            "Give every machine the same data.dir."
-        )
+    check_same_data(config.data.name, inputs.fingerprint, job.fingerprint)
     layout, left = layout_for(config, inputs, job.size, this_machine()), job.members
     while left:
         chunk = left[: layout.width]

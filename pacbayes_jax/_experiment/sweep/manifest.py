@@ -25,6 +25,15 @@ def data_key(fields: Fields) -> str:
     return name + (", binary" if fields["data.binary"] else "")
 
 
+def check_same_data(name: str, found: str, started_on: str) -> None:
+    """For the fingerprint of what a job has just read, perhaps on another machine."""
+    if found != started_on:
+        raise InputError(
+            f"The files of {name} here differ from those that the sweep started on. "
+            "Give every machine the same data.dir."
+        )
+
+
 class SweepFolder(Folder):
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.path / "runs" / name)
