@@ -73,3 +73,13 @@ def test_a_million_float32_weights_near_the_prior_round_up(per_weight, textbook,
 def test_refuses_a_posterior_that_the_prior_does_not_cover(posterior):
     with pytest.raises(ValueError, match=r"finite|shape|same parameters"):
         total_kl(gaussian_kl, posterior, distribution(0.0, 1.0))
+
+
+def test_an_array_outside_the_kl_must_be_the_priors_to_the_last_bit():
+    one = np.ones(3, np.float32)
+    prior = Distribution({"random": one, "fixed": one}, {"random": one})
+    moved = prior._replace(loc={"random": 2 * one, "fixed": one})
+    assert total_kl(gaussian_kl, moved, prior) == pytest.approx(1.5)
+    nudged = prior._replace(loc={"random": one, "fixed": np.nextafter(one, 2 * one)})
+    with pytest.raises(ValueError, match="fixed is outside the KL"):
+        total_kl(gaussian_kl, nudged, prior)
