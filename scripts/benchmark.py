@@ -168,7 +168,7 @@ def certify(model: str, noise: str, target: int) -> None:
     pool = noise_pool(recipe.family, run.centre)
     state = step.advance(recipe, run, step.initial_state(recipe, run), stage.data, pool, stage.steps)
     posterior, prior = (
-        jax.block_until_ready(step.posterior(run, state)),
+        jax.block_until_ready(step.posterior(recipe, run, state)),
         evaluation.prior_around(run.centre, config, recipe.network),
     )
     plain = plain_pass_seconds(stage)

@@ -13,8 +13,8 @@ from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment.user_code import code_hash, is_reference
 from pacbayes_jax._nets.families import FAMILIES
 from pacbayes_jax._nets.models import MODELS
-from pacbayes_jax._nets.objectives import OBJECTIVES
-from pacbayes_jax._nets.step import SCHEDULES
+from pacbayes_jax._nets.objectives import LOSSES, OBJECTIVES
+from pacbayes_jax._nets.optimizers import SCHEDULES, is_in_optax
 from pacbayes_jax.gp._kernels.architectures import FAN_INS
 from pacbayes_jax.gp._kernels.choice import SHIPPED
 from pacbayes_jax.gp._marginal.methods import METHODS, PARTICLES
@@ -36,6 +36,11 @@ def _choice(default: str, choices: Iterable[str]) -> _Field:
 def _choice_or_code(default: str, choices: Iterable[str]) -> _Field:
     expected = f"module:function, or one of: {', '.join(choices)}"
     return _Field(default, expected, lambda value: value in choices or is_reference(value))
+
+
+def _optimizer() -> _Field:
+    expected = "module:function, or the name of an optax optimiser, such as sgd, adam or lion"
+    return _Field("sgd", expected, lambda value: is_in_optax(value) or is_reference(value))
 
 
 def _whole(default: int, least: int, most: float = 2**31 - 1) -> _Field:
@@ -75,17 +80,28 @@ _FIELDS = {
     "model.trainable": _Field("", "a regular expression"),
     "model.pretrained": _switch(False),
     "prior.scale": _number(0.03, 1e-12, 1e6),
+    "prior.scale_factors": _Field("", "rules such as 'bias=0 layers/0/=2'"),
     "prior.fraction": _share(0.0),
     "prior.steps": _whole(3000, 1),
     "prior.batch_size": _whole(256, 1),
     "prior.learning_rate": _number(0.05, 1e-30),
     "prior.momentum": _share(0.9),
-    "prior.schedule": _choice("cosine", SCHEDULES),
+    "prior.schedule": _choice_or_code("cosine", SCHEDULES),
+    "prior.optimizer": _optimizer(),
+    "prior.weight_decay": _number(0.0, 0),
+    "prior.dropout": _share(0.0),
+    "prior.shift": _whole(0, 0, 10_000),
+    "prior.warp": _share(0.0),
+    "prior.elastic": _number(0.0, 0, 10_000),
+    "prior.flip": _switch(False),
     "train.steps": _whole(10_000, 0),
     "train.batch_size": _whole(256, 1),
     "train.learning_rate": _number(0.005, 0),
     "train.momentum": _share(0.95),
-    "train.schedule": _choice("cosine", SCHEDULES),
+    "train.schedule": _choice_or_code("cosine", SCHEDULES),
+    "train.optimizer": _optimizer(),
+    "train.in_prior_units": _switch(False),
+    "train.loss": _choice("cross_entropy", LOSSES),
     "train.p_min": _Field(1e-4, "at least 1e-30 and below 1", lambda value: 1e-30 <= value < 1),
     "train.eta": _number(1.0, 0),
     "train.lambda_learning_rate": _number(1e-4, 0),
@@ -148,6 +164,9 @@ _ONLY_FOR = {
     "weights": ("objective", "noise", "model.", "prior.", "train.", "certificate.mc_terms"),
     "functions": ("kernel.", "gp.", "sgd.", "certificate.gamma", "data.test_size", "data.corruption"),
 }
+# The fields that may name a user's code.
+PRIOR_CODE = ("noise", "model.name", "prior.optimizer", "prior.schedule")
+_POSTERIOR_CODE = ("objective", "train.optimizer", "train.schedule")
 _COMMANDS = {"weights": "pacbayes train", "functions": "pacbayes gp"}
 
 Fields = dict[str, Any]  # Values by dotted path, such as {"prior.scale": 0.03}.
@@ -167,7 +186,7 @@ def validated(config: ConfigDict) -> ConfigDict:
 
 def pinned(fields: Fields) -> Fields:
     """With a hash of the user's code, which this imports, and their file's full path."""
-    named = ("kernel.name",) if is_function_space(fields) else ("objective", "noise", "model.name")
+    named = ("kernel.name",) if is_function_space(fields) else (*PRIOR_CODE, *_POSTERIOR_CODE)
     path = fields["data.path"] and str(Path(fields["data.path"]).expanduser().resolve())
     return fields | {
         "code": code_hash(filter(is_reference, map(fields.__getitem__, named))),

@@ -9,7 +9,8 @@ from ml_collections import ConfigDict
 from pacbayes_jax._experiment.stages import Stage
 from pacbayes_jax._nets import estimates, monte_carlo, step
 from pacbayes_jax._nets.keys import Stream, stream_key
-from pacbayes_jax._nets.network import Examples, Network, Weights
+from pacbayes_jax._nets.network import Examples, Network, Weights, scale_factors
+from pacbayes_jax._nets.recipe import Recipe
 from pacbayes_jax._nets.training_noise import noise_pool
 from pacbayes_jax._progress import progress_bar
 from pacbayes_jax.bounds import _certificate, kl_inverse
@@ -21,13 +22,15 @@ AVERAGED_MINIBATCHES = 200
 
 
 def prior_around(centre: Weights, config: ConfigDict, network: Network) -> Distribution:
-    scale = np.float32(config.prior.scale)
-    return Distribution(centre, {name: np.full(centre[name].shape, scale) for name in network.trainable})
+    scale, factors = np.float32(config.prior.scale), scale_factors(config.prior.scale_factors, network.trainable)
+    return Distribution(
+        centre, {name: np.full(centre[name].shape, scale * np.float32(factor)) for name, factor in factors.items()}
+    )
 
 
 def certificate(
     config: ConfigDict,
-    recipe: step.Recipe,
+    recipe: Recipe,
     posterior: Distribution,
     prior: Distribution,
     bound: Examples,
@@ -74,7 +77,7 @@ def holdout(
 
 
 def errors_on_test_set(
-    config: ConfigDict, recipe: step.Recipe, weights: Distribution, test: Examples
+    config: ConfigDict, recipe: Recipe, weights: Distribution, test: Examples
 ) -> dict[str, float | None]:
     errors: dict[str, float | None] = dict.fromkeys(("stochastic", "mean", "ensemble"))
     if len(test.y):
@@ -91,7 +94,7 @@ def errors_on_test_set(
 
 def metrics(config: ConfigDict, stage: Stage, state: step.State, test: Examples) -> dict[str, float | None]:
     """One row of metrics.jsonl."""
-    recipe, weights = stage.recipe, step.posterior(stage.run, state)
+    recipe, weights = stage.recipe, step.posterior(stage.recipe, stage.run, state)
     is_stochastic = recipe.objective.is_stochastic
     if not len(test.y):
         test_error = None
@@ -134,7 +137,7 @@ def _bound_estimate(config: ConfigDict, stage: Stage, weights: Distribution) -> 
     return kl_inverse(error, (kl + float(stage.run.hyper.confidence_nats)) / len(stage.data.y))
 
 
-def _rough_error(key: jax.Array, recipe: step.Recipe, weights: Distribution, data: Examples) -> float:
+def _rough_error(key: jax.Array, recipe: Recipe, weights: Distribution, data: Examples) -> float:
     if stride := len(data.y) // LOGGED_PREDICTIONS:  # A whole pass would cost more than many steps.
         data = Examples(*(array[: stride * LOGGED_PREDICTIONS : stride] for array in data))
     return estimates.stochastic_error(key, recipe.network, recipe.family, weights, data, LOGGED_PREDICTIONS)

@@ -13,7 +13,7 @@ from pacbayes_jax._experiment import stored
 from pacbayes_jax._experiment.folder import RunFolder
 from pacbayes_jax._experiment.summary import summary
 from pacbayes_jax._nets.prediction import predicted_classes
-from pacbayes_jax._nets.step import Recipe
+from pacbayes_jax._nets.recipe import Recipe
 from pacbayes_jax.bounds._certificate import Certificate, HoldoutBound
 
 

@@ -23,7 +23,7 @@ from pacbayes_jax._nets.training_noise import noise_pool
 from pacbayes_jax._nets.users_network import users_network
 from pacbayes_jax._progress import progress_bar
 
-_OBJECTIVES = ("pb_quad", "pb_lambda", "bbb")
+_OBJECTIVES = ("pb_quad", "pb_lambda", "pb_kl", "pb_classic", "bbb")
 
 
 def fit(model: Any, x: Any, y: Any, *, seed: int = 0, **options: Any) -> Fitted:
@@ -53,7 +53,7 @@ class Trainer:
         steps: Of the posterior's training. The learning rate has decayed to 0 by then.
         learning_rate: Of the posterior's SGD.
         batch_size: Of both.
-        objective: "pb_quad", "pb_lambda", "bbb", or your own function of (loss, kl, n).
+        objective: "pb_quad", "pb_lambda", "pb_kl", "pb_classic", "bbb", or a function of (loss, kl, n).
         noise: "gaussian", "laplace", or your own `NoiseFamily`.
         trainable: A regular expression. Only parameters whose paths it matches are trained, and random.
         pretrained: Your word that the model's weights never saw these examples. The prior starts from them.
@@ -134,7 +134,6 @@ class Trainer:
         }
         # Training reads shipped names, with the user's parts swapped in. What is saved names the user's.
         self._config = config = config_from(fields)
-        check_settings(config, dataset.classes)
         self._swapped: dict[str, Any] = {}
         if not isinstance(objective, str):
             self._swapped["objective"], fields["objective"] = (
@@ -149,6 +148,7 @@ class Trainer:
         example, names = parts.example_like(splits.bound.x), datasets.class_names(dataset)
         network = users_network(model, example, names, trainable, pretrained)
         self._inputs = Inputs(splits, dataset.fingerprint(), network, dataset)
+        check_settings(config, self._inputs)
         self._labels = np.asarray(y).ravel()[np.unique(dataset.train.y, return_index=True)[1]]
         self._num_candidates, self._certified, self._started = num_candidates, 0, time.monotonic()
 
@@ -217,7 +217,7 @@ class Trainer:
         return state
 
     def _trained(self, stage: stages.Stage, state: Any) -> Trained:
-        weights = jax.device_get(step.posterior(stage.run, state))
+        weights = jax.device_get(step.posterior(stage.recipe, stage.run, state))
         if state.diverged_at or not step.is_sound(weights):
             rate = "prior_learning_rate" if stage.name == "prior" else "learning_rate"
             raise RunError(

@@ -143,7 +143,7 @@ def _outcome(member: _Member) -> Trained | Diverged:
     if member.diverged_at:
         return Diverged(member.stage.name, member.diverged_at)
     # The objective is checked before each update, so the last update is still unchecked.
-    weights = jax.device_get(step.posterior(member.stage.run, member.state))
+    weights = jax.device_get(step.posterior(member.stage.recipe, member.stage.run, member.state))
     is_finite = all(np.isfinite(array).all() for array in jax.tree.leaves(member.state.parameters))
     if not (is_finite and step.is_sound(weights)):
         return Diverged(member.stage.name, member.stage.steps)

@@ -1,4 +1,4 @@
-"""From a config's names to an objective, a noise family and a network, ours or the user's."""
+"""From a config's names to an objective, an optimiser, a noise family and a network, ours or the user's."""
 
 import functools
 from typing import Any
@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment import user_code
+from pacbayes_jax._nets import optimizers
 from pacbayes_jax._nets.families import FAMILIES, Family, users_family
 from pacbayes_jax._nets.models import MODELS
 from pacbayes_jax._nets.network import Network, build_network
@@ -31,6 +32,17 @@ def objective_named(name: str) -> Objective:
 @functools.cache
 def family_named(name: str) -> Family:
     return FAMILIES.get(name) or users_family(user_code.load(name))
+
+
+def optimizer_for(settings: ConfigDict) -> optimizers.Optimizer:
+    """From a config's `prior` or `train` section."""
+    name, schedule = settings.optimizer, settings.schedule
+    is_users = user_code.is_reference(name)
+    return optimizers.Optimizer(
+        optimizers.users_optimizer(user_code.load(name)) if is_users else optimizers.from_optax(name),
+        optimizers.SCHEDULES.get(schedule) or optimizers.users_schedule(user_code.load(schedule)),
+        settings.get("in_prior_units", False),
+    )
 
 
 def example_like(x: Any) -> jax.ShapeDtypeStruct:

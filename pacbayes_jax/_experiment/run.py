@@ -39,7 +39,7 @@ def _finish(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
     check_devices(config.runtime.require_accelerator, uses_all=False)
     inputs = load_inputs(config)
     log_splits(config, inputs)
-    check_settings(config, inputs.splits.classes)
+    check_settings(config, inputs)
 
     with folder.locked(), folder.explaining_write_errors():
         if result := folder.finished_result(config):  # Another process may have been here meanwhile.

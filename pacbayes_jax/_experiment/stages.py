@@ -7,11 +7,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from pacbayes_jax._data.dataset import Labelled
-from pacbayes_jax._experiment.parts import family_named, objective_named
+from pacbayes_jax._experiment.parts import family_named, objective_named, optimizer_for
+from pacbayes_jax._nets.images import Augmentation
 from pacbayes_jax._nets.keys import Stream, stream_key
-from pacbayes_jax._nets.network import Examples, Network, Weights
-from pacbayes_jax._nets.objectives import Hyperparameters
-from pacbayes_jax._nets.step import Recipe, Run
+from pacbayes_jax._nets.network import Examples, Network, Weights, scale_factors
+from pacbayes_jax._nets.objectives import Hyperparameters, with_loss
+from pacbayes_jax._nets.recipe import Recipe, Run
 from pacbayes_jax.bounds._certificate import confidence_nats
 
 
@@ -40,23 +41,38 @@ def initial_weights(config: ConfigDict, network: Network) -> Weights:
 
 def prior_stage(config: ConfigDict, network: Network, centre: Weights, data: Examples) -> Stage:
     """A plain network, trained with the `prior` settings."""
-    return _stage("prior", Stream.PRIOR_TRAINING, "sgd", config, network, centre, data)
+    prior = config.prior
+    recipe = Recipe(
+        network,
+        objective_named("sgd"),
+        family_named(config.noise),
+        prior.batch_size,
+        optimizer_for(prior),
+        weight_decay=prior.weight_decay,
+        dropout=prior.dropout,
+        augmentation=augmentation(config),
+    )
+    return _stage("prior", Stream.PRIOR_TRAINING, recipe, config, centre, data)
 
 
 def main_stage(config: ConfigDict, network: Network, centre: Weights, data: Examples) -> Stage:
     """The config's objective, trained with the `train` settings."""
-    return _stage("train", Stream.TRAINING, config.objective, config, network, centre, data)
+    recipe = Recipe(
+        network,
+        with_loss(objective_named(config.objective), config.train.loss),
+        family_named(config.noise),
+        config.train.batch_size,
+        optimizer_for(config.train),
+        tuple(scale_factors(config.prior.scale_factors, network.trainable).items()),
+    )
+    return _stage("train", Stream.TRAINING, recipe, config, centre, data)
 
 
-def _stage(
-    name: str,
-    stream: Stream,
-    objective: str,
-    config: ConfigDict,
-    network: Network,
-    centre: Weights,
-    data: Examples,
-) -> Stage:
+def augmentation(config: ConfigDict) -> Augmentation:
+    return Augmentation(config.prior.shift, config.prior.warp, config.prior.elastic, config.prior.flip)
+
+
+def _stage(name: str, stream: Stream, recipe: Recipe, config: ConfigDict, centre: Weights, data: Examples) -> Stage:
     settings, n = config[name], len(data.y)
     hyper = Hyperparameters(
         learning_rate=jnp.float32(settings.learning_rate),
@@ -70,12 +86,5 @@ def _stage(
         confidence_nats=jnp.float32(
             confidence_nats(n, config.certificate.delta, config.certificate.num_priors)
         ),
-    )
-    recipe = Recipe(
-        network,
-        objective_named(objective),
-        family_named(config.noise),
-        settings.batch_size,
-        settings.schedule,
     )
     return Stage(name, recipe, Run(stream_key(config.seed, stream), centre, hyper), data, settings.steps)

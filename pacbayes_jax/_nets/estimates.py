@@ -8,6 +8,7 @@ from scipy import special
 
 from pacbayes_jax._nets import monte_carlo
 from pacbayes_jax._nets.families import Family
+from pacbayes_jax._nets.fixed_layers import past_fixed_layers
 from pacbayes_jax._nets.network import Examples, Network, Weights
 from pacbayes_jax.bounds._divergence import Distribution
 
@@ -42,6 +43,8 @@ def ensemble_error(
 def summed_probabilities(
     key: jax.Array, network: Network, family: Family, posterior: Distribution, data: Examples
 ) -> np.ndarray:
+    network, data = past_fixed_layers(network, posterior.loc, posterior.scale, data)
+
     def probabilities(key: jax.Array) -> np.ndarray:
         weights = monte_carlo.draw_weights(key, family, posterior)
         return special.softmax(monte_carlo.logits_of(network, weights, data), axis=1)

@@ -1,5 +1,6 @@
 """Runs side by side: one run's step, vmapped within each device and sharded across them."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pacbayes_jax._nets import step
+from pacbayes_jax._nets.fixed_layers import fixed_layers, past_fixed_layers
 from pacbayes_jax._nets.network import Examples
-from pacbayes_jax._nets.step import Recipe, Run, State
+from pacbayes_jax._nets.recipe import Recipe, Run
+from pacbayes_jax._nets.step import State
 from pacbayes_jax._nets.training_noise import noise_pool
 
 _SHARDED, _REPLICATED = PartitionSpec("run"), PartitionSpec()
@@ -34,6 +37,7 @@ class Grid:
     def __init__(
         self, recipe: Recipe, members: Sequence[tuple[Run, State]], data: Examples, layout: Layout
     ) -> None:
+        recipe, data = _shortened(recipe, members, data)
         self._recipe, self._size = recipe, len(members)
         shared = (data, noise_pool(recipe.family, members[0][0].centre))
         if layout.width == 1:
@@ -67,6 +71,20 @@ class Grid:
         if self._mesh is None:
             return [states]
         return [jax.tree.map(lambda array, i=index: array[i], states) for index in range(self._size)]
+
+
+def _shortened(
+    recipe: Recipe, members: Sequence[tuple[Run, State]], data: Examples
+) -> tuple[Recipe, Examples]:
+    """Skips the leading layers that are fixed, and the same in every run."""
+    (first, state), network = members[0], recipe.network
+    changing = state.parameters.offset
+    names = [name for layer in network.layers[: fixed_layers(network, changing)] for name in layer.names]
+    is_shared = all(np.array_equal(run.centre[name], first.centre[name]) for run, _ in members for name in names)
+    if recipe.dropout or recipe.augmentation or not is_shared:
+        return recipe, data
+    network, data = past_fixed_layers(network, first.centre, changing, data)
+    return dataclasses.replace(recipe, network=network), data
 
 
 def _stack(arrays: Sequence[Any]) -> Any:

@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 from flax import nnx
 
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._nets import histograms
 from pacbayes_jax._nets.convolution import valid_convolution
 
 LayerFunction = Callable[[jax.Array], jax.Array]
@@ -17,7 +18,8 @@ LayerFunction = Callable[[jax.Array], jax.Array]
 class LayerChain(nnx.Module):
     """A model whose `connect` applies each of `layers` exactly once, and holds no other weights.
 
-    That promise is what makes sampling layer by layer an exact draw of the whole network.
+    That promise is what makes sampling layer by layer an exact draw of the whole network. From its first
+    dense layer on, the model is an MLP, so a pass can start at any of those.
     """
 
     # Examples at a time on a CPU, where larger batches' activations would fall out of the cache.
@@ -52,16 +54,8 @@ class CNN(LayerChain):
     cpu_micro_batch = 16
 
     def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
-        if len(shape) != 3 or min(shape[:2]) < 6:
-            raise InputError(
-                f"model.name=cnn needs images of at least 6 x 6 pixels, but an example has shape {shape}. "
-                "Use model.name=mlp."
-            )
-        height, width, channels = shape
-        convolutions = [
-            nnx.Conv(*sizes, (3, 3), padding="VALID", conv_general_dilated=valid_convolution, rngs=rngs)
-            for sizes in itertools.pairwise((channels, 32, 64))
-        ]
+        height, width, channels = _image_shape("cnn", shape, least=6)
+        convolutions = [_convolution(*sizes, 3, rngs) for sizes in itertools.pairwise((channels, 32, 64))]
         features = (height - 4) // 2 * ((width - 4) // 2) * 64
         self.layers = nnx.List([*convolutions, *_dense_layers((features, *hidden, classes), rngs)])
 
@@ -70,6 +64,63 @@ class CNN(LayerChain):
         x = layers[1](jax.nn.relu(layers[0](x)))
         # ReLU commutes with max pooling, and after it has a quarter of the work.
         return MLP.connect(layers[2:], jax.nn.relu(_max_pool(x)))
+
+
+class BatchNormCNN(LayerChain):
+    """32 filters of 5 x 5, pooling, twice 64 of 3 x 3, pooling, then an MLP. BatchNorm precedes each ReLU."""
+
+    cpu_micro_batch = 16
+
+    def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
+        height, width, channels = _image_shape("cnn_bn", shape, least=16)
+        layers: list[nnx.Module] = []
+        for inputs, outputs, side in ((channels, 32, 5), (32, 64, 3), (64, 64, 3)):
+            layers.append(_convolution(inputs, outputs, side, rngs, use_bias=False))
+            layers.append(nnx.BatchNorm(outputs, use_running_average=True, momentum=0.98, rngs=rngs))
+        features = math.prod(((side - 4) // 2 - 4) // 2 for side in (height, width)) * 64
+        self.layers = nnx.List([*layers, *_dense_layers((features, *hidden, classes), rngs)])
+
+    @staticmethod
+    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+        x = jax.nn.relu(layers[1](_max_pool(layers[0](x))))
+        x = jax.nn.relu(layers[3](layers[2](x)))
+        return MLP.connect(layers[6:], jax.nn.relu(layers[5](_max_pool(layers[4](x)))))
+
+
+class Histograms(LayerChain):
+    """An MLP on fixed histograms of edge directions."""
+
+    cpu_micro_batch = 64
+
+    def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
+        _image_shape("histograms", shape, least=7)
+        self.layers = nnx.List(_dense_layers((histograms.SIZE, *hidden, classes), rngs))
+
+    @staticmethod
+    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+        return MLP.connect(layers, histograms.histogram_features(x, aligns=False))
+
+
+class AlignedHistograms(Histograms):
+    """For one bright figure on black, such as a digit, which is first centred and set upright."""
+
+    @staticmethod
+    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+        return MLP.connect(layers, histograms.histogram_features(x, aligns=True))
+
+
+def _image_shape(model: str, shape: tuple[int, ...], least: int) -> tuple[int, ...]:
+    if len(shape) != 3 or min(shape[:2]) < least:
+        raise InputError(
+            f"model.name={model} needs images of at least {least} x {least} pixels, but an example has shape "
+            f"{shape}. Use model.name=mlp."
+        )
+    return shape
+
+
+def _convolution(inputs: int, outputs: int, side: int, rngs: nnx.Rngs, use_bias: bool = True) -> nnx.Conv:
+    settings: dict[str, Any] = {"padding": "VALID", "conv_general_dilated": valid_convolution}
+    return nnx.Conv(inputs, outputs, (side, side), use_bias=use_bias, rngs=rngs, **settings)
 
 
 def _dense_layers(widths: Sequence[int], rngs: nnx.Rngs) -> list[nnx.Linear]:
@@ -83,4 +134,4 @@ def _max_pool(x: jax.Array) -> jax.Array:
     return x.reshape(batch, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))
 
 
-MODELS: dict[str, type[MLP] | type[CNN]] = {"mlp": MLP, "cnn": CNN}
+MODELS: dict[str, Callable[..., LayerChain]] = {"mlp": MLP, "cnn": CNN, "cnn_bn": BatchNormCNN, "histograms": Histograms, "aligned_histograms": AlignedHistograms}

@@ -1,4 +1,4 @@
-"""Counts a network's mistakes. With `bounds`, this file is all the arithmetic that a certificate rests on.
+"""Counts a network's mistakes. With `bounds` and the forward pass, it is all that a certificate rests on.
 
 Every term of a tally has a weight draw of its own, so the terms are independent.
 """
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacbayes_jax._nets.families import GAUSSIAN, Family
+from pacbayes_jax._nets.fixed_layers import past_fixed_layers
 from pacbayes_jax._nets.network import Examples, Layer, Network, Weights
 from pacbayes_jax.bounds._certificate import ErrorTally
 from pacbayes_jax.bounds._divergence import Distribution
@@ -43,6 +44,7 @@ def tally_errors(
     progress: Progress = iter,
 ) -> ErrorTally:
     """At least `terms` independent terms, whose expectations average to the posterior's error on `data`."""
+    network, data = past_fixed_layers(network, posterior.loc, posterior.scale, data)
     size, errors, squared_errors = term_size(network, family), 0, 0
     if size == 1:
         n = len(data.y)
@@ -141,7 +143,7 @@ def _example_terms(
         return per_example_logits(jax.random.fold_in(key, part), network, posterior, x)
 
     block = data.take((start + jnp.arange(_BLOCK)) % len(data.y))
-    return misclassified(_in_parts(network, logits, block.x), block.y)
+    return misclassified(network.in_parts(logits, block.x), block.y)
 
 
 @functools.partial(jax.jit, static_argnames=("network", "family"))
@@ -155,7 +157,7 @@ def _batch_terms(
         weights = draw_weights(weights_key, family, posterior)
         batch = data.take(uniform_indices(batch_key, len(data.y), _BATCH_TERM_SIZE))
         return misclassified(
-            _in_parts(network, lambda _, x: network.apply(weights, x), batch.x), batch.y
+            network.in_parts(lambda _, x: network.apply(weights, x), batch.x), batch.y
         ).sum()
 
     return jax.lax.map(term, jax.random.split(key, _BATCH_TERMS_PER_CALL))
@@ -163,16 +165,4 @@ def _batch_terms(
 
 @functools.partial(jax.jit, static_argnames="network")
 def _block_logits(network: Network, weights: Weights, data: Examples, start: int) -> jax.Array:
-    n = len(data.y)
-    rows = (start + jnp.arange(min(_BLOCK, n + -n % (network.micro_batch or 1)))) % n
-    return _in_parts(network, lambda _, x: network.apply(weights, x), data.take(rows).x)
-
-
-def _in_parts(
-    network: Network, logits: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array
-) -> jax.Array:
-    """`logits(part number, inputs)` over x, a micro-batch at a time, at full float32 precision."""
-    parts = x.reshape(-1, network.micro_batch or len(x), *x.shape[1:])
-    with jax.default_matmul_precision("highest"):
-        result = jax.lax.map(lambda numbered: logits(*numbered), (jnp.arange(len(parts)), parts))
-    return result.reshape(len(x), -1)
+    return network.in_parts(lambda _, x: network.apply(weights, x), network.block(data, start, _BLOCK))

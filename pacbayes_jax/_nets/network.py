@@ -30,11 +30,15 @@ class Examples(NamedTuple):
 
 
 class Layer(NamedTuple):
-    """`apply` reads the weights in `names`. Those of a dense layer are its bias and its kernel."""
+    """`apply` reads the weights in `names`. Those of a dense layer are its bias and its kernel.
+
+    A BatchNorm has `normalise`, which uses the batch's own statistics and also returns its new ones.
+    """
 
     names: tuple[str, ...]
     apply: Apply
     is_dense: bool
+    normalise: Callable[[Weights, jax.Array], tuple[jax.Array, Weights]] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,17 +59,54 @@ class Network:
     apply_in_training: Callable[[Weights, jax.Array, jax.Array], tuple[jax.Array, Weights]] | None = None
     statistics: tuple[str, ...] = ()
 
+    def input_of(self, index: int, weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
+        """What reaches the dense layer with this index."""
+        earlier = [functools.partial(layer.apply, weights) for layer in self.layers[:index]]
+        return self.connect([*earlier, lambda x: x], x)
 
-def matching(pattern: str, names: Sequence[str]) -> tuple[str, ...]:
+    def block(self, data: Examples, start: int, size: int) -> jax.Array:
+        """At most `size` inputs in whole micro-batches, going round the data from `start`."""
+        n = len(data.y)
+        return data.take((start + jnp.arange(min(size, n + -n % (self.micro_batch or 1)))) % n).x
+
+    def in_parts(self, function: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+        """`function(part number, inputs)` over x, a micro-batch at a time, at full float32 precision."""
+        parts = x.reshape(-1, self.micro_batch or len(x), *x.shape[1:])
+        with jax.default_matmul_precision("highest"):
+            result = jax.lax.map(lambda numbered: function(*numbered), (jnp.arange(len(parts)), parts))
+        return result.reshape(len(x), -1)
+
+
+def matching(pattern: str, names: Sequence[str], setting: str = "trainable") -> tuple[str, ...]:
     try:
         found = tuple(name for name in names if re.search(pattern, name))
     except re.error as error:
-        raise InputError(f"trainable is {pattern!r}, which is no regular expression: {error}.") from error
+        raise InputError(f"{setting} is {pattern!r}, which is no regular expression: {error}.") from error
     if not found:
         raise InputError(
-            f"trainable is {pattern!r}, which matches no parameter. They are: {', '.join(names)}."
+            f"{setting} is {pattern!r}, which matches no parameter. They are: {', '.join(names)}."
         )
     return found
+
+
+def scale_factors(rules: str, names: Sequence[str]) -> dict[str, float]:
+    """Each random array's factor on the prior's scale. Of the rules PATTERN=FACTOR, the last match wins."""
+    factors = dict.fromkeys(names, 1.0)
+    for rule in rules.split():
+        pattern, equals, number = rule.rpartition("=")
+        try:
+            factor = float(number if equals else "")
+        except ValueError:
+            factor = -1
+        if not (factor == 0 or 1e-6 <= factor <= 1e6):
+            raise InputError(
+                f"prior.scale_factors has {rule!r}. Write PATTERN=FACTOR, with spaces between rules, and "
+                "a factor of 0 or from 1e-06 to 1e+06."
+            )
+        factors |= dict.fromkeys(matching(pattern, names, "A pattern of prior.scale_factors"), factor)
+    if not any(factors.values()):
+        raise InputError("prior.scale_factors leaves no parameter random. Give one a factor above 0.")
+    return {name: factor for name, factor in factors.items() if factor}
 
 
 @functools.cache  # Equal arguments give the same object, and so share compiled code.
@@ -83,30 +124,47 @@ def build_network(
             names=tuple(sorted(_weights_of(layer, f"layers/{index}/"))),
             apply=_as_function(layer, f"layers/{index}/"),
             is_dense=type(layer) is nnx.Linear,
+            normalise=_on_batch(layer, f"layers/{index}/") if type(layer) is nnx.BatchNorm else None,
         )
         for index, layer in enumerate(model.layers)
     )
+    moving = matching(trainable, list(_weights_of(model, kind=nnx.Param)))
+    # A frozen layer's statistics stay frozen.
+    learning = {name for layer in layers if set(layer.names) & set(moving) for name in layer.names}
     return Network(
         init=jax.jit(lambda key: _weights_of(create(key))),
         apply=_as_function(model),
-        trainable=matching(trainable, list(_weights_of(model))),
+        trainable=moving,
         layers=layers,
         connect=model.connect,
         micro_batch=model.cpu_micro_batch if jax.default_backend() == "cpu" else None,
+        statistics=tuple(name for name in _weights_of(model, kind=nnx.BatchStat) if name in learning),
     )
 
 
-def _weights_of(module: nnx.Module, prefix: str = "") -> Weights:
-    variables = nnx.to_flat_state(nnx.state(module))
+def _weights_of(module: nnx.Module, prefix: str = "", kind: type[nnx.Variable] = nnx.Variable) -> Weights:
+    variables = nnx.to_flat_state(nnx.state(module, kind))
     return {prefix + "/".join(map(str, path)): variable.get_value() for path, variable in variables}
 
 
 def _as_function(module: nnx.Module, prefix: str = "") -> Apply:
+    holding = _holding(module, prefix)
+    return lambda weights, x: holding(weights)(x)
+
+
+def _on_batch(module: nnx.Module, prefix: str) -> Callable[[Weights, jax.Array], tuple[jax.Array, Weights]]:
+    holding = _holding(module, prefix)
+
+    def normalise(weights: Weights, x: jax.Array) -> tuple[jax.Array, Weights]:
+        layer = holding(weights)
+        return layer(x, use_running_average=False), _weights_of(layer, prefix, nnx.BatchStat)
+
+    return normalise
+
+
+def _holding(module: nnx.Module, prefix: str) -> Callable[[Mapping[str, jax.Array]], Any]:
+    """From weights to a copy of the module that holds them."""
     graph, state = nnx.split(module)
     structure = jax.tree.structure(state)
     names = list(_weights_of(module, prefix))
-
-    def apply(weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
-        return nnx.merge(graph, jax.tree.unflatten(structure, [weights[name] for name in names]))(x)
-
-    return apply
+    return lambda weights: nnx.merge(graph, jax.tree.unflatten(structure, [weights[name] for name in names]))

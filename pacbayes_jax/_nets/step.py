@@ -2,46 +2,21 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from pacbayes_jax._nets.families import Family
-from pacbayes_jax._nets.network import Examples, Network, Weights
-from pacbayes_jax._nets.objectives import Hyperparameters, Objective
+from pacbayes_jax._nets.batch_loss import batch_loss
+from pacbayes_jax._nets.network import Examples, Weights
+from pacbayes_jax._nets.objectives import Hyperparameters
+from pacbayes_jax._nets.recipe import Recipe, Run
 from pacbayes_jax._nets.training_noise import pooled_noise
 from pacbayes_jax.bounds._divergence import Distribution
 
 _DIVERGED_LOSS = 1e6  # A blow-up can kill every ReLU and then stay finite.
-
-# The learning rate's factor, from the share of the steps that are done.
-SCHEDULES: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "constant": jnp.ones_like,
-    "cosine": optax.cosine_decay_schedule(1.0, 1),
-}
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What is compiled into the step."""
-
-    network: Network
-    objective: Objective
-    family: Family
-    batch_size: int
-    schedule: str
-
-
-class Run(NamedTuple):
-    """What one run keeps constant."""
-
-    key: jax.Array
-    centre: Weights
-    hyper: Hyperparameters
 
 
 class Parameters(NamedTuple):
@@ -78,9 +53,8 @@ class State(NamedTuple):
 @functools.partial(jax.jit, static_argnames="recipe")
 def initial_state(recipe: Recipe, run: Run) -> State:
     """The posterior starts as the prior."""
-
-    objective, network = recipe.objective, recipe.network
-    names = network.trainable + (() if objective.is_stochastic else network.statistics)
+    objective, network, hyper = recipe.objective, recipe.network, run.hyper
+    names = tuple(_prior_scales(recipe, hyper)) or network.trainable + network.statistics
 
     def zeros(is_needed: bool) -> Weights:
         return {name: jnp.zeros_like(run.centre[name]) for name in names if is_needed}
@@ -89,7 +63,7 @@ def initial_state(recipe: Recipe, run: Run) -> State:
     return State(
         step=jnp.int32(0),
         parameters=parameters,
-        optimizer=_optimizer(recipe, run.hyper, jnp.int32(0)).init(parameters),
+        optimizer=recipe.optimizer.build(hyper.learning_rate, hyper.momentum).init(_as_optimised(recipe, run, parameters)),
         lam=jnp.float32(1),
         metrics=Metrics(jnp.float32(0), jnp.float32(0), jnp.float32(0)),
         diverged_at=jnp.int32(0),
@@ -109,36 +83,43 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
     offset, log_ratio, prior_offset = state.parameters
     weights = {name: run.centre[name] + offset[name] for name in offset}
 
-    # All three are empty for a plain network.
+    # These are empty for a plain network.
+    scales = _prior_scales(recipe, hyper)
     noise = pooled_noise(noise_key, pool, log_ratio)
     gap = jax.tree.map(jnp.subtract, offset, prior_offset) if objective.moves_prior else offset
-    distance = {name: gap[name] * (1 / hyper.prior_scale) for name in log_ratio}
+    distance = {name: gap[name] * (1 / scales[name]) for name in log_ratio}
     kl_terms = [recipe.family.kl(distance[name], log_ratio[name]).ravel() for name in log_ratio]
+    variances = {}
     for name in log_ratio:
-        weights[name] += jnp.exp(log_ratio[name] + jnp.log(hyper.prior_scale)) * noise[name]
+        deviation = jnp.exp(log_ratio[name] + jnp.log(scales[name]))
+        if objective.integrates_last_layer and name in recipe.network.layers[-1].names:
+            variances[name] = deviation**2
+        else:
+            weights[name] += deviation * noise[name]
     # Without the barrier, XLA on a CPU fuses the terms into a reduction that is several times slower.
     kl = jnp.maximum(sum(terms.sum() for terms in jax.lax.optimization_barrier(kl_terms)), jnp.float32(0))
 
     batch = _minibatch(batch_key, data, recipe)
-    statistics: Weights = {}
-    if objective.is_stochastic or recipe.network.apply_in_training is None:
-        loss, loss_gradient = _loss_and_gradient(recipe, run, weights, batch)
-    else:
-        (loss, statistics), loss_gradient = _in_training_mode(recipe, run, weights, batch, noise_key)
+    if recipe.augmentation:
+        noise_key, augmentation_key = jax.random.split(noise_key)
+        batch = batch._replace(x=recipe.augmentation(augmentation_key, batch.x))
+    loss, by_weight, by_variance, statistics = batch_loss(recipe, run, weights, variances, batch, noise_key)
     lam = objective.next_lambda(loss, kl, state.lam, hyper)
     value, (per_loss, per_kl) = jax.value_and_grad(objective.value, argnums=(0, 1))(loss, kl, lam, hyper)
 
-    gradient = Parameters({name: per_loss * array for name, array in loss_gradient.items()}, {}, {})
+    gradient = Parameters({name: per_loss * array for name, array in by_weight.items()}, {}, {})
     for name in log_ratio:
         by_distance, by_log_ratio = recipe.family.kl_gradient(distance[name], log_ratio[name])
-        perturbation = (per_loss * hyper.prior_scale) * jnp.exp(log_ratio[name]) * noise[name]
-        gradient.offset[name] += (per_kl / hyper.prior_scale) * by_distance
-        gradient.log_ratio[name] = loss_gradient[name] * perturbation + per_kl * by_log_ratio
+        if name in variances:
+            through_loss = (2 * per_loss) * by_variance[name] * variances[name]
+        else:
+            through_loss = by_weight[name] * ((per_loss * scales[name]) * jnp.exp(log_ratio[name]) * noise[name])
+        gradient.offset[name] += (per_kl / scales[name]) * by_distance
+        gradient.log_ratio[name] = through_loss + per_kl * by_log_ratio
         if objective.moves_prior:
-            gradient.prior_offset[name] = (-per_kl / hyper.prior_scale) * by_distance
+            gradient.prior_offset[name] = (-per_kl / scales[name]) * by_distance
 
-    updates, optimizer = _optimizer(recipe, hyper, state.step).update(gradient, state.optimizer)
-    parameters = optax.apply_updates(state.parameters, updates)
+    parameters, optimizer = _descended(recipe, run, state, gradient)
     parameters.offset.update({name: array - run.centre[name] for name, array in statistics.items()})
     just_diverged = (state.diverged_at == 0) & ~(jnp.isfinite(value) & (loss < _DIVERGED_LOSS))
     return State(
@@ -154,13 +135,13 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
 one_step = jax.jit(step, static_argnames="recipe")
 
 
-@jax.jit
-def posterior(run: Run, state: State) -> Distribution:
+@functools.partial(jax.jit, static_argnames="recipe")
+def posterior(recipe: Recipe, run: Run, state: State) -> Distribution:
     """A plain network has locations and no scales."""
     offset, log_ratio, _ = state.parameters
     return Distribution(
         loc=run.centre | {name: run.centre[name] + offset[name] for name in offset},
-        scale=jax.tree.map(lambda t: run.hyper.prior_scale * jnp.exp(t), log_ratio),
+        scale={name: scale * jnp.exp(log_ratio[name]) for name, scale in _prior_scales(recipe, run.hyper).items()},
     )
 
 
@@ -169,8 +150,41 @@ def is_sound(weights: Distribution) -> bool:
     return is_finite and all(np.min(scale) > 0 for scale in weights.scale.values())
 
 
-def _optimizer(recipe: Recipe, hyper: Hyperparameters, step: jax.Array) -> optax.GradientTransformation:
-    return optax.sgd(hyper.learning_rate * SCHEDULES[recipe.schedule](step / hyper.steps), hyper.momentum)
+def _prior_scales(recipe: Recipe, hyper: Hyperparameters) -> Weights:
+    """Of the random arrays."""
+    factors = dict(recipe.scale_factors) or dict.fromkeys(recipe.network.trainable, 1.0)
+    return {name: hyper.prior_scale * factor for name, factor in factors.items() if recipe.objective.is_stochastic}
+
+
+def _descended(recipe: Recipe, run: Run, state: State, gradient: Parameters) -> tuple[Parameters, optax.OptState]:
+    rate = run.hyper.learning_rate * recipe.optimizer.schedule(state.step, run.hyper.steps)
+    updates, optimizer = recipe.optimizer.build(rate, run.hyper.momentum).update(
+        _by_unit(recipe, run, jnp.multiply, gradient), state.optimizer, _as_optimised(recipe, run, state.parameters)
+    )
+    parameters = optax.apply_updates(state.parameters, _by_unit(recipe, run, jnp.multiply, updates))
+    for name, offset in state.parameters.offset.items():
+        if recipe.weight_decay and offset.ndim > 1:
+            parameters.offset[name] -= (rate * recipe.weight_decay) * (run.centre[name] + offset)
+    return parameters, optimizer
+
+
+def _as_optimised(recipe: Recipe, run: Run, parameters: Parameters) -> Parameters:
+    """For an optimiser that reads the parameters: a plain network's weights, or a posterior's offsets."""
+    if recipe.objective.is_stochastic:
+        return _by_unit(recipe, run, jnp.divide, parameters)
+    return parameters._replace(offset={name: run.centre[name] + each for name, each in parameters.offset.items()})
+
+
+def _by_unit(recipe: Recipe, run: Run, operation: Callable[..., jax.Array], tree: Any) -> Parameters:
+    """Multiplies or divides the locations by the unit that the optimiser moves them in."""
+    if not (recipe.optimizer.in_prior_units and recipe.objective.is_stochastic):
+        return tree
+    scales = _prior_scales(recipe, run.hyper)
+    offset, prior_offset = (
+        {name: operation(array, scales[name]) for name, array in part.items()}
+        for part in (tree.offset, tree.prior_offset)
+    )
+    return Parameters(offset, tree.log_ratio, prior_offset)
 
 
 def _minibatch(key: jax.Array, data: Examples, recipe: Recipe) -> Examples:
@@ -179,42 +193,3 @@ def _minibatch(key: jax.Array, data: Examples, recipe: Recipe) -> Examples:
     if recipe.batch_size >= size:
         return data.take(jnp.arange(size))
     return data.take(jax.random.randint(key, (recipe.batch_size,), 0, size))
-
-
-def _in_training_mode(
-    recipe: Recipe, run: Run, weights: Weights, batch: Examples, key: jax.Array
-) -> tuple[tuple[jax.Array, Weights], Weights]:
-    """The mean loss and the new statistics, and the gradient, with dropout and the batch's own statistics."""
-
-    def loss(weights: Weights) -> tuple[jax.Array, Weights]:
-        assert recipe.network.apply_in_training
-        logits, statistics = recipe.network.apply_in_training(run.centre | weights, batch.x, key)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, batch.y).mean(), statistics
-
-    return jax.value_and_grad(loss, has_aux=True)(weights)
-
-
-def _loss_and_gradient(
-    recipe: Recipe, run: Run, weights: Weights, batch: Examples
-) -> tuple[jax.Array, Weights]:
-    """The batch's mean loss, accumulated over micro-batches where the network asks for them."""
-    size = len(batch.y)
-
-    @jax.value_and_grad
-    def share_of_loss(weights: Weights, part: Examples, counts: jax.Array) -> jax.Array:
-        log_p = -optax.softmax_cross_entropy_with_integer_labels(
-            recipe.network.apply(run.centre | weights, part.x), part.y
-        )
-        return jnp.sum(recipe.objective.loss(log_p, run.hyper), where=counts) / size
-
-    micro_batch = recipe.network.micro_batch
-    if micro_batch is None or size <= micro_batch:
-        return share_of_loss(weights, batch, jnp.ones(size, bool))
-
-    def add_part(total: tuple[jax.Array, Weights], rows: jax.Array) -> tuple[tuple[jax.Array, Weights], None]:
-        return jax.tree.map(
-            jnp.add, total, share_of_loss(weights, batch.take(rows % size), rows < size)
-        ), None
-
-    rows = jnp.arange(size + -size % micro_batch).reshape(-1, micro_batch)
-    return jax.lax.scan(add_part, (jnp.float32(0), jax.tree.map(jnp.zeros_like, weights)), rows)[0]

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment.config import (
     DEFAULTS,
+    PRIOR_CODE,
     Fields,
     check_field_name,
     completed,
@@ -39,6 +40,7 @@ _TRACED = (
 # Every other field counts towards the menu of priors, so a new field is charged for until it is listed here.
 _POSTERIOR_ONLY = ("objective", "train.", "certificate.")
 _FUNCTION_SPACE_ONLY = ("space", "kernel.", "gp.", "sgd.")
+_SPREAD = ("prior.scale", "prior.scale_factors")  # Of the prior around its centre.
 REPLICATES = ("seed", "data.seed")
 
 
@@ -97,13 +99,13 @@ def prior_id(fields: Fields) -> str:
     """Equal for runs with the same prior and the same bound examples."""
     prior = _without_posterior(fields)
     if fields["prior.fraction"] == 0:
-        prior = without(prior, "prior.") | {"prior.scale": fields["prior.scale"]}
+        prior = without(prior, "prior.") | {path: fields[path] for path in _SPREAD}
     return run_id(prior)
 
 
 def _without_posterior(fields: Fields) -> Fields:
-    only_objective_is_code = not any(is_reference(str(fields[path])) for path in ("model.name", "noise"))
-    return without(fields, *_POSTERIOR_ONLY, *_FUNCTION_SPACE_ONLY, *["code"] * only_objective_is_code)
+    only_posterior_is_code = not any(is_reference(str(fields[path])) for path in PRIOR_CODE)
+    return without(fields, *_POSTERIOR_ONLY, *_FUNCTION_SPACE_ONLY, *["code"] * only_posterior_is_code)
 
 
 def kernel_choice_id(fields: Fields) -> str:
@@ -114,7 +116,7 @@ def kernel_choice_id(fields: Fields) -> str:
 def centre_fields(fields: Fields) -> Fields:
     """The fields of the job that learns this run's centre: whatever the centre ignores is at its default."""
     operational = {path: value for path, value in fields.items() if is_operational(path)}
-    return DEFAULTS | without(_without_posterior(fields), "noise", "prior.scale") | operational
+    return DEFAULTS | without(_without_posterior(fields), "noise", *_SPREAD) | operational
 
 
 def setting_id(fields: Fields) -> str:

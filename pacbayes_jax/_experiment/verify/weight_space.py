@@ -64,13 +64,12 @@ def check(run: stored.StoredRun, audit: Audit) -> None:
     network = parts.network_for(config, example, names, result.get("initialisation", "own"))
     posterior, prior = stored.distribution(arrays, "posterior"), stored.distribution(arrays, "prior")
     template = jax.eval_shape(network.init, jax.random.key(0))
+    spread = evaluation.prior_around(template, config, network).scale
     for weights in (posterior, prior):
         audit.require(
             _layout(weights.loc) == _layout(template)
             and _layout(weights.scale)
-            == _layout(
-                {name: template[name] for name in network.trainable if result["certificate"] or weights.scale}
-            ),
+            == _layout(spread if result["certificate"] or weights.scale else {}),
             f"The arrays of weights.npz are not those of the model {config.model.name}.",
         )
     bound = stages.on_device(splits.bound)
@@ -95,8 +94,9 @@ def _check_certificate(
     bound: Examples,
 ) -> None:
     config, stated, family = run.config, run.result["certificate"], parts.family_named(run.config.noise)
+    spread = evaluation.prior_around(dict(prior.loc), config, network).scale
     audit.require(
-        all(np.all(scale == np.float32(config.prior.scale)) for scale in prior.scale.values()),
+        all(np.array_equal(prior.scale[name], scale) for name, scale in spread.items()),
         "The prior's scale is not prior.scale.",
     )
     levels = {name: config.certificate[name] for name in ("delta", "delta_mc", "num_priors")}

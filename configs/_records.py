@@ -1,0 +1,63 @@
+"""What the configs with the tightest certificates share. docs/records.md says how they were developed."""
+
+from typing import TypeVar
+
+from ml_collections import ConfigDict
+
+from pacbayes_jax._experiment.config import default_config
+
+Value = TypeVar("Value")
+
+
+def by_variant(variant: str, choices: dict[str, Value]) -> Value:
+    if variant not in choices:
+        raise ValueError(f"there is no variant {variant!r}; the variants are {', '.join(choices)}")
+    return choices[variant]
+
+
+def on_the_certificate(data: str) -> ConfigDict:
+    """A posterior that descends the certificate's own formula."""
+    config = default_config()
+    config.data.name = data
+    config.objective = "pb_kl"
+    config.train.loss = "gibbs_error"
+    config.train.optimizer = "adam"
+    config.train.in_prior_units = True
+    config.train.momentum = 0.9
+    config.train.batch_size = 1000
+    config.certificate.mc_terms = 10_000_000
+    return config
+
+
+def learnt(data: str) -> ConfigDict:
+    """A strong network as the prior, of which only the last layer is then random."""
+    config = on_the_certificate(data)
+    config.model.name = "cnn_bn"
+    config.model.hidden = (128,)
+    config.prior.fraction = 0.6
+    config.prior.optimizer = "adam"
+    config.prior.schedule = "warmup_cosine"
+    config.prior.learning_rate = 0.003
+    config.prior.weight_decay = 0.05
+    config.prior.dropout = 0.2
+    config.prior.batch_size = 64
+    config.prior.scale = 0.01
+    config.prior.scale_factors = ".=0 layers/7/=1"
+    config.train.steps = 1000
+    config.train.learning_rate = 0.01
+    config.runtime.log_every = 2000
+    return config
+
+
+def data_free(data: str, model: str) -> ConfigDict:
+    """A linear classifier on fixed features, under a prior centred on 0."""
+    config = on_the_certificate(data)
+    config.model.name = model
+    config.model.hidden = ()
+    config.model.init_gain = 0.0
+    config.prior.scale = 1.0
+    config.prior.scale_factors = "bias=0"
+    config.certificate.num_priors = 10**12  # The menu that the features were chosen from.
+    config.train.steps = 3000
+    config.train.learning_rate = 0.05
+    return config
