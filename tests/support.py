@@ -25,6 +25,26 @@ SMALL = {
     "runtime.progress": False,
 }
 
+FULL_STRENGTH = {
+    "model.name": "cnn_bn",
+    "prior.optimizer": "adam",
+    "prior.schedule": "warmup_cosine",
+    "prior.learning_rate": 0.003,
+    "prior.weight_decay": 0.1,
+    "prior.dropout": 0.2,
+    "prior.shift": 1,
+    "prior.warp": 0.1,
+    "prior.elastic": 0.5,
+    "prior.flip": True,
+    "prior.steps": 20,
+    "prior.scale_factors": ".=0 layers/7/=1 7/bias=2",
+    "objective": "pb_kl",
+    "train.loss": "gibbs_error",
+    "train.optimizer": "adam",
+    "train.in_prior_units": True,
+    "train.steps": 20,
+}
+
 
 def small_config(overrides=None):
     config = quickstart.get_config()
@@ -138,6 +158,22 @@ def reference_logits(weights, x):
         if kernel.ndim == 4 and index == 1:
             x = np.lib.stride_tricks.sliding_window_view(x, (2, 2), axis=(1, 2))[:, ::2, ::2].max(axis=(4, 5))
     return x
+
+
+def reference_batch_norm_logits(weights, x, statistics=None):
+    """The network cnn_bn. Given a dict, it uses the batch's own statistics, and puts them there."""
+    windows = np.lib.stride_tricks.sliding_window_view
+    for index in (0, 2, 4):
+        kernel, name = weights[f"layers/{index}/kernel"], f"layers/{index + 1}/"
+        x = np.tensordot(windows(x, kernel.shape[:2], axis=(1, 2)), kernel, axes=((4, 5, 3), (0, 1, 2)))
+        if index != 2:
+            x = windows(x, (2, 2), axis=(1, 2))[:, ::2, ::2].max(axis=(4, 5))
+        mean, variance = weights[name + "mean"], weights[name + "var"]
+        if statistics is not None:
+            mean, variance = statistics[name + "mean"], statistics[name + "var"] = x.mean((0, 1, 2)), x.var((0, 1, 2))
+        x = np.maximum((x - mean) / np.sqrt(variance + 1e-5) * weights[name + "scale"] + weights[name + "bias"], 0)
+    dense = {f"layers/{i}/{p}": weights[f"layers/{6 + i}/{p}"] for i in (0, 1) for p in ("kernel", "bias")}
+    return reference_logits(dense, x)
 
 
 def reference_draw(rng, noise, loc, scale):

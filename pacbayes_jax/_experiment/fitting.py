@@ -49,9 +49,11 @@ class Trainer:
         prior_fraction: The share of the examples that learns the prior's centre. 0 is data-free.
         prior_scale: The scale of the prior's noise on each weight.
         prior_steps: Of the centre's training.
-        prior_learning_rate: Of the centre's SGD.
+        prior_learning_rate: Of the centre's optimiser.
+        prior_optimizer: The name of any optax optimiser, such as "adam".
         steps: Of the posterior's training. The learning rate has decayed to 0 by then.
-        learning_rate: Of the posterior's SGD.
+        learning_rate: Of the posterior's optimiser.
+        optimizer: Its name.
         batch_size: Of both.
         objective: "pb_quad", "pb_lambda", "pb_kl", "pb_classic", "bbb", or a function of (loss, kl, n).
         noise: "gaussian", "laplace", or your own `NoiseFamily`.
@@ -81,8 +83,10 @@ class Trainer:
         prior_scale: float = 0.01,
         prior_steps: int = 1000,
         prior_learning_rate: float = 0.03,
+        prior_optimizer: str = "sgd",
         steps: int = 1000,
         learning_rate: float = 0.001,
+        optimizer: str = "sgd",
         batch_size: int = 128,
         objective: str | Callable[..., Any] = "pb_quad",
         noise: str | NoiseFamily = "gaussian",
@@ -118,9 +122,11 @@ class Trainer:
             "prior.scale": prior_scale,
             "prior.steps": prior_steps,
             "prior.learning_rate": prior_learning_rate,
+            "prior.optimizer": prior_optimizer,
             "prior.batch_size": batch_size,
             "train.steps": steps,
             "train.learning_rate": learning_rate,
+            "train.optimizer": optimizer,
             "train.batch_size": batch_size,
             "train.p_min": min(1e-3, 0.01 / dataset.classes),
             "certificate.delta": delta,

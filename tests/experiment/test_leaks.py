@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from support import assert_identical, saved, small_config, use_dataset
+from support import FULL_STRENGTH, assert_identical, saved, small_config, use_dataset
 
 from pacbayes_jax._data.dataset import Dataset, Labelled, Table
 from pacbayes_jax._experiment import loop
@@ -18,7 +18,7 @@ def dataset(kind, redrawn=()):
     changed = np.isin(np.arange(600), redrawn)
     y = np.int32((rng.integers(0, 3, 600) + changed) % 3)
     if kind == "images":
-        x = rng.integers(0, 100, (600, 6, 6, 1), dtype=np.uint8)
+        x = rng.integers(0, 100, (600, 16, 16, 1), dtype=np.uint8)
         x[changed] += 150
         return Dataset(Labelled(x, y), None, 3)
     numbers, categories = rng.normal(size=(600, 3)), rng.choice(["a", "b"], (600, 2))
@@ -45,6 +45,16 @@ def test_changing_the_bound_examples_leaves_the_prior_bit_identical(tmp_path, mo
     changed = {name for name in before if before[name].tobytes() != after[name].tobytes()}
     assert before.keys() == after.keys()
     assert changed == {name for name in before if name.startswith("posterior/")}
+
+
+def test_a_prior_at_full_strength_and_its_statistics_ignore_the_bound_examples(tmp_path, monkeypatch):
+    config, first, second = small_config(FULL_STRENGTH), tmp_path / "first", tmp_path / "second"
+    run_on(monkeypatch, dataset("images"), config, first)
+    run_on(monkeypatch, dataset("images", saved(first)["bound_indices"]), config, second)
+    before, after = saved(first), saved(second)
+    changed = {name for name in before if before[name].tobytes() != after[name].tobytes()}
+    assert changed == {f"posterior/{part}/layers/7/{p}" for part in ("loc", "scale") for p in ("bias", "kernel")}
+    assert not np.allclose(before["fixed/layers/5/var"], 1)
 
 
 def test_a_learnt_prior_does_depend_on_its_own_examples(tmp_path, monkeypatch):

@@ -4,13 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import special
+from scipy import optimize, special, stats
 from support import reference_logits
 
 from pacbayes_jax._nets import step
 from pacbayes_jax._nets.families import FAMILIES
 from pacbayes_jax._nets.network import Examples, build_network
-from pacbayes_jax._nets.objectives import OBJECTIVES, Hyperparameters
+from pacbayes_jax._nets.objectives import OBJECTIVES, Hyperparameters, with_loss
+from pacbayes_jax._nets.optimizers import SCHEDULES, Optimizer
+from pacbayes_jax._nets.recipe import Recipe, Run
 from pacbayes_jax._nets.training_noise import noise_pool, pooled_noise
 
 SCALE, P_MIN, ETA, N, NATS = 0.2, 0.1, 0.3, 50, 7.0
@@ -20,14 +22,18 @@ def problem(objective="pb_quad", noise="gaussian", model="mlp", batch_size=8, se
     rng = np.random.default_rng(0)
     data = Examples(jnp.float32(rng.normal(size=(21, 6, 6, 1))), jnp.int32(rng.integers(0, 3, 21)))
     network = build_network(model, (6, 6, 1), (5,), 3)
-    recipe = step.Recipe(network, OBJECTIVES[objective], FAMILIES[noise], batch_size, "constant")
+    recipe = Recipe(network, OBJECTIVES[objective], FAMILIES[noise], batch_size, Optimizer())
     hyper = Hyperparameters(*jnp.float32([learning_rate, 0.9, 10, SCALE, P_MIN, ETA, 0.05, N, NATS]))
-    run = step.Run(jax.random.key(seed), network.init(jax.random.key(seed + 100)), hyper)
+    run = Run(jax.random.key(seed), network.init(jax.random.key(seed + 100)), hyper)
     return recipe, run, step.initial_state(recipe, run), data, noise_pool(recipe.family, run.centre)
 
 
+def inverted_kl(q, c):
+    return optimize.brentq(lambda p: stats.entropy([q, 1 - q], [p, 1 - p]) - c, q, 1 - 1e-12, xtol=1e-15)
+
+
 def papers_objective(objective, noise, loc, scale, centre, unit_noise, data, lam):
-    """Equations (6) to (10) of "PAC-Bayes with Backprop", in float64."""
+    """Equations (6) to (10) of "PAC-Bayes with Backprop", and the two bounds behind them, in float64."""
     weights = {name: loc[name] + (scale[name] * unit_noise[name] if scale else 0) for name in loc}
     p = special.softmax(reference_logits(weights, np.float64(data.x)), axis=1)[
         np.arange(21), np.asarray(data.y)
@@ -44,13 +50,19 @@ def papers_objective(objective, noise, loc, scale, centre, unit_noise, data, lam
     loss = -np.log(np.maximum(p, P_MIN)).mean() / np.log(1 / P_MIN)
     if objective == "pb_quad_as_published":
         loss = -np.log(np.maximum(p, P_MIN)).mean() / np.sqrt(np.log(1 / P_MIN))
+    if objective == "pb_classic":
+        return loss + np.sqrt((kl + NATS) / (2 * N))
+    if objective == "pb_kl":
+        return inverted_kl(loss, (kl + NATS) / N)
     if objective.startswith("pb_quad"):
         return (np.sqrt(loss + (kl + NATS) / (2 * N)) + np.sqrt((kl + NATS) / (2 * N))) ** 2
     return loss / (1 - lam / 2) + (kl + NATS) / (N * lam * (1 - lam / 2))
 
 
-@pytest.mark.parametrize("noise", FAMILIES)
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize(
+    ("objective", "noise"),
+    [(name, noise) for name in OBJECTIVES for noise in FAMILIES if noise == "gaussian" or name not in ("pb_kl", "pb_classic")],
+)
 def test_a_step_descends_the_papers_objective(objective, noise):
     recipe, run, state, data, pool = problem(objective, noise, batch_size=999, learning_rate=1.0)
     rng = np.random.default_rng(1)
@@ -80,6 +92,78 @@ def test_a_step_descends_the_papers_objective(objective, noise):
         )
         slope = (reference(h, direction, lam) - reference(-h, direction, lam)) / (2 * h)
         assert sum(jax.tree.leaves(moves)) == pytest.approx(slope, rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["soft_error", "gibbs_error"])
+def test_a_step_in_prior_units_descends_the_error_under_scales_of_each_layers_own(loss):
+    factors = {"layers/0/kernel": 0.5, "layers/1/kernel": 3.0, "layers/1/bias": 1.0}
+    recipe, run, _, data, pool = problem("pb_classic", batch_size=999, learning_rate=1.0)
+    recipe = dataclasses.replace(
+        recipe,
+        objective=with_loss(recipe.objective, loss),
+        optimizer=Optimizer(in_prior_units=True),
+        scale_factors=tuple(factors.items()),
+    )
+    state, rng = step.initial_state(recipe, run), np.random.default_rng(1)
+    start = jax.tree.map(lambda array: np.float32(rng.normal(0, 0.1, array.shape)), state.parameters)
+    noise = jax.device_get(pooled_noise(jax.random.split(jax.random.fold_in(run.key, 0))[1], pool, start.offset))
+    with jax.default_matmul_precision("highest"):
+        after = step.advance(recipe, run, state._replace(parameters=start), data, pool, 1)
+
+    def in_units(parameters):
+        return np.concatenate(
+            [np.float64(parameters.offset[name]).ravel() / (SCALE * f) for name, f in factors.items()]
+            + [np.float64(parameters.log_ratio[name]).ravel() for name in factors]
+        )
+
+    def reference(flat):
+        sizes = np.cumsum([noise[name].size for name in factors])[:-1]
+        loc, scale = {name: np.float64(array) for name, array in run.centre.items()}, {}
+        all_d, all_t = np.split(flat, 2)
+        for name, d, t in zip(factors, np.split(all_d, sizes), np.split(all_t, sizes), strict=True):
+            loc[name] += SCALE * factors[name] * d.reshape(loc[name].shape)
+            scale[name] = SCALE * factors[name] * np.exp(t).reshape(loc[name].shape)
+        drawn = loc | {name: loc[name] + scale[name] * noise[name] for name in scale}
+        x, own = np.float64(data.x).reshape(21, -1), np.eye(3, dtype=bool)[np.asarray(data.y)]
+        right = special.softmax(reference_logits(drawn, x), axis=1)[own]
+        if loss == "gibbs_error":
+            hidden = np.maximum(x @ drawn["layers/0/kernel"] + drawn["layers/0/bias"], 0)
+            logit = stats.norm(
+                hidden @ loc["layers/1/kernel"] + loc["layers/1/bias"],
+                np.sqrt(hidden**2 @ scale["layers/1/kernel"] ** 2 + scale["layers/1/bias"] ** 2),
+            )
+            grid = np.linspace(-25, 25, 2001)[:, None, None]
+            right = np.where(own, logit.pdf(grid), logit.cdf(grid)).prod(axis=2).sum(axis=0) * 0.025
+        kl = np.sum(all_d**2 + np.exp(2 * all_t) - 1 - 2 * all_t) / 2
+        return 1 - right.mean() + np.sqrt((kl + NATS) / (2 * N))
+
+    assert set(after.parameters.offset) == set(factors)
+    assert after.metrics.objective == pytest.approx(reference(in_units(start)), rel=1e-4)
+    for direction in rng.normal(size=(3, len(in_units(start)))):
+        ahead, behind = (reference(in_units(start) + h * direction) for h in (1e-6, -1e-6))
+        move = (in_units(start) - in_units(after.parameters)) @ direction
+        assert move == pytest.approx((ahead - behind) / 2e-6, rel=2e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize(("loss", "kl"), [(0.002, 0.0), (0.01, 800.0), (0.5, 30.0), (0.9, 20_000.0)])
+def test_pb_kl_has_the_inversions_value_and_slopes(loss, kl):
+    hyper = Hyperparameters(*jnp.float32([0] * 7 + [60_000, 10]))
+    value, slopes = jax.value_and_grad(OBJECTIVES["pb_kl"].value, (0, 1))(jnp.float32(loss), kl, 1.0, hyper)
+
+    def reference(loss, kl):
+        return inverted_kl(loss, (kl + 10) / 60_000)
+
+    assert value == pytest.approx(reference(loss, kl), rel=1e-4)
+    by_loss = (reference(loss + 1e-7, kl) - reference(loss - 1e-7, kl)) / 2e-7
+    by_kl = (reference(loss, kl + 0.01) - reference(loss, kl - 0.01)) / 0.02
+    np.testing.assert_allclose(slopes, [by_loss, by_kl], rtol=2e-3)
+
+
+@pytest.mark.parametrize(("loss", "kl"), [(0.0, 0.0), (1.0, 0.0), (0.5, 1e9)])
+def test_pb_kl_keeps_finite_downhill_slopes_at_its_edges(loss, kl):
+    hyper = Hyperparameters(*jnp.float32([0] * 7 + [60_000, 10]))
+    slopes = np.array(jax.grad(OBJECTIVES["pb_kl"].value, (0, 1))(jnp.float32(loss), kl, 1.0, hyper))
+    assert np.all((slopes > 0) & (slopes < 100))
 
 
 def assert_close(left, right, **tolerance):
@@ -126,7 +210,7 @@ def test_the_cosine_schedule_is_at_half_the_rate_half_way():
     recipe, run, _, data, pool = problem("sgd")
 
     def move(schedule):
-        scheduled = dataclasses.replace(recipe, schedule=schedule)
+        scheduled = dataclasses.replace(recipe, optimizer=Optimizer(schedule=SCHEDULES[schedule]))
         half_way = step.initial_state(scheduled, run)._replace(step=jnp.int32(5))
         return step.advance(scheduled, run, half_way, data, pool, 1).parameters
 

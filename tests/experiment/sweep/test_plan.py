@@ -57,7 +57,7 @@ def test_which_fields_make_a_new_prior():
             if not is_operational(path) and plan.prior_id(base | {path: 0.123}) != plan.prior_id(base)
         }
 
-    data_free = {"seed", "noise", "prior.scale", "prior.fraction"} | {
+    data_free = {"seed", "noise", "prior.scale", "prior.scale_factors", "prior.fraction"} | {
         path for path in DEFAULTS if path.startswith(("model.", "data.")) and path != "data.dir"
     }
     assert fields_that_matter(DEFAULTS) == data_free

@@ -1,0 +1,90 @@
+"""The settings behind the tightest certificates, from the command line."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+from support import assert_close_runs, read_json, run_folders, saved, small_arguments, sweep_arguments
+
+from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._experiment.config import DEFAULTS, pinned
+from pacbayes_jax._experiment.sweep import plan
+from pacbayes_jax._nets.histograms import histogram_features
+
+BRIEFLY = ["data.name=digits", "train.steps=150", "certificate.mc_terms=50000", "runtime.progress=false"]
+
+
+def test_a_data_free_record_follows_from_its_arrays_and_verifies(tmp_path, capsys):
+    from sklearn.datasets import load_digits
+
+    run = tmp_path / "run"
+    assert main(["train", "--config=mnist_data_free_best:binary", f"--workdir={run}", *(f"--config.{f}" for f in BRIEFLY)]) == 0
+    stated, arrays, digits = read_json(run / "result.json")["certificate"], saved(run), load_digits()
+    assert not np.any(arrays["prior/loc/layers/0/kernel"])
+    assert not np.any(arrays["fixed/layers/0/bias"])
+
+    # With two classes, the error has a closed form.
+    images = np.float32(digits.images[arrays["bound_indices"], ..., None] / 16)
+    x, signs = np.float64(histogram_features(images, aligns=True)), np.where(digits.target >= 5, 1, -1)
+    loc, scale = (np.float64(arrays[f"posterior/{part}/layers/0/kernel"]) for part in ("loc", "scale"))
+    margins = signs[arrays["bound_indices"]] * (x @ (loc[:, 1] - loc[:, 0])) / np.sqrt(x**2 @ (scale**2).sum(1))
+    assert stated["empirical_risk"] == pytest.approx(stats.norm.sf(margins).mean(), abs=0.005)
+    kl = np.sum(loc**2 + scale**2 - 1 - 2 * np.log(scale)) / 2
+    q, c = stated["empirical_risk_upper"], (kl + np.log(2 * np.sqrt(len(x)) * 1e12 / 0.025)) / len(x)
+    bound = optimize.brentq(lambda p: stats.entropy([q, 1 - q], [p, 1 - p]) - c, q, 1 - 1e-9)
+    assert stated["bound"] == pytest.approx(bound, rel=1e-6)
+    assert bound < 0.45
+
+    assert main(["verify", f"--workdir={run}"]) == 0
+    np.save(tmp_path / "new.npy", images[:5])
+    capsys.readouterr()
+    assert main(["predict", f"--workdir={run}", f"--input={tmp_path}/new.npy"]) == 0
+    assert len(capsys.readouterr().out.split("\n")) == 7
+
+
+def test_runs_with_different_fixed_layers_train_side_by_side_as_they_do_alone(tmp_path):
+    frozen = {"prior.scale_factors": "layers/0=0 1/bias=2", "prior.dropout": 0.1, "train.optimizer": "adam"}
+    assert main(sweep_arguments(tmp_path / "sweep", {"seed": "0,1"}, frozen | {"sweep.chunk_runs": 2})) == 0
+    [second] = [run for run in run_folders(tmp_path / "sweep") if read_json(run / "config.json")["seed"] == 1]
+    assert main(small_arguments(tmp_path / "alone", frozen | {"seed": 1})) == 0
+    assert_close_runs(second, tmp_path / "alone")
+    scales = {name: set(array.flat) for name, array in saved(second, "prior/scale/").items()}
+    assert scales == {"layers/1/kernel": {np.float32(0.03)}, "layers/1/bias": {np.float32(0.06)}}
+    assert main(["verify", f"--workdir={second}"]) == 0
+
+
+def test_a_centre_is_shared_across_the_priors_spread_and_the_posteriors_settings():
+    base = DEFAULTS | {"prior.fraction": 0.5}
+    others = {"prior.scale": 1.0, "prior.scale_factors": "bias=0", "train.optimizer": "users_models:Small"}
+    assert plan.centre_fields(base | others | {"code": "abc"}) == plan.centre_fields(base)
+    assert plan.centre_fields(base | {"prior.warp": 0.1}) != plan.centre_fields(base)
+    own = pinned(base | {"prior.optimizer": "optax:adam"})
+    assert plan.prior_id(own) != plan.prior_id(own | {"code": "edited"})
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"prior.optimizer": "adan_"}, "the name of an optax optimiser"),
+        ({"train.optimizer": "lbfgs"}, "needs only gradients and parameters"),
+        ({"train.optimizer": "math:sqrt"}, "The optimiser sqrt failed"),
+        ({"prior.schedule": "optax:adam"}, "The schedule failed"),
+        ({"prior.scale_factors": "bias"}, "Write PATTERN=FACTOR"),
+        ({"prior.scale_factors": "bias=-1"}, "Write PATTERN=FACTOR"),
+        ({"prior.scale_factors": "bias=nan"}, "Write PATTERN=FACTOR"),
+        ({"prior.scale_factors": "weight=2"}, "matches no parameter"),
+        ({"prior.scale_factors": ".=0"}, "leaves no parameter random"),
+        ({"train.loss": "gibbs_error", "noise": "laplace"}, "Use soft_error"),
+        ({"train.loss": "gibbs_error", "prior.scale_factors": "layers/1=0"}, "Use soft_error"),
+        ({"model.name": "cnn_bn"}, "at least 16 x 16"),
+    ],
+)
+def test_a_bad_setting_gets_one_message_and_leaves_no_folder(tmp_path, capsys, settings, message):
+    assert main(small_arguments(tmp_path / "run", settings)) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_table_cannot_be_augmented(tmp_path, capsys):
+    np.savez(tmp_path / "rows.npz", x=np.arange(2000.0).reshape(-1, 2), y=np.arange(1000) % 2)
+    assert main(small_arguments(tmp_path / "run", {"data.path": tmp_path / "rows.npz", "prior.flip": True})) == 2
+    assert "need images" in capsys.readouterr().err
