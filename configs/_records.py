@@ -1,18 +1,13 @@
 """What the configs with the tightest certificates share. docs/records.md says how they were developed."""
 
-from typing import TypeVar
-
 from ml_collections import ConfigDict
 
 from pacbayes_jax._experiment.config import default_config
 
-Value = TypeVar("Value")
 
-
-def by_variant(variant: str, choices: dict[str, Value]) -> Value:
+def check_variant(variant: str, choices: tuple[str, ...]) -> None:
     if variant not in choices:
         raise ValueError(f"there is no variant {variant!r}; the variants are {', '.join(choices)}")
-    return choices[variant]
 
 
 def on_the_certificate(data: str) -> ConfigDict:
@@ -34,11 +29,11 @@ def learnt(data: str) -> ConfigDict:
     config = on_the_certificate(data)
     config.model.name = "cnn_bn"
     config.model.hidden = (128,)
-    config.prior.fraction = 0.6
+    config.prior.fraction = 0.7
     config.prior.optimizer = "adam"
     config.prior.schedule = "warmup_cosine"
     config.prior.learning_rate = 0.003
-    config.prior.weight_decay = 0.05
+    config.prior.weight_decay = 0.2
     config.prior.dropout = 0.2
     config.prior.batch_size = 64
     config.prior.scale = 0.01

@@ -25,9 +25,13 @@ COMMANDS = {
     "prior_scale_grid": ("sweep", "prior_scale_grid"),
     "mnist_table": ("sweep", "mnist_table"),
     "binary_mnist_table": ("sweep", "binary_mnist_table"),
+    "mnist_learnt": ("train", "mnist_best:mlp"),
+    "binary_mnist_learnt": ("train", "mnist_best:binary_mlp"),
     "mnist_as_published": ("train", "mnist_as_published"),
     "binary_mnist_as_published": ("train", "mnist_as_published", "--config.data.binary=true"),
 }
+# For a config that has no sizes.
+SMOKE = ("data.train_size=1000", "prior.steps=10", "train.steps=5", "certificate.mc_terms=1000")
 
 # The paper's own figures: (test error, bound).
 PAPER_MNIST = {"mnist": (0.014, 0.023), "binary_mnist": (0.015, 0.022)}
@@ -66,23 +70,31 @@ def as_published_rows(folder: Path) -> list[Row]:
     ]
 
 
-def valid_rows(folder: Path) -> list[Row]:
-    """Each is picked across cells, so it pays for the whole sweep."""
+def data_free_rows(folder: Path) -> list[Row]:
+    """The winner is picked across cells, so it pays for the whole sweep."""
     rows = []
     for pool in finished_pools(folder):
-        for label, is_learnt in (("Ours, data-free prior", False), ("Ours, learnt prior", True)):
-            runs = [run for run in pool.entries if (run.fields["prior.fraction"] > 0) == is_learnt]
-            winner = pool._replace(entries=runs).winner()
-            if winner and (pool.scope, pool.kind) == ("overall", "certificate"):
-                [run] = winner
-                assert run.result
-                steps, errors = run.fields["train.steps"], run.result["test_error"]
-                holds = "chosen adaptively" if pool.is_adaptive else "yes"
-                rows.append(mnist_row(label, steps, rounded_up(pool.score(winner)), holds, errors))
-                if holdout := pool.corrected(run, "holdout"):
-                    label, bound = "That prior's mean network", rounded_up(holdout["bound"])
-                    rows.append(mnist_row(label, run.fields["prior.steps"], bound, "a hold-out bound", {}))
+        runs = [run for run in pool.entries if run.fields["prior.fraction"] == 0]
+        winner = pool._replace(entries=runs).winner()
+        if winner and (pool.scope, pool.kind) == ("overall", "certificate"):
+            [run] = winner
+            assert run.result
+            steps, errors = run.fields["train.steps"], run.result["test_error"]
+            bound, holds = rounded_up(pool.score(winner)), "chosen adaptively" if pool.is_adaptive else "yes"
+            rows.append(mnist_row("Ours, data-free prior", steps, bound, holds, errors))
     return rows
+
+
+def learnt_rows(folder: Path) -> list[Row]:
+    result = Folder(folder).read_json("result.json")
+    if not result or result["diverged"]:
+        return []
+    fields = read_runs(folder)[0][0].fields
+    bound, holdout = (rounded_up(result[kind]["bound"]) for kind in ("certificate", "holdout"))
+    return [
+        mnist_row("Ours, learnt prior", fields["train.steps"], bound, "yes", result["test_error"]),
+        mnist_row("That prior's mean network", fields["prior.steps"], holdout, "a hold-out bound", {}),
+    ]
 
 
 def mnist_table(workdir: Path, name: str) -> tables.Table:
@@ -91,7 +103,8 @@ def mnist_table(workdir: Path, name: str) -> tables.Table:
     rows = [
         paper,
         *as_published_rows(workdir / f"{name}_as_published"),
-        *valid_rows(workdir / f"{name}_table"),
+        *data_free_rows(workdir / f"{name}_table"),
+        *learnt_rows(workdir / f"{name}_learnt"),
     ]
     return tables.Table(rows, [])
 
@@ -128,9 +141,11 @@ def main(_: list[str]) -> int:
         command, config, *others = COMMANDS[name]
         if command == "sweep" and SCHEDULER.value is not None:
             others.append(f"--scheduler={SCHEDULER.value}")
-        if status := cli.main(
-            [command, f"--config={config}:{SIZE.value}", f"--workdir={workdir / name}", *others]
-        ):
+        if ":" not in config:
+            config += f":{SIZE.value}"
+        elif SIZE.value == "smoke":
+            others += [f"--config.{setting}" for setting in SMOKE]
+        if status := cli.main([command, f"--config={config}", f"--workdir={workdir / name}", *others]):
             return status
     titled = {
         "Table 1: MNIST": mnist_table(workdir, "mnist"),

@@ -170,8 +170,13 @@ def reference_batch_norm_logits(weights, x, statistics=None):
             x = windows(x, (2, 2), axis=(1, 2))[:, ::2, ::2].max(axis=(4, 5))
         mean, variance = weights[name + "mean"], weights[name + "var"]
         if statistics is not None:
-            mean, variance = statistics[name + "mean"], statistics[name + "var"] = x.mean((0, 1, 2)), x.var((0, 1, 2))
-        x = np.maximum((x - mean) / np.sqrt(variance + 1e-5) * weights[name + "scale"] + weights[name + "bias"], 0)
+            mean, variance = statistics[name + "mean"], statistics[name + "var"] = (
+                x.mean((0, 1, 2)),
+                x.var((0, 1, 2)),
+            )
+        x = np.maximum(
+            (x - mean) / np.sqrt(variance + 1e-5) * weights[name + "scale"] + weights[name + "bias"], 0
+        )
     dense = {f"layers/{i}/{p}": weights[f"layers/{6 + i}/{p}"] for i in (0, 1) for p in ("kernel", "bias")}
     return reference_logits(dense, x)
 

@@ -22,9 +22,11 @@ AVERAGED_MINIBATCHES = 200
 
 
 def prior_around(centre: Weights, config: ConfigDict, network: Network) -> Distribution:
-    scale, factors = np.float32(config.prior.scale), scale_factors(config.prior.scale_factors, network.trainable)
+    scale = np.float32(config.prior.scale)
+    factors = scale_factors(config.prior.scale_factors, network.trainable)
     return Distribution(
-        centre, {name: np.full(centre[name].shape, scale * np.float32(factor)) for name, factor in factors.items()}
+        centre,
+        {name: np.full(centre[name].shape, scale * np.float32(factor)) for name, factor in factors.items()},
     )
 
 

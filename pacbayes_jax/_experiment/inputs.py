@@ -51,10 +51,13 @@ def check_settings(config: ConfigDict, inputs: Inputs) -> None:
             f"With {classes} classes, set it well under {1 / classes:.3g}."
         )
     random = scale_factors(config.prior.scale_factors, network.trainable)
-    can_integrate = config.noise == "gaussian" and network.layers and set(network.layers[-1].names) & set(random)
+    can_integrate = (
+        config.noise == "gaussian" and network.layers and set(network.layers[-1].names) & set(random)
+    )
     if objective.integrates_last_layer and objective.is_stochastic and not can_integrate:
         raise InputError(
-            "train.loss=gibbs_error needs a shipped model whose last layer has Gaussian noise. Use soft_error."
+            "train.loss=gibbs_error needs a shipped model with Gaussian noise on its last layer. "
+            "Use soft_error."
         )
     if config.prior.dropout and not network.layers:
         raise InputError("prior.dropout is for the shipped models. Put dropout in your own module instead.")

@@ -72,7 +72,9 @@ def augmentation(config: ConfigDict) -> Augmentation:
     return Augmentation(config.prior.shift, config.prior.warp, config.prior.elastic, config.prior.flip)
 
 
-def _stage(name: str, stream: Stream, recipe: Recipe, config: ConfigDict, centre: Weights, data: Examples) -> Stage:
+def _stage(
+    name: str, stream: Stream, recipe: Recipe, config: ConfigDict, centre: Weights, data: Examples
+) -> Stage:
     settings, n = config[name], len(data.y)
     hyper = Hyperparameters(
         learning_rate=jnp.float32(settings.learning_rate),

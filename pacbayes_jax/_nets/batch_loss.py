@@ -28,7 +28,9 @@ def batch_loss(
         return BatchLoss(loss, gradients[0], gradients[1], {})
 
     def loss_of(weights: Weights) -> tuple[jax.Array, Weights]:
-        logits, statistics = training_logits(recipe.network, recipe.dropout, run.centre | weights, batch.x, key)
+        logits, statistics = training_logits(
+            recipe.network, recipe.dropout, run.centre | weights, batch.x, key
+        )
         return recipe.objective.loss(_log_probability(logits, batch.y), run.hyper).mean(), statistics
 
     (loss, statistics), gradient = jax.value_and_grad(loss_of, has_aux=True)(weights)

@@ -49,4 +49,6 @@ def _rest(network: Network, fixed: int) -> Network:
 
 @functools.partial(jax.jit, static_argnames=("network", "fixed"))
 def _block_features(network: Network, fixed: int, weights: Weights, data: Examples, start: int) -> jax.Array:
-    return network.in_parts(lambda _, x: network.input_of(fixed, weights, x), network.block(data, start, _BLOCK))
+    return network.in_parts(
+        lambda _, x: network.input_of(fixed, weights, x), network.block(data, start, _BLOCK)
+    )

@@ -31,7 +31,9 @@ def log_chance_right(
 def log_chance_largest(mean: jax.Array, deviation: jax.Array, labels: jax.Array) -> jax.Array:
     """Of independent Gaussian logits, by Gauss-Hermite quadrature over the label's own."""
     is_own = jax.nn.one_hot(labels, mean.shape[1], dtype=bool)
-    own_mean, own_deviation = (jnp.sum(part, axis=1, where=is_own, keepdims=True) for part in (mean, deviation))
+    own_mean, own_deviation = (
+        jnp.sum(part, axis=1, where=is_own, keepdims=True) for part in (mean, deviation)
+    )
     margins = (own_mean + own_deviation * _NODES.astype(np.float32)[:, None, None] - mean) / deviation
     beats = jnp.maximum((1 + jax.lax.erf(margins / math.sqrt(2))) / 2, _LEAST_CHANCE)
     log_weights = np.log(_WEIGHTS / _WEIGHTS.sum()).astype(np.float32)[:, None]

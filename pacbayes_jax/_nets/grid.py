@@ -80,7 +80,9 @@ def _shortened(
     (first, state), network = members[0], recipe.network
     changing = state.parameters.offset
     names = [name for layer in network.layers[: fixed_layers(network, changing)] for name in layer.names]
-    is_shared = all(np.array_equal(run.centre[name], first.centre[name]) for run, _ in members for name in names)
+    is_shared = all(
+        np.array_equal(run.centre[name], first.centre[name]) for run, _ in members for name in names
+    )
     if recipe.dropout or recipe.augmentation or not is_shared:
         return recipe, data
     network, data = past_fixed_layers(network, first.centre, changing, data)

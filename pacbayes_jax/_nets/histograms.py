@@ -77,4 +77,5 @@ def _harmonics() -> np.ndarray:
     orders = np.r_[0 : _DIRECTIONS // 2 + 1, 1 : _DIRECTIONS // 2]
     phases = np.outer(orders, np.arange(_DIRECTIONS)) * math.tau / _DIRECTIONS
     basis = np.r_[np.cos(phases[: _DIRECTIONS // 2 + 1]), np.sin(phases[_DIRECTIONS // 2 + 1 :])]
-    return np.float32(basis * (np.take(_HARMONIC_WEIGHTS, orders) / np.linalg.norm(basis, axis=1))[:, None])
+    factors = np.take(_HARMONIC_WEIGHTS, orders) / np.linalg.norm(basis, axis=1)
+    return (basis * factors[:, None]).astype(np.float32)

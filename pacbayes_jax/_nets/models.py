@@ -134,4 +134,10 @@ def _max_pool(x: jax.Array) -> jax.Array:
     return x.reshape(batch, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))
 
 
-MODELS: dict[str, Callable[..., LayerChain]] = {"mlp": MLP, "cnn": CNN, "cnn_bn": BatchNormCNN, "histograms": Histograms, "aligned_histograms": AlignedHistograms}
+MODELS: dict[str, Callable[..., LayerChain]] = {
+    "mlp": MLP,
+    "cnn": CNN,
+    "cnn_bn": BatchNormCNN,
+    "histograms": Histograms,
+    "aligned_histograms": AlignedHistograms,
+}

@@ -156,9 +156,7 @@ def _batch_terms(
         weights_key, batch_key = jax.random.split(key)
         weights = draw_weights(weights_key, family, posterior)
         batch = data.take(uniform_indices(batch_key, len(data.y), _BATCH_TERM_SIZE))
-        return misclassified(
-            network.in_parts(lambda _, x: network.apply(weights, x), batch.x), batch.y
-        ).sum()
+        return misclassified(network.in_parts(lambda _, x: network.apply(weights, x), batch.x), batch.y).sum()
 
     return jax.lax.map(term, jax.random.split(key, _BATCH_TERMS_PER_CALL))
 

@@ -37,7 +37,7 @@ class Objective:
     is_stochastic: bool = True
     learns_lambda: bool = False
     moves_prior: bool = False  # The KL is then to a prior that has seen the data, and bounds nothing.
-    integrates_last_layer: bool = False  # The probability is then that the last layer's noise leaves it right.
+    integrates_last_layer: bool = False  # The label's probability is then over the last layer's noise.
 
     @property
     def uses_p_min(self) -> bool:

@@ -25,7 +25,9 @@ def _cosine(step: jax.Array, steps: jax.Array) -> Any:
 SCHEDULES: dict[str, Schedule] = {
     "constant": lambda step, steps: jnp.float32(1),
     "cosine": _cosine,
-    "warmup_cosine": lambda step, steps: _cosine(step, steps) * jnp.minimum(1, (step + 1) / (_WARM_UP * steps)),
+    "warmup_cosine": lambda step, steps: (
+        _cosine(step, steps) * jnp.minimum(1, (step + 1) / (_WARM_UP * steps))
+    ),
 }
 
 
@@ -84,7 +86,7 @@ def _tried(name: str, build: Build) -> Build:
             raise TypeError("its state holds a random key, which a checkpoint cannot")
     except Exception as error:  # It may be the user's code, and raise anything.
         raise InputError(
-            f"The optimiser {name} failed: {type(error).__name__}: {error}\nIt must map a learning rate to an "
-            "optax transformation that needs only gradients and parameters, as adam does."
+            f"The optimiser {name} failed: {type(error).__name__}: {error}\nIt must map a learning rate to "
+            "an optax transformation that needs only gradients and parameters, as adam does."
         ) from error
     return build

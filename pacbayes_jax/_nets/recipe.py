@@ -1,6 +1,6 @@
 """What a training step is given: the part that is compiled into it, and the part that is traced."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -24,7 +24,7 @@ class Recipe:
     scale_factors: tuple[tuple[str, float], ...] = ()  # Of the random arrays. Empty: all that are trainable.
     weight_decay: float = 0.0
     dropout: float = 0.0
-    augmentation: Augmentation = Augmentation()
+    augmentation: Augmentation = field(default_factory=Augmentation)
 
 
 class Run(NamedTuple):

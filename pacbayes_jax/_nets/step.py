@@ -63,7 +63,9 @@ def initial_state(recipe: Recipe, run: Run) -> State:
     return State(
         step=jnp.int32(0),
         parameters=parameters,
-        optimizer=recipe.optimizer.build(hyper.learning_rate, hyper.momentum).init(_as_optimised(recipe, run, parameters)),
+        optimizer=recipe.optimizer.build(hyper.learning_rate, hyper.momentum).init(
+            _as_optimised(recipe, run, parameters)
+        ),
         lam=jnp.float32(1),
         metrics=Metrics(jnp.float32(0), jnp.float32(0), jnp.float32(0)),
         diverged_at=jnp.int32(0),
@@ -113,7 +115,9 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
         if name in variances:
             through_loss = (2 * per_loss) * by_variance[name] * variances[name]
         else:
-            through_loss = by_weight[name] * ((per_loss * scales[name]) * jnp.exp(log_ratio[name]) * noise[name])
+            through_loss = by_weight[name] * (
+                (per_loss * scales[name]) * jnp.exp(log_ratio[name]) * noise[name]
+            )
         gradient.offset[name] += (per_kl / scales[name]) * by_distance
         gradient.log_ratio[name] = through_loss + per_kl * by_log_ratio
         if objective.moves_prior:
@@ -141,7 +145,9 @@ def posterior(recipe: Recipe, run: Run, state: State) -> Distribution:
     offset, log_ratio, _ = state.parameters
     return Distribution(
         loc=run.centre | {name: run.centre[name] + offset[name] for name in offset},
-        scale={name: scale * jnp.exp(log_ratio[name]) for name, scale in _prior_scales(recipe, run.hyper).items()},
+        scale={
+            name: scale * jnp.exp(log_ratio[name]) for name, scale in _prior_scales(recipe, run.hyper).items()
+        },
     )
 
 
@@ -153,13 +159,19 @@ def is_sound(weights: Distribution) -> bool:
 def _prior_scales(recipe: Recipe, hyper: Hyperparameters) -> Weights:
     """Of the random arrays."""
     factors = dict(recipe.scale_factors) or dict.fromkeys(recipe.network.trainable, 1.0)
-    return {name: hyper.prior_scale * factor for name, factor in factors.items() if recipe.objective.is_stochastic}
+    return {
+        name: hyper.prior_scale * factor for name, factor in factors.items() if recipe.objective.is_stochastic
+    }
 
 
-def _descended(recipe: Recipe, run: Run, state: State, gradient: Parameters) -> tuple[Parameters, optax.OptState]:
+def _descended(
+    recipe: Recipe, run: Run, state: State, gradient: Parameters
+) -> tuple[Parameters, optax.OptState]:
     rate = run.hyper.learning_rate * recipe.optimizer.schedule(state.step, run.hyper.steps)
     updates, optimizer = recipe.optimizer.build(rate, run.hyper.momentum).update(
-        _by_unit(recipe, run, jnp.multiply, gradient), state.optimizer, _as_optimised(recipe, run, state.parameters)
+        _by_unit(recipe, run, jnp.multiply, gradient),
+        state.optimizer,
+        _as_optimised(recipe, run, state.parameters),
     )
     parameters = optax.apply_updates(state.parameters, _by_unit(recipe, run, jnp.multiply, updates))
     for name, offset in state.parameters.offset.items():
@@ -172,7 +184,9 @@ def _as_optimised(recipe: Recipe, run: Run, parameters: Parameters) -> Parameter
     """For an optimiser that reads the parameters: a plain network's weights, or a posterior's offsets."""
     if recipe.objective.is_stochastic:
         return _by_unit(recipe, run, jnp.divide, parameters)
-    return parameters._replace(offset={name: run.centre[name] + each for name, each in parameters.offset.items()})
+    return parameters._replace(
+        offset={name: run.centre[name] + each for name, each in parameters.offset.items()}
+    )
 
 
 def _by_unit(recipe: Recipe, run: Run, operation: Callable[..., jax.Array], tree: Any) -> Parameters:

@@ -53,7 +53,9 @@ def test_a_prior_at_full_strength_and_its_statistics_ignore_the_bound_examples(t
     run_on(monkeypatch, dataset("images", saved(first)["bound_indices"]), config, second)
     before, after = saved(first), saved(second)
     changed = {name for name in before if before[name].tobytes() != after[name].tobytes()}
-    assert changed == {f"posterior/{part}/layers/7/{p}" for part in ("loc", "scale") for p in ("bias", "kernel")}
+    assert changed == {
+        f"posterior/{part}/layers/7/{p}" for part in ("loc", "scale") for p in ("bias", "kernel")
+    }
     assert not np.allclose(before["fixed/layers/5/var"], 1)
 
 

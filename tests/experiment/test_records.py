@@ -17,7 +17,8 @@ def test_a_data_free_record_follows_from_its_arrays_and_verifies(tmp_path, capsy
     from sklearn.datasets import load_digits
 
     run = tmp_path / "run"
-    assert main(["train", "--config=mnist_data_free_best:binary", f"--workdir={run}", *(f"--config.{f}" for f in BRIEFLY)]) == 0
+    flags = [f"--config.{setting}" for setting in BRIEFLY]
+    assert main(["train", "--config=mnist_data_free_best:binary", f"--workdir={run}", *flags]) == 0
     stated, arrays, digits = read_json(run / "result.json")["certificate"], saved(run), load_digits()
     assert not np.any(arrays["prior/loc/layers/0/kernel"])
     assert not np.any(arrays["fixed/layers/0/bias"])
@@ -26,7 +27,9 @@ def test_a_data_free_record_follows_from_its_arrays_and_verifies(tmp_path, capsy
     images = np.float32(digits.images[arrays["bound_indices"], ..., None] / 16)
     x, signs = np.float64(histogram_features(images, aligns=True)), np.where(digits.target >= 5, 1, -1)
     loc, scale = (np.float64(arrays[f"posterior/{part}/layers/0/kernel"]) for part in ("loc", "scale"))
-    margins = signs[arrays["bound_indices"]] * (x @ (loc[:, 1] - loc[:, 0])) / np.sqrt(x**2 @ (scale**2).sum(1))
+    margins = (
+        signs[arrays["bound_indices"]] * (x @ (loc[:, 1] - loc[:, 0])) / np.sqrt(x**2 @ (scale**2).sum(1))
+    )
     assert stated["empirical_risk"] == pytest.approx(stats.norm.sf(margins).mean(), abs=0.005)
     kl = np.sum(loc**2 + scale**2 - 1 - 2 * np.log(scale)) / 2
     q, c = stated["empirical_risk_upper"], (kl + np.log(2 * np.sqrt(len(x)) * 1e12 / 0.025)) / len(x)
@@ -86,5 +89,6 @@ def test_a_bad_setting_gets_one_message_and_leaves_no_folder(tmp_path, capsys, s
 
 def test_a_table_cannot_be_augmented(tmp_path, capsys):
     np.savez(tmp_path / "rows.npz", x=np.arange(2000.0).reshape(-1, 2), y=np.arange(1000) % 2)
-    assert main(small_arguments(tmp_path / "run", {"data.path": tmp_path / "rows.npz", "prior.flip": True})) == 2
+    settings = {"data.path": tmp_path / "rows.npz", "prior.flip": True}
+    assert main(small_arguments(tmp_path / "run", settings)) == 2
     assert "need images" in capsys.readouterr().err

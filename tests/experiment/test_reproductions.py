@@ -61,7 +61,8 @@ def test_the_released_procedure_is_never_called_a_certificate(tmp_path, capsys):
     [
         (
             "mnist",
-            "prior_scale_grid,mnist_table,binary_mnist_table,mnist_as_published,binary_mnist_as_published",
+            "prior_scale_grid,mnist_table,binary_mnist_table,mnist_learnt,binary_mnist_learnt,"
+            "mnist_as_published,binary_mnist_as_published",
             12,
         ),
         ("uci", "uci_table", 2),
@@ -79,4 +80,5 @@ def test_the_script_runs_the_smoke_sizes_and_fills_the_tables(
     assert ("certificate" in uci) == (data == "uci")
     for name in names.split(","):
         result = read_json(tmp_path / name / "result.json")
-        assert result.get("as_published") or (result["best"] and result["runs"]["pending"] == 0)
+        is_one_run = result.get("as_published") or result.get("certificate")
+        assert is_one_run or (result["best"] and result["runs"]["pending"] == 0)

@@ -45,7 +45,9 @@ def test_histograms_are_as_documented_and_each_images_own():
     x = np.float32(np.random.default_rng(0).random((3, 21, 28, 2)))
     x[2] = 0
     ours = features_of(x, aligns=False)
-    np.testing.assert_allclose(ours[:2], [reference_histograms(np.float64(image).mean(2)) for image in x[:2]], atol=1e-4)
+    np.testing.assert_allclose(
+        ours[:2], [reference_histograms(np.float64(image).mean(2)) for image in x[:2]], atol=1e-4
+    )
     assert not np.any(ours[2])
 
 
@@ -64,7 +66,9 @@ def batch_norm_network():
     network, rng = build_network("cnn_bn", (17, 16, 2), (5,), 3), np.random.default_rng(0)
     shapes = jax.eval_shape(network.init, KEY)
     weights = {name: np.float32(rng.normal(0, 0.3, each.shape)) for name, each in shapes.items()}
-    weights |= {name: np.float32(rng.uniform(1, 2, each.shape)) for name, each in shapes.items() if "var" in name}
+    weights |= {
+        name: np.float32(rng.uniform(1, 2, each.shape)) for name, each in shapes.items() if "var" in name
+    }
     x = np.float32(rng.normal(size=(1030, 17, 16, 2)))
     return network, weights, Examples(x, np.int32(reference_batch_norm_logits(weights, x).argmax(axis=1)))
 

@@ -25,7 +25,9 @@ def trained(network, data, steps, optimizer, **regularisers):
     recipe = Recipe(network, OBJECTIVES["sgd"], GAUSSIAN, 999, optimizer, **regularisers)
     run = Run(KEY, network.init(KEY), Hyperparameters(*jnp.float32([RATE, MOMENTUM, steps] + [1] * 6)))
     with jax.default_matmul_precision("highest"):
-        state = step.advance(recipe, run, step.initial_state(recipe, run), data, noise_pool(GAUSSIAN, run.centre), steps)
+        state = step.advance(
+            recipe, run, step.initial_state(recipe, run), data, noise_pool(GAUSSIAN, run.centre), steps
+        )
     return state, jax.device_get(step.posterior(recipe, run, state).loc)
 
 
@@ -93,23 +95,28 @@ def test_dropout_spares_the_input_and_keeps_the_mean():
 def test_resampling_is_scipys():
     rng = np.random.default_rng(0)
     image, sources = np.float32(rng.random((5, 8))), np.float32(rng.uniform(-6, 6, (2, 5, 8)))
-    expected = ndimage.map_coordinates(image, sources + [[[2]], [[3.5]]], order=1, mode="grid-constant")
+    expected = ndimage.map_coordinates(image, [*sources, [[2]], [[3.5]]], order=1, mode="grid-constant")
     np.testing.assert_allclose(jax.jit(resampled)(image, sources), expected, atol=1e-5)
 
 
 def test_shifts_and_flips_move_whole_pixels_and_reach_every_choice():
     image = np.float32(np.random.default_rng(0).random((5, 6, 2)))
     padded = np.pad(image, [(1, 1), (1, 1), (0, 0)])
-    choices = [padded[i : i + 5, j : j + 6][:, ::sign] for i in range(3) for j in range(3) for sign in (1, -1)]
+    choices = [
+        padded[i : i + 5, j : j + 6][:, ::sign] for i in range(3) for j in range(3) for sign in (1, -1)
+    ]
     changed = np.asarray(jax.jit(Augmentation(shift=1, flip=True))(KEY, np.tile(image, (300, 1, 1, 1))))
     assert {each.tobytes() for each in changed} == {each.tobytes() for each in choices}
 
 
 def test_warps_and_elastic_fields_have_the_stated_size():
-    ramps = np.tile(centred_grid(25, 25).transpose(1, 2, 0), (2000, 1, 1, 1))  # A pixel shows where it is from.
+    # A pixel shows where it is from.
+    ramps = np.tile(centred_grid(25, 25).transpose(1, 2, 0), (2000, 1, 1, 1))
 
     def moves(augmentation):
         return np.asarray(jax.jit(augmentation)(KEY, ramps)) - ramps
 
-    np.testing.assert_allclose(np.abs(moves(Augmentation(warp=0.2))[:, 17, 12]).max(axis=0), 5 * 0.2, rtol=0.01)
+    np.testing.assert_allclose(
+        np.abs(moves(Augmentation(warp=0.2))[:, 17, 12]).max(axis=0), 5 * 0.2, rtol=0.01
+    )
     np.testing.assert_allclose(moves(Augmentation(elastic=1.5))[:, 12, 12].std(axis=0), 1.5, rtol=0.05)

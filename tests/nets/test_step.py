@@ -61,7 +61,12 @@ def papers_objective(objective, noise, loc, scale, centre, unit_noise, data, lam
 
 @pytest.mark.parametrize(
     ("objective", "noise"),
-    [(name, noise) for name in OBJECTIVES for noise in FAMILIES if noise == "gaussian" or name not in ("pb_kl", "pb_classic")],
+    [
+        (name, noise)
+        for name in OBJECTIVES
+        for noise in FAMILIES
+        if noise == "gaussian" or name not in ("pb_kl", "pb_classic")
+    ],
 )
 def test_a_step_descends_the_papers_objective(objective, noise):
     recipe, run, state, data, pool = problem(objective, noise, batch_size=999, learning_rate=1.0)
@@ -106,7 +111,9 @@ def test_a_step_in_prior_units_descends_the_error_under_scales_of_each_layers_ow
     )
     state, rng = step.initial_state(recipe, run), np.random.default_rng(1)
     start = jax.tree.map(lambda array: np.float32(rng.normal(0, 0.1, array.shape)), state.parameters)
-    noise = jax.device_get(pooled_noise(jax.random.split(jax.random.fold_in(run.key, 0))[1], pool, start.offset))
+    noise = jax.device_get(
+        pooled_noise(jax.random.split(jax.random.fold_in(run.key, 0))[1], pool, start.offset)
+    )
     with jax.default_matmul_precision("highest"):
         after = step.advance(recipe, run, state._replace(parameters=start), data, pool, 1)
 

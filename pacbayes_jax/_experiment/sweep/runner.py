@@ -90,9 +90,7 @@ def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
     notes: dict[str, None] = {}
     for group in grouped(runs, group_id):
         inputs = load_inputs(config_from(group[0]))
-        check_settings(
-            config_from(max(group, key=lambda fields: fields["train.p_min"])), inputs
-        )
+        check_settings(config_from(max(group, key=lambda fields: fields["train.p_min"])), inputs)
         if data_key(group[0]) not in fingerprints:
             log_columns(inputs.dataset, inputs.splits)
         fingerprints[data_key(group[0])] = inputs.fingerprint

@@ -68,8 +68,7 @@ def check(run: stored.StoredRun, audit: Audit) -> None:
     for weights in (posterior, prior):
         audit.require(
             _layout(weights.loc) == _layout(template)
-            and _layout(weights.scale)
-            == _layout(spread if result["certificate"] or weights.scale else {}),
+            and _layout(weights.scale) == _layout(spread if result["certificate"] or weights.scale else {}),
             f"The arrays of weights.npz are not those of the model {config.model.name}.",
         )
     bound = stages.on_device(splits.bound)
