@@ -32,7 +32,8 @@ def test_a_sample_runs(code, tmp_path, monkeypatch, capsys):
         assert parse_sweep_flags(["--config=sample.py", "--workdir=run", "--sweep=seed=0"]).grid
     elif "def residual" in code:
         Path("sample.py").rename("sample_parts.py")
-        parts = {"model.name": "residual", "objective": "mcallester", "noise": "cauchy"}
+        parts = {"model.name": "residual", "objective": "tempered", "noise": "cauchy"}
+        parts |= {"train.optimizer": "clipped_adam", "train.schedule": "halving"}
         assert (
             main(small_arguments("run", {field: f"sample_parts:{name}" for field, name in parts.items()}))
             == 0

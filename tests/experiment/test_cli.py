@@ -66,7 +66,7 @@ def test_help_needs_no_jax():
         ("--config.data.name=imagenet", "uci/skin"),
         ("--config.data.name=mnist", "Put these in"),
         ("--config.data.train_size=5000", "only 1,438"),
-        ("--config=mnsit", "one of: binary_mnist, binary_mnist_table, gp_architectures,"),
+        ("--config=mnsit", "one of: binary_mnist, binary_mnist_table, fashion_mnist_best,"),
         ("--config=quickstart:large", "quickstart"),
         ("--workdir=", "--workdir is missing"),
         ("--steps=3", "Unknown command line flag 'steps'"),
