@@ -8,6 +8,7 @@ import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
 _ELASTIC_KNOTS = 5  # Per side.
+_FADE = 0.25  # Of the steps.
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,15 @@ class Augmentation:
 
     def __bool__(self) -> bool:
         return bool(self.shift or self.warp or self.elastic or self.flip)
+
+    def fading(self, key: jax.Array, x: jax.Array, progress: jax.Array) -> jax.Array:
+        """Changes ever fewer images as `progress` nears 1.
+
+        Resampling blurs, so a network and its BatchNorm statistics should end on images as they really are.
+        """
+        change_key, choice_key = jax.random.split(key)
+        is_changed = jax.random.bernoulli(choice_key, (1 - progress) / _FADE, (len(x), 1, 1, 1))
+        return jnp.where(is_changed, self(change_key, x), x)
 
     def __call__(self, key: jax.Array, x: jax.Array) -> jax.Array:
         """`x` is batch x height x width x channels."""

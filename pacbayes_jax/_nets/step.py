@@ -104,7 +104,9 @@ def step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array
     batch = _minibatch(batch_key, data, recipe)
     if recipe.augmentation:
         noise_key, augmentation_key = jax.random.split(noise_key)
-        batch = batch._replace(x=recipe.augmentation(augmentation_key, batch.x))
+        batch = batch._replace(
+            x=recipe.augmentation.fading(augmentation_key, batch.x, state.step / hyper.steps)
+        )
     loss, by_weight, by_variance, statistics = batch_loss(recipe, run, weights, variances, batch, noise_key)
     lam = objective.next_lambda(loss, kl, state.lam, hyper)
     value, (per_loss, per_kl) = jax.value_and_grad(objective.value, argnums=(0, 1))(loss, kl, lam, hyper)

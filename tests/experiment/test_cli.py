@@ -45,7 +45,7 @@ def test_help_needs_no_jax():
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--config.objective=pb_cubic", "one of: pb_quad, pb_lambda, bbb, sgd"),
+        ("--config.objective=pb_cubic", "one of: pb_quad, pb_lambda, pb_kl"),
         ("--config.noise=cauchy", "one of: gaussian, laplace"),
         ("--config.model.name=vit", "one of: mlp, cnn"),
         ("--config.prior.scal=1", "Did you mean prior.scale? Valid fields: seed, objective"),

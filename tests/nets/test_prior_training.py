@@ -95,7 +95,8 @@ def test_dropout_spares_the_input_and_keeps_the_mean():
 def test_resampling_is_scipys():
     rng = np.random.default_rng(0)
     image, sources = np.float32(rng.random((5, 8))), np.float32(rng.uniform(-6, 6, (2, 5, 8)))
-    expected = ndimage.map_coordinates(image, [*sources, [[2]], [[3.5]]], order=1, mode="grid-constant")
+    middle = np.array([2, 3.5])[:, None, None]
+    expected = ndimage.map_coordinates(image, sources + middle, order=1, mode="grid-constant")
     np.testing.assert_allclose(jax.jit(resampled)(image, sources), expected, atol=1e-5)
 
 
@@ -120,3 +121,10 @@ def test_warps_and_elastic_fields_have_the_stated_size():
         np.abs(moves(Augmentation(warp=0.2))[:, 17, 12]).max(axis=0), 5 * 0.2, rtol=0.01
     )
     np.testing.assert_allclose(moves(Augmentation(elastic=1.5))[:, 12, 12].std(axis=0), 1.5, rtol=0.05)
+
+
+@pytest.mark.parametrize(("progress", "share"), [(0, 1), (0.75, 1), (0.9, 0.4), (1, 0)])
+def test_augmentation_fades_out_over_the_last_quarter(progress, share):
+    x = np.float32(np.random.default_rng(0).random((2000, 4, 4, 1)))
+    changed = np.asarray(Augmentation(warp=0.3).fading(KEY, x, jnp.float32(progress)))
+    assert np.any(changed != x, axis=(1, 2, 3)).mean() == pytest.approx(share, abs=0.03)
