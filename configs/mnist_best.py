@@ -9,10 +9,10 @@ def get_config(variant: str = "cnn") -> ConfigDict:
     _records.check_variant(variant, ("cnn", "mlp", "binary_mlp"))
     config = _records.learnt("mnist")
     config.prior.shift = 1
-    config.prior.warp = 0.15
     if variant == "cnn":
-        config.prior.steps = 40_000
-        config.prior.elastic = 0.5
+        config.prior.steps = 26_000
+        config.prior.warp = 0.2
+        config.prior.elastic = 0.9
         return config
     config.data.binary = variant == "binary_mlp"
     config.data.train_size = 50_000
@@ -24,6 +24,7 @@ def get_config(variant: str = "cnn") -> ConfigDict:
     config.prior.learning_rate = 0.001
     config.prior.weight_decay = 0.05
     config.prior.dropout = 0.1
+    config.prior.warp = 0.15
     config.prior.elastic = 1.0
     config.prior.scale = 0.002
     config.prior.scale_factors = ""  # Every weight is random, as in the paper.
