@@ -174,3 +174,11 @@ def test_bad_input_is_named(model, options, cause):
 def test_divergence_gives_no_certificate():
     with pytest.raises(RuntimeError, match="Lower prior_learning_rate"):
         pacbayes_jax.fit(linen.Dense(2), X, np.arange(200) % 2, **QUICK, prior_learning_rate=1e20)
+
+
+def test_the_optimiser_is_the_one_that_is_named(tmp_path):
+    # Adam's first step is as long as its learning rate, whatever the gradient.
+    options = {"prior_fraction": 0.0, "optimizer": "adam", "learning_rate": 0.002, "steps": 1}
+    arrays = fitted_arrays(tmp_path, linen.Dense(2), X, Y, **options)
+    moves = np.abs(arrays["posterior/loc/kernel"] - arrays["prior/loc/kernel"])
+    np.testing.assert_allclose(moves, 0.002, rtol=0.01)

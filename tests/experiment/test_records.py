@@ -1,5 +1,7 @@
 """The settings behind the tightest certificates, from the command line."""
 
+import sys
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -92,3 +94,13 @@ def test_a_table_cannot_be_augmented(tmp_path, capsys):
     settings = {"data.path": tmp_path / "rows.npz", "prior.flip": True}
     assert main(small_arguments(tmp_path / "run", settings)) == 2
     assert "need images" in capsys.readouterr().err
+
+
+def test_checking_a_run_never_needs_its_optimisers_code(tmp_path, monkeypatch):
+    (tmp_path / "passing_optimiser.py").write_text("import optax\ndef build(rate): return optax.sgd(rate)\n")
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        assert main(small_arguments(tmp_path / "run", {"train.optimizer": "passing_optimiser:build"})) == 0
+    del sys.modules["passing_optimiser"]
+    assert main(["verify", f"--workdir={tmp_path / 'run'}"]) == 0
+    assert "passing_optimiser" not in sys.modules
