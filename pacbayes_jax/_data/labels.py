@@ -1,6 +1,7 @@
 """From a user's labels to class numbers. The list of classes is taken as known in advance."""
 
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -52,3 +53,16 @@ def classes_of(
                 "Spell each class in one way."
             )
     return classes.astype(np.int32), tuple(names)
+
+
+def lookalike_warnings(names: Sequence[str]) -> list[str]:
+    """Of classes that may be one. Only closing marks are overlooked: "A+" and "A-" are meant to differ."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(unicodedata.normalize("NFKC", name).rstrip(".,; "), []).append(name)
+    return [
+        f"The labels {' and '.join(map(repr, alike))} look alike, but count as separate classes. "
+        "If they are one class, spell it in one way."
+        for alike in spellings.values()
+        if len(alike) > 1
+    ]

@@ -6,6 +6,7 @@ import numpy as np
 
 from pacbayes_jax._data.columns import Schema
 from pacbayes_jax._data.dataset import Cells, Dataset, Labelled, Table
+from pacbayes_jax._data.labels import lookalike_warnings
 from pacbayes_jax._data.preprocessing import TableEncoder
 from pacbayes_jax._errors import InputError
 
@@ -44,7 +45,7 @@ def split(
         order, test_indices = np.split(order, [len(order) - round(test_fraction * len(order))])
         test = dataset.train.take(test_indices)
 
-    notes = dataset.notes
+    notes = (*dataset.notes, *lookalike_warnings(dataset.class_names))
     if train_size > len(order):
         raise InputError(
             f"data.train_size is {train_size:,}, but there are only {len(order):,} training examples. "

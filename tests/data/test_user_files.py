@@ -140,6 +140,8 @@ def test_the_options_settle_what_is_ambiguous(tmp_path):
         (with_column("id", range(1000, 1300)), "'id' looks like an identifier"),
         (with_column("name", [f"n{row}" for row in range(300)]), "'name' looks like an identifier"),
         (CLEAN.replace("Oslo", "OSLO", 40), "letter case"),
+        (edited(7, 3, "no."), "'no' and 'no.' look alike"),
+        (edited(7, 3, "\uff4e\uff4f"), "look alike"),
         (with_column("note", [""] * 300), "'note' has no value"),
         ("Survey\n" + CLEAN, "to line 1, was skipped"),
         (CLEAN.encode("cp1252"), "Windows-1252"),
@@ -149,6 +151,14 @@ def test_the_options_settle_what_is_ambiguous(tmp_path):
 def test_nothing_odd_passes_in_silence(tmp_path, content, warning):
     assert warning in " ".join(read(tmp_path, content)[1].notes)
     assert not read(tmp_path, CLEAN)[1].notes
+
+
+@pytest.mark.parametrize("labels", [("A+", "A-"), ("C", "C++"), ("<=50K", ">50K"), ("1.5", "15")])
+def test_labels_that_differ_in_a_meaningful_mark_get_no_warning(tmp_path, labels):
+    rows = [[*row[:3], labels[row[3] == "no"]] for row in ROWS]
+    dataset, splits = read(tmp_path, as_csv([HEADER, *rows]))
+    assert sorted(dataset.class_names) == sorted(labels)
+    assert not splits.notes
 
 
 @pytest.mark.parametrize("prior_fraction", [0, 0.5])
