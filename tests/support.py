@@ -3,12 +3,15 @@
 import contextlib
 import gzip
 import json
+import runpy
 import struct
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import numpy as np
+import pytest
 
 from pacbayes_jax._data import catalogue
 from pacbayes_jax.configs import quickstart
@@ -184,3 +187,10 @@ def reference_batch_norm_logits(weights, x, statistics=None):
 def reference_draw(rng, noise, loc, scale):
     sample = {"gaussian": rng.normal, "laplace": rng.laplace}[noise]
     return {name: sample(np.asarray(loc[name]), np.asarray(scale[name])) for name in loc}
+
+
+def pacbayes(*arguments):
+    """Runs the command in this process, by its public name, and returns its exit status."""
+    with mock.patch.object(sys, "argv", ["pacbayes", *map(str, arguments)]), pytest.raises(SystemExit) as end:
+        runpy.run_module("pacbayes_jax", run_name="__main__")
+    return end.value.code

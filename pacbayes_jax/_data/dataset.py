@@ -69,6 +69,7 @@ class Dataset:
     class_names: tuple[str, ...] = ()  # Empty where a class is known by its number.
     roles: dict[str, str] = field(default_factory=dict)  # Of a file's columns: input, label or ignored.
     is_users: bool = False
+    names: list[str] | None = None  # The column names of a DataFrame.
 
     def fingerprint(self) -> str:
         """A hash of the examples themselves, however their files were packed."""

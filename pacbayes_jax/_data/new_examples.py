@@ -12,6 +12,7 @@ from pacbayes_jax._data import numerals, user_arrays, user_table
 from pacbayes_jax._data.columns import Column, Schema
 from pacbayes_jax._data.dataset import Cells, Table
 from pacbayes_jax._data.delimited import read_sheet
+from pacbayes_jax._data.matching import like_inputs
 from pacbayes_jax._data.preprocessing import TableEncoder
 from pacbayes_jax._errors import InputError
 
@@ -47,28 +48,6 @@ def read(
     else:
         x = like_inputs(_examples(path, arrays), inputs, str(path))
     return list(map(str, range(len(x)))), x
-
-
-def like_inputs(x: np.ndarray, inputs: Mapping[str, Any], source: str) -> np.ndarray:
-    shape, kind = tuple(inputs["shape"]), np.dtype(inputs["type"])
-    if x.ndim and [size for size in x.shape[1:] if size != 1] == [size for size in shape if size != 1]:
-        x = x.reshape(len(x), *shape)
-    if x.shape[1:] != shape:
-        raise InputError(f"{source} has shape {x.shape}, but must hold a batch of examples of shape {shape}.")
-    checked = user_arrays.examples_from(x, source, encode=False)
-    assert isinstance(checked, np.ndarray)
-    if kind == np.uint8 and checked.dtype != np.uint8:
-        if checked.dtype == np.float32 and checked.min() >= 0 and checked.max() <= 1:
-            return checked
-        if checked.min() < 0 or checked.max() > 255 or np.any(checked % 1):
-            raise InputError(
-                f"{source} must hold pixels: whole numbers from 0 to 255, or floats from 0 to 1."
-            )
-    if kind == np.int32 and np.any(checked % 1):
-        raise InputError(f"{source} must hold whole numbers, as the run's examples did.")
-    if kind == np.float32 and checked.dtype == np.uint8:
-        raise InputError(f"{source} holds bytes, but the run had floats. Scale them as its examples were.")
-    return checked.astype(kind)
 
 
 def _examples(path: Path, arrays: Mapping[str, np.ndarray]) -> np.ndarray:

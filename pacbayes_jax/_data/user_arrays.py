@@ -1,12 +1,14 @@
 """A user's arrays, in memory or in a .npz file, as a data set."""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pacbayes_jax._data import numerals, user_table
+from pacbayes_jax._data.arrays import as_array, checked_numbers, column_names, is_narrow_float, network_inputs
 from pacbayes_jax._data.dataset import Cells, Dataset, Labelled, Table
 from pacbayes_jax._data.delimited import refuse_large
 from pacbayes_jax._data.labels import classes_of
@@ -49,7 +51,7 @@ def read_npz(path: Path, reading: user_table.Reading) -> Dataset:
             f"data.categorical needs). It holds: {', '.join(others) or 'nothing'}. List any spare one in "
             "data.ignore."
         )
-    return from_arrays(arrays[others[0]], arrays[label], str(path), reading.encode)
+    return from_arrays(arrays[others[0]], arrays[label], str(path), reading.encode, reading.classes)
 
 
 def as_columns(path: Path, arrays: dict[str, np.ndarray]) -> Cells | None:
@@ -60,41 +62,26 @@ def as_columns(path: Path, arrays: dict[str, np.ndarray]) -> Cells | None:
     return Cells(texts, tuple(arrays), np.arange(shape[0]), str(path), unit="Row")
 
 
-def from_arrays(x: Any, y: Any, source: str, encode: bool) -> Dataset:
+def from_arrays(x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = ()) -> Dataset:
     """With `encode`, rows of numbers are a table. Anything else goes to the network as it is."""
-    x, y = np.asarray(x), np.asarray(y)
+    names, x, y = column_names(x), as_array(x, source), np.asarray(y)
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
     if y.ndim != 1 or x.ndim < 1 or len(x) != len(y):
         raise InputError(
-            f"The examples of {source} have shape {x.shape} and the labels {y.shape}. "
-            "Give one label for each example, not a one-hot row."
+            f"The examples of {source} have shape {x.shape} and the labels {y.shape}. x must be one array, "
+            "with one label for each example, not a one-hot row."
         )
     user_table.refuse_few(source, len(y))
-    labels, names = classes_of(
-        numerals.as_text(y), f"The label of {source}", lambda row: f"Row {row} of {source}"
+    y = y.astype(np.float32) if y.dtype.kind == "V" and is_narrow_float(y.dtype) else y
+    labels, class_names = classes_of(
+        numerals.as_text(y), f"The label of {source}", lambda row: f"Row {row} of {source}", classes
     )
+    examples: Any
+    if encode and x.ndim <= 2:  # In a table, NaN is a missing value.
+        numbers = checked_numbers(x, source, allows_nan=True)
+        examples = Table(numbers.astype(np.float64), np.empty((len(x), 0), str))
+    else:
+        examples = network_inputs(x, source)
     return Dataset(
-        Labelled(examples_from(x, source, encode), labels), None, len(names), (), names, is_users=True
+        Labelled(examples, labels), None, len(class_names), (), class_names, is_users=True, names=names
     )
-
-
-def examples_from(x: np.ndarray, source: str, encode: bool) -> np.ndarray | Table:
-    if x.dtype.kind not in "biuf" or not x.size or x.ndim < 1:
-        raise InputError(f"The examples of {source} have type {x.dtype} and shape {x.shape}. Give numbers.")
-    x = x[:, None] if x.ndim == 1 else x
-    is_table = encode and x.ndim == 2
-    is_bad = np.abs(x) > np.finfo(np.float32).max if x.dtype.kind == "f" else np.zeros(1, bool)
-    if x.dtype.kind == "f" and not is_table:  # In a table, NaN is a missing value.
-        is_bad |= np.isnan(x)
-    if is_bad.any():
-        row, *within = np.argwhere(is_bad)[0].tolist()
-        raise InputError(f"Row {row} of {source} is infinite or NaN at {within}. Replace that value.")
-    if is_table:
-        return Table(x.astype(np.float64), np.empty((len(x), 0), str))
-    if x.dtype.kind in "iu" and x.dtype != np.uint8:
-        if np.any(x != x.astype(np.int32)):
-            raise InputError(
-                f"The examples of {source} hold integers beyond 32 bits. Convert them to floats."
-            )
-        return x.astype(np.int32)
-    return x if x.dtype == np.uint8 else x.astype(np.float32)

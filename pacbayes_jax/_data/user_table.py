@@ -29,6 +29,7 @@ class Reading(NamedTuple):
     header: str = "auto"
     decimal: str = "auto"
     encode: bool = True
+    classes: tuple[str, ...] = ()
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
@@ -77,7 +78,9 @@ def labelled(path: Path, cells: Cells, reading: Reading, notes: Sequence[str]) -
         raise InputError(f"No column of {path} is left beside the label. List fewer in data.ignore.")
     refuse_few(path, len(cells.lines))
     what = f"The label column {cells.names[label]!r} of {path}"
-    y, class_names = classes_of(cells.texts[:, label], what, lambda row: cells.place(row, label))
+    y, class_names = classes_of(
+        cells.texts[:, label], what, lambda row: cells.place(row, label), reading.classes
+    )
     features = cells.with_columns(
         kept,
         categorical=frozenset(cells.names[index] for index in categorical),

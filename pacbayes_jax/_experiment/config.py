@@ -1,12 +1,13 @@
 """Every config field, with its default and its valid values. docs/config.md explains them."""
 
+import csv
 import difflib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from pacbayes_jax._data.user_table import DECIMAL_MARKS, HEADERS
 from pacbayes_jax._errors import InputError
@@ -134,6 +135,7 @@ _FIELDS = {
     "data.name": _Field("mnist", "a data set's name"),
     "data.path": _Field("", "a file's path"),
     "data.label": _Field("", "a column's name or position, as text"),
+    "data.classes": _Field((), "a list of classes, with commas between"),
     "data.ignore": _Field("", "column names with commas between"),
     "data.categorical": _Field("", "column names with commas between"),
     "data.header": _choice("auto", HEADERS),
@@ -176,7 +178,7 @@ DEFAULTS: Fields = {path: field.default for path, field in _FIELDS.items()}
 
 def default_config() -> ConfigDict:
     """Locked, so that a misspelt field is an error."""
-    return _nested(DEFAULTS)
+    return _nested(DEFAULTS | {"data.classes": FieldReference((), object)})  # It takes text or a list.
 
 
 def validated(config: ConfigDict) -> ConfigDict:
@@ -254,6 +256,9 @@ def _checked(path: str, value: Any) -> Any:
         value = float(value)
     if path == "data.label" and type(value) is int:
         value = str(value)
+    if path == "data.classes" and isinstance(value, str | tuple | range):
+        words = next(csv.reader([value], skipinitialspace=True)) if isinstance(value, str) else value
+        value = tuple(str(word).strip() for word in words)
     if type(value) is not type(field.default) or not field.accepts(value):
         raise InputError(f"{path} is {value!r}, but must be {field.expected}.")
     return value

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from pacbayes_jax._data import new_examples
+from pacbayes_jax._data import matching
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment import stored
 from pacbayes_jax._experiment.folder import RunFolder
@@ -45,7 +45,7 @@ class Fitted:
 
     def predict(self, x: Any, *, predictor: str = "stochastic", seed: int | None = None) -> np.ndarray:
         """Labels like those of y. Only "stochastic" is certified, not "mean" or "ensemble"."""
-        x = new_examples.like_inputs(np.asarray(x), self._result["inputs"], "x")
+        x = matching.like_inputs(x, self._result["inputs"], "x")
         recipe, posterior = self._recipe, stored.distribution(self._arrays, "posterior")
         return self._labels[predicted_classes(recipe.network, recipe.family, posterior, x, predictor, seed)]
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pacbayes_jax._data import new_examples, user_arrays
+from pacbayes_jax._data import matching, user_arrays
 from pacbayes_jax._errors import InputError, RunError
 from pacbayes_jax._experiment import datasets, parts, results, stages
 from pacbayes_jax._experiment.config import config_from
@@ -182,7 +182,7 @@ class Trainer:
         recipe, data = self._stage.recipe, self._stage.data
         if batch is not None:
             x, labels = (
-                new_examples.like_inputs(np.asarray(batch[0]), self._description(), "The batch"),
+                matching.like_inputs(batch[0], self._description(), "The batch"),
                 np.asarray(batch[1]),
             )
             is_class = labels.reshape(-1, 1) == self._labels
