@@ -18,9 +18,7 @@ def load(name: str, root: Path) -> Dataset:
 
         return read_prepared(name.removeprefix("tfds/"), root)
     if name == "table":
-        raise InputError(
-            "data.path is missing. Name your CSV, TSV or .npz file with --config.data.path=FILE."
-        )
+        raise InputError("data.path is missing. Name your table or .npz file with --config.data.path=FILE.")
     if name not in _READERS:
         raise InputError(f"Unknown data.name {name!r}. Valid names: {', '.join(_READERS)}, tfds/<name>.")
     return _READERS[name](root)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,12 @@ from pacbayes_jax._data.dataset import Cells, Table
 from pacbayes_jax._errors import InputError
 
 _SAMPLE_ROWS = 5000
-_ID_NAME = re.compile(r"(?i)(.*[\s_.-])?(id|uuid|index)|(?-i:.*[a-z]I[dD])|unnamed: 0")
+_ID_NAME = re.compile(r"(?i)(.*[\s_.-])?(id|uuid|index|key|number|no\.?)|(?-i:.*[a-z]I[dD])|unnamed: 0")
+_CAPPED = re.compile(
+    r"(?i)(?:[<>\u2264\u2265]=?|over|under|more than|less than) ?\d+|\d+ ?(?:\+|(?:or )?more|or less)"
+)
+_CODE = re.compile(r"(?=.*\d)(?:[A-Za-z]\S*|[^a-z]*[A-Z/-][^a-z]*)")
+_MOST_LEVELS = 12  # A column with no more whole numbers than this holds grades or counts, not measurements.
 
 
 class Column(NamedTuple):
@@ -25,7 +30,14 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
+    """`mixed` gives an example of the text in each column that is a category though mostly numbers.
+
+    `serial` names the columns of numbers that seem to number the rows. Both only feed the warnings.
+    """
+
     columns: tuple[Column, ...]
+    mixed: dict[str, str] = field(default_factory=dict, compare=False)
+    serial: frozenset[str] = field(default=frozenset(), compare=False)
 
     @classmethod
     def fit(cls, cells: Cells) -> "Schema":
@@ -35,6 +47,8 @@ class Schema:
             for index, name in enumerate(cells.names)
             if name not in cells.categorical and (marks := _marks_if_numeric(sample, index)) is not None
         }
+        mixed = {index: text for index in fits if (text := _code_among_numbers(sample.texts[:, index]))}
+        fits = {index: marks for index, marks in fits.items() if index not in mixed}
         # "1,234" is read as the file's other numbers show, if they agree.
         shown = {marks[0] for marks in fits.values() if len(marks) == 1}
         columns = []
@@ -45,13 +59,17 @@ class Schema:
                     fits[index][0] if len(fits[index]) == 1 else _either(sample, index, shown)
                 )
             columns.append(Column(name, mark))
-        return cls(tuple(columns))
+        serial = frozenset(cells.names[index] for index in fits if _numbers_the_rows(sample, index))
+        return cls(tuple(columns), {cells.names[index]: text for index, text in mixed.items()}, serial)
 
     def with_marks_of(self, cells: Cells) -> "Schema":
         """For another file, whose numbers may show that it has the other decimal mark."""
-        numeric = [index for index, column in enumerate(self.columns) if column.mark]
-        fits = {index: _marks_if_numeric(cells[:_SAMPLE_ROWS], index) or [] for index in numeric}
-        shown = {marks[0] for marks in fits.values() if len(marks) == 1}
+        sample, numeric = (
+            cells[:_SAMPLE_ROWS],
+            [index for index, (_, mark) in enumerate(self.columns) if mark],
+        )
+        fits = {index: _marks_if_numeric(sample, index) or [] for index in numeric}
+        shown = {cells.decimal} if cells.decimal else {marks[0] for marks in fits.values() if len(marks) == 1}
         columns = list(self.columns)
         for index in numeric:
             if len(fits[index]) == 1 or len(shown) == 1:
@@ -75,7 +93,12 @@ class Schema:
             column = next(numbers if mark else categories)[:_SAMPLE_ROWS]
             distinct = set(column.tolist())
             is_varied = len(distinct) > 0.9 * len(column)
-            if is_varied and (not mark or _ID_NAME.fullmatch(name) or np.all(column % 1 == 0)):
+            if name in self.mixed:
+                found.append(
+                    f"Column {name!r} mixes numbers with text such as {self.mixed[name][:40]!r}, so it was "
+                    "read as a category. If it holds measurements, write each as a plain number."
+                )
+            if is_varied and (not mark or _ID_NAME.fullmatch(name) or name in self.serial):
                 found.append(
                     f"Column {name!r} looks like an identifier: nearly every row has its own value. If it is "
                     "one, list it in data.ignore. New rows' identifiers rarely follow the same distribution."
@@ -119,6 +142,34 @@ def _marks_if_numeric(cells: Cells, index: int) -> list[str] | None:
         return None
     counts = Counter(mark for marks in fitting for mark in marks)
     return [mark for mark in ".," if counts[mark] == max(counts.values(), default=0)]
+
+
+def _code_among_numbers(texts: np.ndarray) -> str | None:
+    """A cell which shows that a column's numbers are codes or capped counts. A stray word shows nothing."""
+    present = Counter(texts[~numerals.is_missing(texts)].tolist())
+    numbers = {text for text in present if numerals.marks_that_fit(text)}
+    odd = [text for text in present if text not in numbers and not numerals.is_dressed_number(text)]
+    codes = [text for text in odd if _CODE.fullmatch(text)]
+    if len(codes) > 1:
+        return codes[0]
+    if not odd or not all(text.removesuffix(".0").lstrip("-").isdecimal() for text in numbers):
+        return None
+    if len(numbers) <= _MOST_LEVELS and sum(present[text] for text in odd) > 1:
+        return odd[0]
+    return next(
+        (text for text in odd if _CAPPED.fullmatch(text) or (text in codes and text[0].isupper())), None
+    )
+
+
+def _numbers_the_rows(cells: Cells, index: int) -> bool:
+    """Whole numbers that count the lines do, and so do long ones in a first column that has no name."""
+    texts = cells.texts[np.argsort(cells.lines), index].tolist()
+    if not all(map(str.isdecimal, texts)):
+        return False
+    if cells.names[index] == "0" and np.median(list(map(len, texts))) >= 5:
+        return True
+    steps, line_steps = np.diff(list(map(float, texts))), np.diff(np.sort(cells.lines))
+    return bool(np.all(steps > 0) and steps.sum() <= 2 * line_steps.sum())
 
 
 def _either(cells: Cells, index: int, shown: set[str]) -> str:

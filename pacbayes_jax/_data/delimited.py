@@ -1,142 +1,90 @@
-"""From a CSV or TSV file's bytes to named columns of text. No cell is interpreted here."""
+"""Splits the text of a CSV or TSV file into cells: finds its separator, and what its quotes mean."""
 
-import bz2
-import codecs
+import contextlib
 import csv
-import gzip
-import io
-import itertools
-import lzma
 import re
-import unicodedata
-import zlib
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
+from pacbayes_jax._data.sheet import Expected, Row, Sheet, sample_of, table_among, usual_width
 from pacbayes_jax._errors import InputError
 
-MOST_BYTES = 2 * 10**9
-TEXT = np.dtypes.StringDType()
-
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # A tie goes to the first, since commas may be decimal ones.
-_SAMPLE_ROWS = 200
-_MOST_TITLE_ROWS = 20
-_CHUNK_ROWS = 10_000
-_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-_OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ": lzma.open,
-    b"BZh9": bz2.open,
-}
-_SPACES = " \t\r\n\u00a0\u202f\u200b\ufeff"
-
-Row = tuple[int, list[str]]  # The line on which it ends, and its cells.
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 
 
-class Sheet(NamedTuple):
-    """Rows x columns of stripped text, from the first row that is no title. That may be the header."""
+def read_delimited(path: Path, text: str, expected: Expected) -> Sheet:
+    """Quotes enclose values, unless the file is a table only when they are taken as text."""
+    try:
+        return _read(path, text, expected, has_quoting=True)
+    except InputError:
+        with contextlib.suppress(InputError):
+            if '"' in text and _quotes_are_text(sheet := _read(path, text, expected, has_quoting=False)):
+                note = f"The quotes in {path.name} do not enclose values, so they were kept as text."
+                return sheet._replace(notes=(*sheet.notes, note))
+        raise
 
-    cells: np.ndarray
-    lines: np.ndarray
-    delimiter: str
-    notes: list[str]
+
+def lines_of(text: str) -> Iterator[str]:
+    """Unlike `splitlines`, this makes no copy of the text, and ends lines only where a CSV file does."""
+    return (match[0] for match in _LINE.finditer(text))
 
 
-def read_sheet(path: Path, has_titles: bool = True, heading: str = "") -> Sheet:
-    """`heading` is a name that the header is known to hold."""
-    content, encoding = _content(path)
-    notes = [f"{path.name} is not UTF-8, and was read as Windows-1252."] if encoding == "cp1252" else []
-
-    def rows(delimiter: str, strict: bool = True) -> Iterator[Row]:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
-        composed = (unicodedata.normalize("NFC", line) for line in text)  # An accent has two spellings.
-        reader = csv.reader(composed, delimiter=delimiter, skipinitialspace=True)
-        try:
-            for row in reader:
-                if "".join(row).strip(_SPACES):
-                    yield reader.line_num, row
-        except csv.Error as error:
-            if strict:
-                raise InputError(f"Line {reader.line_num} of {path}: {error}. Check its quotes.") from error
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.") from error
-
-    samples = {each: list(itertools.islice(rows(each, strict=False), _SAMPLE_ROWS)) for each in _DELIMITERS}
+def _read(path: Path, text: str, expected: Expected, has_quoting: bool) -> Sheet:
+    samples = {each: sample_of(_rows_until_error(text, each, has_quoting)) for each in _DELIMITERS}
     delimiter = _likeliest(samples)
-    if not samples[delimiter]:
-        raise InputError(f"{path} is empty. Give a file with one row for each example.")
-    width = _usual_width(samples[delimiter])
-    titles = list(
-        itertools.takewhile(lambda row: has_titles and _is_title(row[1], width), samples[delimiter])
-    )
-    for index, (_, row) in enumerate(samples[delimiter][:_MOST_TITLE_ROWS] if heading else ()):
-        if len(row) == width and heading.casefold() in (cell.strip(_SPACES).casefold() for cell in row):
-            titles = samples[delimiter][:index]
-            break
-    if titles:
-        notes.append(f"The top of {path.name}, to line {titles[-1][0]}, was skipped as a title.")
-
-    chunks, lines, remaining = [], [], itertools.islice(rows(delimiter), len(titles), None)
-    while chunk := list(itertools.islice(remaining, _CHUNK_ROWS)):
-        for line, row in chunk:
-            if len(row) != width:
-                _fit(path, line, row, width)
-        chunks.append(np.strings.strip(np.array([row for _, row in chunk], TEXT), _SPACES))
-        lines.append(np.array([line for line, _ in chunk]))
-    if not chunks:
-        raise InputError(f"{path} has no rows of values. Give a file with one row for each example.")
-    sheet = Sheet(np.concatenate(chunks), np.concatenate(lines), delimiter, notes)
-    _refuse_open_quotes(path, sheet)
-    return sheet
+    rows = _rows(path, text, delimiter, has_quoting, usual_width(samples[delimiter]))
+    sheet = table_among(path, rows, samples[delimiter], expected)
+    return sheet._replace(favours_commas=delimiter == ";")
 
 
-def refuse_large(path: Path, size: int) -> None:
-    if size > MOST_BYTES:
-        raise InputError(
-            f"{path} holds over {MOST_BYTES / 1e9:g} GB, the limit. Use a random sample of its rows."
-        )
+def _reader(
+    lines: Iterable[str], delimiter: str, has_quoting: bool, strict: bool = False
+) -> Iterator[list[str]]:
+    quote = '"' if has_quoting else None
+    return csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict)
 
 
-def _content(path: Path) -> tuple[bytes, str]:
+def _rows_until_error(text: str, delimiter: str, has_quoting: bool) -> Iterator[Row]:
+    with contextlib.suppress(csv.Error):
+        yield from ((line, cells) for line, cells, _ in _records(text, delimiter, has_quoting))
+
+
+def _records(text: str, delimiter: str, has_quoting: bool) -> Iterator[tuple[int, list[str], list[str]]]:
+    """Each row's last line, its cells, and the lines that it was made from."""
+    taken: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in lines_of(text):
+            taken.append(line)
+            yield line
+
+    count = 0
+    for cells in _reader(remembered(), delimiter, has_quoting):
+        count += len(taken)
+        yield count, cells, taken
+        taken.clear()
+
+
+def _rows(path: Path, text: str, delimiter: str, has_quoting: bool, width: int) -> Iterator[Row]:
+    line = 0
     try:
-        refuse_large(path, path.stat().st_size)
-        content = path.read_bytes()
-        for magic, opener in _OPENERS.items():
-            if content.startswith(magic):
-                with opener(io.BytesIO(content)) as file:
-                    content = b"".join(
-                        itertools.islice(iter(lambda: file.read(10**7), b""), MOST_BYTES // 10**7 + 1)
-                    )
-                refuse_large(path, len(content))
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        raise InputError(
-            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}. Check it."
-        ) from error
-    content = content.removesuffix(b"\x1a")  # The end-of-file mark of DOS.
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return content, encoding
-    if b"\0" in content:
-        raise InputError(f"{path} is not a text file, or is UTF-16 with no mark. Save it as CSV in UTF-8.")
-    try:
-        content.decode()
-    except UnicodeDecodeError:
-        return content, "cp1252"
-    return content, "utf-8"
-
-
-def _usual_width(sample: list[Row]) -> int:
-    widths = Counter(len(row) for _, row in sample)
-    return max(widths, key=lambda width: (widths[width], width), default=0)
+        for line, cells, lines in _records(text, delimiter, has_quoting):
+            if len(lines) > 1 and _swallows_rows(lines, delimiter, width):
+                raise InputError(
+                    f"A quote that opens after line {line - len(lines)} of {path} takes in the rows below "
+                    "it. Close or remove it."
+                )
+            yield line, cells
+    except csv.Error as error:
+        raise InputError(f"Line {line + 1} of {path}: {error}. Check its quotes.") from error
 
 
 def _likeliest(samples: dict[str, list[Row]]) -> str:
     def agreement(delimiter: str) -> float:
-        sample, width = samples[delimiter], _usual_width(samples[delimiter])
+        sample, width = samples[delimiter], usual_width(samples[delimiter])
         share = sum(len(row) == width for _, row in sample) / len(sample) if width > 1 else 0
         return min(share, 0.1 if delimiter == " " else 0.8)  # One ragged row must not tip the choice.
 
@@ -144,35 +92,26 @@ def _likeliest(samples: dict[str, list[Row]]) -> str:
     return best if agreement(best) else ","
 
 
-def _is_title(row: list[str], width: int) -> bool:
-    """One piece of text, where a row of values would have several."""
-    filled = [cell for cell in row if cell.strip(_SPACES)]
-    if row[0].startswith("#") and len(row) != width:
-        return True
-    if width < 2 or any(re.fullmatch(r"[-+]?[\d.,]+", cell.strip()) for cell in filled):
+def _swallows_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Tells a quote that was left open from a value with line breaks. Both may leave the width right."""
+    if not all(line.count(delimiter) >= width - 1 for line in lines if line.strip()):
         return False
-    # With two columns, ",label" is a header whose index has no name.
-    return 2 * len(row) <= width or (len(filled) == 1 and (width > 2 or bool(row[0].strip())))
+    try:
+        cells = next(_reader((line.rstrip() + "\n" for line in lines), delimiter, True, strict=True))
+    except csv.Error:
+        return True
+    # Another stray quote may happen to close it. Then the value holds whole rows, or at least tabs.
+    below = [part for cell in cells for part in cell.splitlines()[1:] if part]
+    return bool(below) and (delimiter == "\t" or all(part.count(delimiter) >= width - 1 for part in below))
 
 
-def _fit(path: Path, line: int, row: list[str], width: int) -> None:
-    if len(row) < width or "".join(row[width:]).strip(_SPACES):
-        raise InputError(
-            f"Line {line} of {path} has {len(row)} fields, where the other rows have {width}. "
-            "Complete or remove it, and put quotes around any value that holds the separator."
-        )
-    del row[width:]
-
-
-def _refuse_open_quotes(path: Path, sheet: Sheet) -> None:
-    """A quote that is never closed swallows the rows below it, and may leave the width right."""
-    for row in np.flatnonzero(np.diff(sheet.lines) > 1) + 1:
-        for cell in sheet.cells[row]:
-            later = cell.splitlines()[1:]
-            if later and all(
-                line.count(sheet.delimiter) >= sheet.cells.shape[1] - 1 for line in later if line
-            ):
-                raise InputError(
-                    f"A quote that opens after line {sheet.lines[row - 1]} of {path} takes in the rows below "
-                    "it. Close or remove it."
-                )
+def _quotes_are_text(sheet: Sheet) -> bool:
+    """They are not if they enclose a heading, or are all that sets a value apart from another."""
+    if any(re.fullmatch('".*"', cell) for cell in sheet.cells[0].tolist()):
+        return False
+    for column in sheet.cells.T:
+        values = set(column.tolist())
+        bare = set(np.strings.strip(column, '"').tolist())
+        if any(value.count('"') == 1 for value in values) and len(bare - {""}) < len(values - {"", '"'}):
+            return False
+    return True

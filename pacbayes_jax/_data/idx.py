@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -41,13 +42,25 @@ FASHION_MNIST_SOURCES = _sources(
 
 
 def read_mnist(root: Path) -> Dataset:
-    return _read(obtain(root / "mnist", MNIST_SOURCES))
+    folders = (root / "mnist", root / "MNIST" / "raw")  # The second is torchvision's.
+    return _read(obtain(_first_complete(folders), MNIST_SOURCES))
 
 
 def read_fashion_mnist(root: Path) -> Dataset:
-    folders = (root / "fashion_mnist", root / "fashion-mnist", DEBIAN_FASHION_MNIST)
-    complete = (folder for folder in folders if all(files.find(folder, name) for name in _NAMES))
-    return _read(obtain(next(complete, folders[0]), FASHION_MNIST_SOURCES))
+    folders = (
+        root / "fashion_mnist",
+        root / "fashion-mnist",
+        root / "FashionMNIST" / "raw",
+        DEBIAN_FASHION_MNIST,
+    )
+    return _read(obtain(_first_complete(folders), FASHION_MNIST_SOURCES))
+
+
+def _first_complete(folders: Sequence[Path]) -> Path:
+    """If none has all four files, they are downloaded into the first."""
+    return next(
+        (folder for folder in folders if all(files.find(folder, name) for name in _NAMES)), folders[0]
+    )
 
 
 def _read(paths: list[Path]) -> Dataset:

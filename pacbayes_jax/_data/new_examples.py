@@ -1,6 +1,7 @@
 """New rows, arrays or images, prepared exactly as a run's own examples were."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,17 @@ from PIL import Image
 from pacbayes_jax._data import numerals, user_arrays, user_table
 from pacbayes_jax._data.columns import Column, Schema
 from pacbayes_jax._data.dataset import Cells, Table
-from pacbayes_jax._data.delimited import read_sheet
 from pacbayes_jax._data.matching import like_inputs
 from pacbayes_jax._data.preprocessing import TableEncoder
+from pacbayes_jax._data.sheet import Expected, Sheet
+from pacbayes_jax._data.table_formats import read_sheet
 from pacbayes_jax._errors import InputError
 
 _log = logging.getLogger(__name__)
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_LONGEST_CHANCE_COUNT = 100  # No example is likely to hold 0, 1, 2 and so on for longer than this.
 
 
 def read(
@@ -32,8 +35,7 @@ def read(
     if preprocessing:
         encoder = TableEncoder.from_arrays(preprocessing)
         marks = ["."] * len(encoder.mean) + [None] * len(encoder.vocabularies)
-        numbered = Schema(tuple(Column(str(index), mark) for index, mark in enumerate(marks)))
-        schema = Schema.from_json(inputs["columns"]) if inputs["columns"] else numbered
+        schema = Schema.from_json(inputs["columns"]) if inputs["columns"] else _plain_schema(inputs, marks)
         table = _table(path, arrays, inputs, schema)
         for note in schema.unknown_categories(table.categories, encoder.vocabularies):
             _log.warning("%s", note)
@@ -42,17 +44,28 @@ def read(
         raise InputError(
             f"This run takes arrays of shape {tuple(inputs['shape'])}. Give a .npz, a .npy or images."
         )
-    elif arrays is None:
-        numbered = Schema(tuple(Column(str(index), ".") for index in range(inputs["shape"][0])))
-        x = like_inputs(_rows(path, numbered, None).numbers, inputs, str(path))
+    elif arrays is None or (inputs.get("names") and len(arrays) > 1 and user_arrays.as_columns(path, arrays)):
+        numbers = _table(path, arrays, inputs, _plain_schema(inputs, ["."] * inputs["shape"][0])).numbers
+        if len(missing := np.argwhere(np.isnan(numbers))):
+            raise InputError(
+                f"Example {missing[0, 0]} of {path} lacks input {missing[0, 1]}, counting both from 0, and "
+                "this run cannot take missing values. Fill it in, or remove the row."
+            )
+        x = like_inputs(numbers, inputs, str(path))
     else:
         x = like_inputs(_examples(path, arrays), inputs, str(path))
     return list(map(str, range(len(x)))), x
 
 
+def _plain_schema(inputs: Mapping[str, Any], marks: Sequence[str | None]) -> Schema:
+    """For a run that read no table. Its columns have a DataFrame's names, or else only positions."""
+    names = inputs.get("names") or map(str, range(len(marks)))
+    return Schema(tuple(map(Column, names, marks)))
+
+
 def _examples(path: Path, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     names = list(arrays)
-    found = user_table.matches("x", names) or [index for index, name in enumerate(names) if name != "y"]
+    found = user_table.matches(["x"], names)[0] or [index for index, name in enumerate(names) if name != "y"]
     if len(found) != 1:
         raise InputError(f"{path} holds {', '.join(names) or 'nothing'}. Call the array of examples x.")
     return arrays[names[found[0]]]
@@ -62,8 +75,8 @@ def _table(
     path: Path, arrays: dict[str, np.ndarray] | None, inputs: Mapping[str, Any], schema: Schema
 ) -> Table:
     if arrays is None:
-        return _rows(path, schema, inputs["roles"])
-    if inputs["columns"] and (cells := user_arrays.as_columns(path, arrays)):
+        return _rows(path, schema, inputs.get("roles"))
+    if (inputs.get("columns") or inputs.get("names")) and (cells := user_arrays.as_columns(path, arrays)):
         return _typed(_by_name(cells, schema), schema)
     x = _examples(path, arrays)
     if x.ndim != 2 or x.shape[1] != len(schema.columns) or not len(x):
@@ -74,34 +87,64 @@ def _table(
 
 def _rows(path: Path, schema: Schema, roles: Mapping[str, str] | None) -> Table:
     """By name if the run's columns had names. Otherwise by position, with or without the label's column."""
-    sheet, names = (
-        read_sheet(path, has_titles=len(schema.columns) > 1),
-        [column.name for column in schema.columns],
-    )
+    names = [column.name for column in schema.columns]
+    heading = next((name for name in names if not name.isdecimal()), "")
+    sheet = read_sheet(path, Expected(heading, every_row=True))
     for note in sheet.notes:
         _log.warning("%s", note)
-    has_names = not all(name.isdecimal() for name in names)
-    if has_names or sheet.cells[0].tolist() in (names, list(roles or ())):
+    if heading or _is_headed_by_numbers(path, sheet, names, list(roles or names)):
         return _typed(_by_name(user_table.named_cells(path, sheet, has_header=True), schema), schema)
-    cells, everything = user_table.named_cells(path, sheet, has_header=False), list(roles or names)
-    layouts = (names, [name for name in everything if not roles or roles[name] != "label"], everything)
-    layout = next((each for each in layouts if len(each) == len(cells.names)), None)
-    if layout is None:
-        raise InputError(
-            f"{path} has {len(cells.names)} columns. Give the run's {len(names)} inputs, in their order and "
-            "with no header."
+    return _typed(_by_position(path, sheet, names, roles or dict.fromkeys(names, "input")), schema)
+
+
+def _is_headed_by_numbers(path: Path, sheet: Sheet, names: list[str], everything: list[str]) -> bool:
+    """Columns may be called 0, 1, 2 or by years, and then a header looks like an example."""
+    first = sheet.cells[0].tolist()
+    if not set(names) <= set(first):
+        return False
+    if sheet.has_header or not all(cell.isdecimal() and int(cell) <= len(everything) for cell in first):
+        return (
+            sheet.has_header or set(first) <= {*everything, ""} or int(min(names, key=int)) > len(everything)
         )
-    return _typed(cells.with_columns(map(layout.index, names)), schema)
+    if first not in (names, everything):
+        return False
+    below = sheet.cells[1:]
+    has_fractions = not (np.strings.isdecimal(below) | numerals.is_missing(below)).all()
+    if len(first) > _LONGEST_CHANCE_COUNT or (len(first) > 2 and has_fractions):
+        _log.warning("The first row of %s numbers the columns, so it was read as a header.", path.name)
+        return True
+    raise InputError(
+        f"{sheet.unit} {sheet.lines[0]} of {path} may be a header that numbers the columns, or an example. "
+        f"Remove it if it is a header. If not, write its {first[0]} as {first[0]}.0, or move it down."
+    )
+
+
+def _by_position(path: Path, sheet: Sheet, names: list[str], roles: Mapping[str, str]) -> Cells:
+    layouts = (list(roles), [name for name, role in roles.items() if role != "label"], names)
+    places = {len(layout): {name: index for index, name in enumerate(layout)} for layout in layouts}
+    # An empty last column may be an input that is always missing, or come from a separator at the end.
+    cells, trimmed = (user_table.named_cells(path, sheet, sheet.has_header, trims) for trims in (False, True))
+    widths = {len(cells.names), len(trimmed.names)} & places.keys()
+    readings = {tuple(places[width][name] for name in names) for width in widths}
+    if len(readings) != 1:
+        raise InputError(
+            f"{path} has {len(cells.names)} columns{', of which the last is empty' if readings else ''}. "
+            f"Give only the run's {len(names)} inputs, in their order and with no header."
+        )
+    return cells.with_columns(readings.pop())
 
 
 def _by_name(cells: Cells, schema: Schema) -> Cells:
-    found = {column.name: user_table.matches(column.name, cells.names) for column in schema.columns}
-    if lacking := [name for name, places in found.items() if len(places) != 1]:
+    names = [column.name for column in schema.columns]
+    found = user_table.matches(names, cells.names)
+    uses = Counter(index for places in found for index in places)
+    pairs = zip(names, found, strict=True)
+    if lacking := [name for name, places in pairs if len(places) != 1 or uses[places[0]] > 1]:
         raise InputError(
             f"{cells.source} lacks the column {', '.join(map(repr, lacking[:10]))}. "
             "Its first row must name every column that the run took as an input."
         )
-    return cells.with_columns(places[0] for places in found.values())
+    return cells.with_columns(places[0] for places in found)
 
 
 def _typed(cells: Cells, schema: Schema) -> Table:

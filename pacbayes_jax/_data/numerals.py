@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from pacbayes_jax._data.delimited import TEXT
+TEXT = np.dtypes.StringDType()
 
 _MISSING = ("", "?", "na", "n/a", "nan", "null", "#n/a", "<na>")
 _SPACED = " \u00a0\u202f'\u2019"  # Between groups of thousands, whatever the decimal mark.

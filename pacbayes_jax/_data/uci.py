@@ -104,7 +104,7 @@ def read_uci(name: str, root: Path) -> Dataset:
 
 
 def _read_cells(path: Path, layout: Layout) -> np.ndarray:
-    lines = files.read_unpacked(path).decode("utf-8-sig", errors="replace").splitlines()
+    lines = files.decoded(path, files.read_unpacked(path))[0].splitlines()
     rows = []
     for number, line in enumerate(lines, start=1):
         if not (row := line.replace(",", " ").split()):

@@ -10,7 +10,7 @@ import numpy as np
 from pacbayes_jax._data import numerals, user_table
 from pacbayes_jax._data.arrays import as_array, checked_numbers, column_names, is_narrow_float, network_inputs
 from pacbayes_jax._data.dataset import Cells, Dataset, Labelled, Table
-from pacbayes_jax._data.delimited import refuse_large
+from pacbayes_jax._data.files import refuse_large
 from pacbayes_jax._data.labels import classes_of
 from pacbayes_jax._errors import InputError
 

@@ -1,6 +1,8 @@
-"""A user's CSV or TSV file as a data set: its header, its label and the columns that count."""
+"""A user's table as a data set: its header, its label and the columns that count."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +11,9 @@ import numpy as np
 
 from pacbayes_jax._data import numerals
 from pacbayes_jax._data.dataset import Cells, Dataset, Labelled
-from pacbayes_jax._data.delimited import Sheet, read_sheet
 from pacbayes_jax._data.labels import classes_of
+from pacbayes_jax._data.sheet import Expected, Sheet
+from pacbayes_jax._data.table_formats import read_sheet
 from pacbayes_jax._errors import InputError
 
 FEWEST_ROWS = 50
@@ -33,7 +36,7 @@ class Reading(NamedTuple):
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
-    sheet = read_sheet(path, heading="" if _POSITION.fullmatch(reading.label) else reading.label.strip())
+    sheet = read_sheet(path, Expected("" if _POSITION.fullmatch(reading.label) else reading.label.strip()))
     if sheet.cells.shape[1] < 2:
         raise InputError(
             f"{path} has one column, but needs a label and at least one more. "
@@ -45,24 +48,31 @@ def read_table(path: Path, reading: Reading) -> Dataset:
             f"last). The first row of {path} is: {_listed(sheet.cells[0].tolist())}."
         )
     has_header = _has_header(path, sheet, reading) if reading.header == "auto" else reading.header == "yes"
-    return labelled(path, named_cells(path, sheet, has_header), reading, sheet.notes)
+    return labelled(path, named_cells(path, sheet, has_header or sheet.has_header), reading, sheet.notes)
 
 
-def named_cells(path: Path, sheet: Sheet, has_header: bool) -> Cells:
-    """A column with no name is called by its position."""
+def named_cells(path: Path, sheet: Sheet, has_header: bool, trims: bool = True) -> Cells:
+    """A column with no name is called by its position. With `trims`, empty ones at the end are left out."""
     header = sheet.cells[0].tolist() if has_header else [""] * sheet.cells.shape[1]
     names = tuple(" ".join(name.split()) or str(index) for index, name in enumerate(header))
-    if repeated := [name for index, name in enumerate(names) if name in names[:index]]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
     rows = slice(int(has_header), None)
     cells = Cells(
-        sheet.cells[rows], names, sheet.lines[rows], str(path), favours_commas=sheet.delimiter == ";"
+        sheet.cells[rows],
+        names,
+        sheet.lines[rows],
+        str(path),
+        unit=sheet.unit,
+        categorical=frozenset(names[index] for index in sheet.categorical),
+        decimal=sheet.decimal,
+        favours_commas=sheet.favours_commas,
     )
-    for row in np.flatnonzero(cells.texts[:, 0] == header[0]) if has_header else ():
+    for row in np.flatnonzero(cells.texts[:, 0] == header[0]) if has_header and not sheet.has_header else ():
         if cells.texts[row].tolist() == header:
-            raise InputError(f"Line {cells.lines[row]} of {path} repeats the header. Remove it.")
+            raise InputError(f"{sheet.unit} {cells.lines[row]} of {path} repeats the header. Remove it.")
     width = len(names)
-    while width > 1 and not header[width - 1] and (sheet.cells[:, width - 1] == "").all():
+    while trims and width > 1 and not header[width - 1] and (sheet.cells[:, width - 1] == "").all():
         width -= 1  # Separators at the end of each line make no column.
     return cells.with_columns(range(width))
 
@@ -70,7 +80,7 @@ def named_cells(path: Path, sheet: Sheet, has_header: bool) -> Cells:
 def labelled(path: Path, cells: Cells, reading: Reading, notes: Sequence[str]) -> Dataset:
     label = position(reading.label, cells.names, "data.label")
     ignored, categorical = (
-        {position(word, cells.names, f"data.{field}") for word in words(getattr(reading, field), cells.names)}
+        set(positions(words(getattr(reading, field), cells.names), cells.names, f"data.{field}"))
         for field in ("ignore", "categorical")
     )
     kept = [index for index in range(len(cells.names)) if index != label and index not in ignored]
@@ -83,10 +93,10 @@ def labelled(path: Path, cells: Cells, reading: Reading, notes: Sequence[str]) -
     )
     features = cells.with_columns(
         kept,
-        categorical=frozenset(cells.names[index] for index in categorical),
-        decimal=DECIMAL_MARKS[reading.decimal],
+        categorical=cells.categorical | {cells.names[index] for index in categorical},
+        decimal=DECIMAL_MARKS[reading.decimal] or cells.decimal,
     )
-    roles = {name: "input" if index in kept else "ignored" for index, name in enumerate(cells.names)}
+    roles = {name: "ignored" if index in ignored else "input" for index, name in enumerate(cells.names)}
     roles[cells.names[label]] = "label"
     return Dataset(
         Labelled(features, y), None, len(class_names), tuple(notes), class_names, roles, is_users=True
@@ -105,18 +115,30 @@ def words(text: str, names: Sequence[str]) -> list[str]:
     return [text] if text in names else [word.strip() for word in text.split(",") if word.strip()]
 
 
-def matches(word: str, names: Sequence[str]) -> list[int]:
-    """Exact ones, or else those that differ only in letter case and spaces."""
+def matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
+    """For each wanted name, its exact matches, or else those that differ only in letter case and spaces."""
 
     def folded(name: str) -> str:
-        return " ".join(name.split()).casefold()
+        return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
-    exact = [index for index, name in enumerate(names) if name == word]
-    return exact or [index for index, name in enumerate(names) if folded(name) == folded(word)]
+    exact: dict[str, list[int]] = {}
+    alike: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        exact.setdefault(name, []).append(index)
+        alike.setdefault(folded(name), []).append(index)
+    return [exact.get(word) or alike.get(folded(word), []) for word in wanted]
 
 
 def position(word: str, names: Sequence[str], field: str) -> int:
-    found = matches(word, names)
+    return positions([word], names, field)[0]
+
+
+def positions(wanted: Sequence[str], names: Sequence[str], field: str) -> list[int]:
+    pairs = zip(wanted, matches(wanted, names), strict=True)
+    return [_position(word, found, names, field) for word, found in pairs]
+
+
+def _position(word: str, found: list[int], names: Sequence[str], field: str) -> int:
     if len(found) == 1:
         return found[0]
     if not found and _POSITION.fullmatch(word) and -len(names) <= int(word) < len(names):
@@ -129,6 +151,8 @@ def position(word: str, names: Sequence[str], field: str) -> int:
 
 def _has_header(path: Path, sheet: Sheet, reading: Reading) -> bool:
     """A header's label is no class, and its text stands above numbers. Where these disagree, it asks."""
+    if sheet.has_header:
+        return True
     first, below = sheet.cells[0].tolist(), sheet.cells[1:101]
     while first and not first[-1] and (below[:, len(first) - 1] == "").all():
         first.pop()
@@ -147,7 +171,8 @@ def _has_header(path: Path, sheet: Sheet, reading: Reading) -> bool:
     if is_a_class != is_text_on_top or not numeric:
         return not is_a_class
     raise InputError(
-        f"Line {sheet.lines[0]} of {path} may be a header or an example. Set data.header to yes or no."
+        f"{sheet.unit} {sheet.lines[0]} of {path} may be a header or an example. "
+        "Set data.header to yes or no."
     )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from table_support import HEADER, as_csv, people
 
-from pacbayes_jax._data import catalogue, delimited
+from pacbayes_jax._data import catalogue, files
 from pacbayes_jax._data.splits import split
 from pacbayes_jax._data.user_table import Reading
 
@@ -185,7 +185,7 @@ def test_numeric_labels_are_classes_by_value(tmp_path):
 
 
 def test_a_file_beyond_the_limit_is_refused_packed_or_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "MOST_BYTES", 5000)
+    monkeypatch.setattr(files, "MOST_BYTES", 5000)
     for content in (CLEAN, gzip.compress(CLEAN.encode())):
         with pytest.raises(ValueError, match="the limit"):
             read(tmp_path, content)
