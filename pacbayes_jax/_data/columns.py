@@ -105,9 +105,10 @@ class Schema:
                 )
             elif distinct == {""}:
                 found.append(f"Column {name!r} has no value in the prior's rows, so it says nothing.")
-            elif not mark and len({text.casefold() for text in distinct}) < len(distinct):
+            elif not mark and len({" ".join(text.split()).casefold() for text in distinct}) < len(distinct):
                 found.append(
-                    f"Column {name!r} has categories that differ only in letter case. They count apart."
+                    f"Column {name!r} has categories that differ only in letter case or spaces. They count "
+                    "apart."
                 )
         return found
 
@@ -199,6 +200,7 @@ def _numbers(cells: Cells, index: int, mark: str) -> np.ndarray:
             row = np.flatnonzero(rows)[cells.lines[rows].argmin()]
             raise InputError(
                 f"{cells.place(row, index)}: {cells.texts[row, index]!r} {problem}. Write a plain number, or "
-                "nothing if it is missing; or list the column in data.categorical or data.ignore."
+                "nothing if it is missing; or list the column in data.categorical or data.ignore. A column's "
+                "type comes from the prior's rows alone."
             )
     return numbers

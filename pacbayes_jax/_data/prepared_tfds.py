@@ -1,6 +1,7 @@
 """Classification sets that tensorflow-datasets has already prepared. Needs no TensorFlow and no network."""
 
 import os
+import shlex
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +12,9 @@ import tensorflow_datasets as tfds
 
 from pacbayes_jax._data.dataset import Dataset, Labelled, Table
 from pacbayes_jax._errors import InputError
+
+# The tfds command imports the others, though tensorflow-datasets does not install them.
+_BUILD_PACKAGES = "tensorflow-datasets tensorflow apache-beam mlcroissant importlib_resources pillow"
 
 
 def read_prepared(name: str, root: Path) -> Dataset:
@@ -60,7 +64,10 @@ def _locate(name: str, root: Path) -> Path:
             return max(found, key=lambda path: tfds.core.Version(path.name))
     raise InputError(
         f"No prepared data set {name!r} in {', '.join(map(str, roots))}. "
-        f"Prepare it with `tfds build {relative} --data_dir={root}`, or set data.dir to where it is."
+        "Set data.dir to where it is, or prepare it. That needs TensorFlow, so use a separate environment:\n"
+        "  python -m venv tfds-env\n"
+        f"  tfds-env/bin/pip install {_BUILD_PACKAGES}\n"
+        f"  tfds-env/bin/tfds build {relative} --data_dir={shlex.quote(str(root))}"
     )
 
 

@@ -91,9 +91,11 @@ def table_among(path: Path, rows: Iterable[Row], sample: list[Row], expected: Ex
         body = (row for row in body if not is_blank(row[1]))
     cells, lines = stacked((_fitted(path, row, width) for row in body), width)
     if is_short:
+        if is_blank(first[-1:]):
+            raise _ragged(path, sample[top], width)
         if not (cells[:, -1] != "").any():
             cells = cells[:, :-1]  # Each row ends in a separator, which the header lacks.
-        elif len(set(names := cells[:, 0][cells[:, 0] != ""].tolist())) == len(names):
+        elif _are_row_names(cells[:, 0]):
             cells = cells[:, 1:]
             notes.append(f"The first column of {path.name} has no heading, and was skipped as row names.")
         else:
@@ -112,6 +114,13 @@ def _header_index(sample: list[Row], width: int, heading: str) -> int | None:
             ):
                 return index
     return None
+
+
+def _are_row_names(column: np.ndarray) -> bool:
+    """They all differ, and are no measurements. Otherwise the header has lost a name somewhere."""
+    names = column[column != ""].tolist()
+    fractions = sum(bool(_NUMBER.fullmatch(name)) and not name.isdecimal() for name in names)
+    return len(set(names)) == len(names) and 2 * fractions <= len(names)
 
 
 def _title_count(sample: list[Row], width: int, every_row: bool) -> int:

@@ -149,3 +149,9 @@ def test_falls_back_to_debians_fashion_mnist(tmp_path):
     dataset = catalogue.load("fashion_mnist", tmp_path)
     assert dataset.train.y[:5].tolist() == [9, 0, 0, 3, 0]
     assert np.bincount(dataset.train.y).tolist() == [6000] * 10
+
+
+@pytest.mark.parametrize(("name", "folder"), [("mnist", "MNIST"), ("fashion_mnist", "FashionMNIST")])
+def test_torchvisions_layout_is_found(tmp_path, name, folder):
+    images, _ = write_idx_set(tmp_path / folder / "raw", packed=False)
+    np.testing.assert_array_equal(catalogue.load(name, tmp_path).train.x[..., 0], images)

@@ -122,5 +122,7 @@ def test_a_set_with_several_configs_needs_one_named(tmp_path):
 
 
 def test_a_missing_set_says_how_to_prepare_it(tmp_path):
-    with pytest.raises(InputError, match="tfds build toy"):
+    with pytest.raises(
+        InputError, match=r"pip install .* tensorflow apache-beam mlcroissant .*\n.*tfds build toy"
+    ):
         catalogue.load("tfds/toy", tmp_path)
