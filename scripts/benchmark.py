@@ -43,7 +43,7 @@ def mnist_stage(model: str, noise: str, steps: int = 10_000) -> tuple[ConfigDict
     config = mnist.get_config()
     config.model.name, config.model.hidden, config.noise = model, HIDDEN[model], noise
     config.train.steps, config.runtime.progress = steps, False
-    splits, _, network, _ = load_inputs(config)
+    splits, _, network, *_ = load_inputs(config)
     data = stages.on_device(splits.bound)
     return config, stages.main_stage(config, network, stages.initial_weights(config, network), data)
 

@@ -48,15 +48,15 @@ def as_array(x: Any, source: str) -> np.ndarray:
         raise InputError(f"The examples of {source} differ in shape, but {several}") from error
     if array.dtype == object and array.ndim == 2:
         return _numbers_in(array, column_names(x), source)
-    return array.astype(np.float32) if is_narrow_float(array.dtype) else array
+    return widened(array)
 
 
-def is_narrow_float(dtype: Any) -> bool:
-    """Says whether this is a float of fewer than 32 bits, such as bfloat16."""
+def widened(array: np.ndarray) -> np.ndarray:
+    """Returns floats of fewer than 32 bits, such as bfloat16, as float32, which holds them exactly."""
     try:
-        return ml_dtypes.finfo(dtype).bits < 32
+        return array.astype(np.float32) if ml_dtypes.finfo(array.dtype).bits < 32 else array
     except ValueError:
-        return False
+        return array
 
 
 def network_inputs(x: np.ndarray, source: str) -> np.ndarray:

@@ -16,7 +16,7 @@ class Table:
     numbers: np.ndarray
     categories: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Table":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Table":
         return Table(self.numbers[rows], self.categories[rows])
 
 

@@ -1,9 +1,10 @@
 """Divides a data set into the prior's examples, the bound examples and a test set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pacbayes_jax._data.cautions import sample_warnings
 from pacbayes_jax._data.columns import Schema
 from pacbayes_jax._data.dataset import Cells, Dataset, Labelled, Table
 from pacbayes_jax._data.labels import lookalike_warnings
@@ -27,6 +28,11 @@ class Splits:
     notes: tuple[str, ...]
     schema: Schema | None = None
 
+    def relabelled(self, numbers: np.ndarray, classes: int) -> "Splits":
+        """Gives class i the number `numbers[i]`, in a longer list of classes."""
+        prior, bound, test = (Labelled(x, numbers[y]) for x, y in (self.prior, self.bound, self.test))
+        return replace(self, prior=prior, bound=bound, test=test, classes=classes)
+
 
 def split(
     dataset: Dataset,
@@ -45,7 +51,7 @@ def split(
         order, test_indices = np.split(order, [len(order) - round(test_fraction * len(order))])
         test = dataset.train.take(test_indices)
 
-    notes = (*dataset.notes, *lookalike_warnings(dataset.class_names))
+    notes = (*dataset.notes, *lookalike_warnings(dataset.class_names), *sample_warnings(dataset.train))
     if train_size > len(order):
         raise InputError(
             f"data.train_size is {train_size:,}, but there are only {len(order):,} training examples. "

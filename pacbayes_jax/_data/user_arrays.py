@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pacbayes_jax._data import numerals, user_table
-from pacbayes_jax._data.arrays import as_array, checked_numbers, column_names, is_narrow_float, network_inputs
+from pacbayes_jax._data.arrays import as_array, checked_numbers, column_names, network_inputs, widened
 from pacbayes_jax._data.dataset import Cells, Dataset, Labelled, Table
 from pacbayes_jax._data.files import refuse_large
 from pacbayes_jax._data.labels import classes_of
@@ -65,14 +65,9 @@ def as_columns(path: Path, arrays: dict[str, np.ndarray]) -> Cells | None:
 def from_arrays(x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = ()) -> Dataset:
     """With `encode`, rows of numbers are a table. Anything else goes to the network as it is."""
     names, x, y = column_names(x), as_array(x, source), np.asarray(y)
-    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
-    if y.ndim != 1 or x.ndim < 1 or len(x) != len(y):
-        raise InputError(
-            f"The examples of {source} have shape {x.shape} and the labels {y.shape}. x must be one array, "
-            "with one label for each example, not a one-hot row."
-        )
-    user_table.refuse_few(source, len(y))
-    y = y.astype(np.float32) if y.dtype.kind == "V" and is_narrow_float(y.dtype) else y
+    check_lengths(x, y, source)
+    y = y.ravel()
+    y = widened(y) if y.dtype.kind == "V" else y
     labels, class_names = classes_of(
         numerals.as_text(y), f"The label of {source}", lambda row: f"Row {row} of {source}", classes
     )
@@ -85,3 +80,13 @@ def from_arrays(x: Any, y: Any, source: str, encode: bool, classes: Sequence[str
     return Dataset(
         Labelled(examples, labels), None, len(class_names), (), class_names, is_users=True, names=names
     )
+
+
+def check_lengths(x: np.ndarray, y: np.ndarray, source: str) -> None:
+    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+    if y.ndim != 1 or x.ndim < 1 or len(x) != len(y):
+        raise InputError(
+            f"The examples of {source} have shape {x.shape} and the labels {y.shape}. x must be one array, "
+            "with one label for each example, not a one-hot row."
+        )
+    user_table.refuse_few(source, len(y))

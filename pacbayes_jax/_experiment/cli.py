@@ -1,7 +1,10 @@
 """The `pacbayes` command. Heavy imports wait until a command needs them, so that --help is instant."""
 
+import contextlib
 import logging
 import sys
+import warnings
+from typing import TextIO
 
 from pacbayes_jax import __version__
 from pacbayes_jax._errors import InputError, RunError
@@ -11,11 +14,9 @@ from pacbayes_jax._experiment.usage import usage
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     if {"-h", "--help", "--helpshort", "--helpfull"} & set(arguments):
-        print(usage(arguments[0]))
-        return 0
+        return _printed(usage(arguments[0]))
     if arguments == ["--version"]:
-        print(__version__)
-        return 0
+        return _printed(__version__)
 
     _log_to_stderr()
     try:
@@ -30,23 +31,50 @@ def main(argv: list[str] | None = None) -> int:
         if not arguments or arguments[0] not in commands:
             problem = f"Unknown command {arguments[0]!r}" if arguments else "No command"
             raise InputError(f"{problem}. The commands are {', '.join(commands)}; see pacbayes --help.")
-        print(commands[arguments[0]](arguments[1:]))
-    except (InputError, RunError) as error:
-        print(f"pacbayes: {error}", file=sys.stderr)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _complain(f"warning: {message}")
+            output = commands[arguments[0]](arguments[1:])
+    except (InputError, RunError, OSError, MemoryError) as error:
+        _complain(str(error) or "Out of memory.")
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("pacbayes: Stopped. Run the same command to resume.", file=sys.stderr)
+        _complain("Stopped. Run the same command to resume.")
+        return 1
+    return _printed(output)
+
+
+def _printed(text: str) -> int:
+    try:
+        print(text, flush=True)
+    except (OSError, UnicodeEncodeError) as error:
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` has simply seen enough.
+            _complain(f"Cannot write the output: {error}. It is incomplete; send it somewhere else.")
+        _abandon(sys.stdout)
         return 1
     return 0
+
+
+def _complain(message: str) -> None:
+    try:
+        print(f"pacbayes: {message}", file=sys.stderr, flush=True)
+    except OSError:
+        _abandon(sys.stderr)
+
+
+def _abandon(stream: TextIO) -> None:
+    """Or Python would try to write the stream's buffer again as it exits, and fail aloud."""
+    with contextlib.suppress(OSError):
+        stream.close()
 
 
 def _train(arguments: list[str]) -> str:
     from pacbayes_jax._experiment.flags import parse_train_flags
     from pacbayes_jax._experiment.run import train
     from pacbayes_jax._experiment.summary import summary
+    from pacbayes_jax._experiment.sweep.standing import standing
 
     config, workdir = parse_train_flags(arguments)
-    return f"{summary(train(config, workdir))}\n\nResults are in {workdir}"
+    return f"{summary(standing(workdir, train(config, workdir)))}\n\nResults are in {workdir}"
 
 
 def _gp(arguments: list[str]) -> str:
@@ -55,11 +83,12 @@ def _gp(arguments: list[str]) -> str:
     from pacbayes_jax._experiment.function_space.dry_run import needs
     from pacbayes_jax._experiment.function_space.run import run_bound
     from pacbayes_jax._experiment.function_space.summary import summary
+    from pacbayes_jax._experiment.sweep.standing import standing
 
     config, workdir, is_dry = parse_gp_flags(arguments)
     if is_dry:
         return needs([completed(flattened(config.to_dict()))])
-    return f"{summary(run_bound(config, workdir))}\n\nResults are in {workdir}"
+    return f"{summary(standing(workdir, run_bound(config, workdir)))}\n\nResults are in {workdir}"
 
 
 def _sweep(arguments: list[str]) -> str:

@@ -70,6 +70,7 @@ def finish(
         outcome = next(outcomes) if isinstance(centre, Centre) else centre
         if isinstance(outcome, Trained) and isinstance(centre, Centre):
             result |= results.measure(config, outcome, bound, test, shows_progress=len(runs) == 1)
+            result |= results.signature(outcome, result)
             result["seconds"]["train"] += centre.seconds
             arrays = results.arrays(config, outcome, inputs.splits)
             result["weights_fingerprint"] = arrays_fingerprint(arrays)

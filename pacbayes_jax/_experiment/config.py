@@ -16,6 +16,7 @@ from pacbayes_jax._nets.families import FAMILIES
 from pacbayes_jax._nets.models import MODELS
 from pacbayes_jax._nets.objectives import LOSSES, OBJECTIVES
 from pacbayes_jax._nets.optimizers import SCHEDULES, is_in_optax
+from pacbayes_jax._paths import local_path
 from pacbayes_jax.gp._kernels.architectures import FAN_INS
 from pacbayes_jax.gp._kernels.choice import SHIPPED
 from pacbayes_jax.gp._marginal.methods import METHODS, PARTICLES
@@ -205,6 +206,8 @@ def completed(given: Mapping[str, Any]) -> Fields:
     for path in given:
         check_field_name(path)
     fields = {path: _checked(path, given.get(path, field.default)) for path, field in _FIELDS.items()}
+    for path in ("data.path", "data.dir", "runtime.kernel_cache"):
+        local_path(fields[path], path)
     levels = ["certificate.delta", "certificate.delta_mc"] + ["certificate.gamma"] * is_function_space(fields)
     if sum(fields[path] for path in levels) >= 1:
         raise InputError(f"{' + '.join(levels)} must be below 1, or no confidence is left.")

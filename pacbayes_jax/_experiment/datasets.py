@@ -1,15 +1,17 @@
 """From a config's `data` section to a data set and its splits, and how they were read."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from pacbayes_jax._data import catalogue, files
+from pacbayes_jax._data import catalogue, cautions, files
 from pacbayes_jax._data.dataset import Dataset
 from pacbayes_jax._data.splits import Splits, split
 from pacbayes_jax._data.user_table import Reading
+from pacbayes_jax._errors import InputError
 
 _log = logging.getLogger(__name__)
 
@@ -18,6 +20,8 @@ def load_dataset(config: ConfigDict) -> Dataset:
     data = config.data
     if data.path:
         dataset = catalogue.load_file(Path(data.path), Reading(*(data[name] for name in Reading._fields)))
+    elif data.classes:
+        raise InputError(f"{data.name} has classes of its own. Remove data.classes, which is for data.path.")
     else:
         dataset = catalogue.load(data.name, files.data_root(data.dir))
     return catalogue.binarised(dataset) if data.binary else dataset
@@ -43,10 +47,25 @@ def class_names(dataset: Dataset) -> tuple[str, ...]:
     return dataset.class_names or tuple(map(str, range(dataset.classes)))
 
 
-def describe_inputs(dataset: Dataset, splits: Splits) -> dict[str, Any]:
+def class_cautions(
+    config: ConfigDict, dataset: Dataset, classes: Sequence[str] = ()
+) -> tuple[list[str], list[str]]:
+    """Returns the assumptions and the warnings that are due where the labels alone gave the `classes`."""
+    if not dataset.is_users or config.data.classes or len(classes) > dataset.classes:
+        return [], []
+    return [cautions.classes_assumption(dataset.class_names)], cautions.unseen_classes_warning(
+        dataset.train.y
+    )
+
+
+def describe_inputs(dataset: Dataset, splits: Splits, classes: Sequence[str]) -> dict[str, Any]:
     """All that `predict` needs to know of the data, beside the stored preprocessing."""
+    seen = [part.x for part in (splits.prior, splits.bound) if part.x.size]
     return {
-        "classes": list(class_names(dataset)),
+        "classes": list(classes),
+        "classes_in_data": dataset.classes,
+        "names": dataset.names,
+        "largest": max(abs(float(extreme)) for x in seen for extreme in (x.min(), x.max())),
         "shape": list(splits.bound.x.shape[1:]),
         "type": splits.bound.x.dtype.name,
         "columns": splits.schema.as_json() if splits.schema else None,

@@ -1,7 +1,6 @@
 """What `fit` returns."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from pacbayes_jax._experiment.folder import RunFolder
 from pacbayes_jax._experiment.summary import summary
 from pacbayes_jax._nets.prediction import predicted_classes
 from pacbayes_jax._nets.recipe import Recipe
+from pacbayes_jax._paths import local_path
 from pacbayes_jax.bounds._certificate import Certificate, HoldoutBound
 
 
@@ -23,6 +23,8 @@ class Fitted:
     Attributes:
         certificate: With `bound`, `kl`, `n` and the other fields of result.json's.
         holdout: The hold-out bound of a learnt prior's mean network, or None.
+        assumptions: What the bounds assume beyond independent examples, in whole sentences.
+        notes: The warnings that bear on them.
         test_error: Estimates by predictor, which are None without a `test_fraction`.
     """
 
@@ -38,6 +40,7 @@ class Fitted:
         self._result: dict[str, Any] = result | {"weights_fingerprint": stored.arrays_fingerprint(arrays)}
         self.certificate = Certificate(**result["certificate"])
         self.holdout = HoldoutBound(**result["holdout"]) if result["holdout"] else None
+        self.assumptions, self.notes = tuple(result["assumptions"]), tuple(result["data"]["notes"])
         self.test_error: dict[str, float | None] = dict(result["test_error"])
 
     def __repr__(self) -> str:
@@ -51,7 +54,7 @@ class Fitted:
 
     def save(self, dir: str | os.PathLike[str]) -> None:
         """Writes a run's folder, for `pacbayes verify` and `predict`. It refuses to replace another run."""
-        folder = RunFolder(Path(dir).expanduser())
+        folder = RunFolder(local_path(dir, "dir"))
         with folder.locked(), folder.explaining_write_errors():
             if folder.read_json("result.json") != self._result:
                 if (folder.path / "config.json").exists():

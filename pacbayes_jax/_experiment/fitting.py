@@ -2,25 +2,27 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from pacbayes_jax._data import matching, user_arrays
+from pacbayes_jax._data import arrays, matching, user_arrays
 from pacbayes_jax._errors import InputError, RunError
-from pacbayes_jax._experiment import datasets, parts, results, stages
+from pacbayes_jax._experiment import cautions, datasets, parts, results, stages
 from pacbayes_jax._experiment.config import config_from
 from pacbayes_jax._experiment.fitted import Fitted
-from pacbayes_jax._experiment.inputs import Inputs, check_settings
+from pacbayes_jax._experiment.inputs import check_settings, inputs_of
 from pacbayes_jax._experiment.loop import Trained
 from pacbayes_jax._nets import step
 from pacbayes_jax._nets.families import NoiseFamily, users_family
-from pacbayes_jax._nets.network import Examples
+from pacbayes_jax._nets.initialisers import DRAWINGS
+from pacbayes_jax._nets.network import Examples, Network
 from pacbayes_jax._nets.objectives import users_objective
 from pacbayes_jax._nets.training_noise import noise_pool
-from pacbayes_jax._nets.users_network import users_network
+from pacbayes_jax._nets.users_network import classifier, users_network
 from pacbayes_jax._progress import progress_bar
 
 _OBJECTIVES = ("pb_quad", "pb_lambda", "pb_kl", "pb_classic", "bbb")
@@ -45,6 +47,9 @@ class Trainer:
         x: The examples, along the first axis. uint8 is divided by 255. Nothing about them may have been
             fitted to these examples, their scaling included.
         y: Their labels, of any type. The logits follow their sorted order.
+        classes: The list of classes, declared in advance, in the order of the logits. Without it they are
+            read from y, and the bound covers only those. If the labels are the numbers of the model's
+            outputs, every output is a class either way.
         seed: Of the splits, the initialisation and all noise.
         prior_fraction: The share of the examples that learns the prior's centre. 0 is data-free.
         prior_scale: The scale of the prior's noise on each weight.
@@ -78,6 +83,7 @@ class Trainer:
         x: Any,
         y: Any,
         *,
+        classes: Sequence[Any] | None = None,
         seed: int = 0,
         prior_fraction: float = 0.5,
         prior_scale: float = 0.01,
@@ -106,12 +112,20 @@ class Trainer:
             )
         if not (isinstance(num_candidates, int) and num_candidates >= 1):
             raise InputError(f"num_candidates is {num_candidates!r}, but must be a whole number from 1 up.")
-        dataset = user_arrays.from_arrays(x, y, "the data", encode=False)
+        names, x, y = arrays.column_names(x), arrays.as_array(x, "the data"), np.asarray(y)
+        user_arrays.check_lengths(x, y, "the data")
+        example = parts.example_like(arrays.network_inputs(x, "the data"))
+        network = users_network(model, example, trainable, pretrained, DRAWINGS[0], {})
+        declared = _outputs_as_classes(network, y) if classes is None else np.asarray(list(classes))
+        listed = tuple(map(str, declared.tolist()))
+        dataset = dataclasses.replace(user_arrays.from_arrays(x, y, "the data", False, listed), names=names)
+        network, class_names = classifier(network, dataset.class_names, keeps_all=True)
         fields = {
             "seed": seed,
             "data.seed": seed,
             "data.name": "arrays",
             "data.encode": False,
+            "data.classes": listed,
             "data.test_fraction": test_fraction,
             "model.name": _reference(model),
             "model.trainable": trainable,
@@ -128,7 +142,7 @@ class Trainer:
             "train.learning_rate": learning_rate,
             "train.optimizer": optimizer,
             "train.batch_size": batch_size,
-            "train.p_min": min(1e-3, 0.01 / dataset.classes),
+            "train.p_min": min(1e-3, 0.01 / len(class_names)),
             "certificate.delta": delta,
             "certificate.delta_mc": delta_mc,
             "certificate.num_priors": num_priors,
@@ -151,11 +165,15 @@ class Trainer:
         self._saved_config = config_from(fields)
 
         splits = datasets.split_by(config, dataset, config.prior.fraction)
-        example, names = parts.example_like(splits.bound.x), datasets.class_names(dataset)
-        network = users_network(model, example, names, trainable, pretrained)
-        self._inputs = Inputs(splits, dataset.fingerprint(), network, dataset)
+        self._inputs = inputs_of(dataset, splits, network, class_names)
         check_settings(config, self._inputs)
-        self._labels = np.asarray(y).ravel()[np.unique(dataset.train.y, return_index=True)[1]]
+        self._blank = results.blank(self._saved_config, self._inputs)
+        doubts = [note for note in self._blank["data"]["notes"] if note not in cautions.DECLARED]
+        for caution in (*cautions.unseeded(network, config), *doubts):
+            warnings.warn(caution, stacklevel=2)
+        self._labels = declared if listed else y.ravel()[np.unique(dataset.train.y, return_index=True)[1]]
+        if len(class_names) > dataset.classes:
+            self._labels = _numbers_like(y, len(class_names))
         self._num_candidates, self._certified, self._started = num_candidates, 0, time.monotonic()
 
         centre = stages.initial_weights(config, network)
@@ -182,7 +200,7 @@ class Trainer:
         recipe, data = self._stage.recipe, self._stage.data
         if batch is not None:
             x, labels = (
-                matching.like_inputs(batch[0], self._description(), "The batch"),
+                matching.like_inputs(batch[0], self._blank["inputs"], "The batch"),
                 np.asarray(batch[1]),
             )
             is_class = labels.reshape(-1, 1) == self._labels
@@ -205,14 +223,15 @@ class Trainer:
         trained, splits = self._trained(self._stage, state), self._inputs.splits
         self._certified += 1
         draw = (self._certified - 1, self._num_candidates)
-        result = results.blank(self._saved_config, self._inputs) | results.measure(
-            self._config, trained, self._stage.data, stages.on_device(splits.test), True, draw
+        result = (
+            self._blank
+            | results.signature(trained, self._blank)
+            | results.measure(
+                self._config, trained, self._stage.data, stages.on_device(splits.test), True, draw
+            )
         )
-        arrays = results.arrays(self._config, trained, splits)
-        return Fitted(self._saved_config, self._stage.recipe, self._labels, result, arrays)
-
-    def _description(self) -> dict[str, Any]:
-        return datasets.describe_inputs(self._inputs.dataset, self._inputs.splits)
+        weights = results.arrays(self._config, trained, splits)
+        return Fitted(self._saved_config, self._stage.recipe, self._labels, result, weights)
 
     def _finished(self, stage: stages.Stage, state: Any) -> Any:
         pool = noise_pool(stage.recipe.family, stage.run.centre)
@@ -230,6 +249,19 @@ class Trainer:
                 f"Training diverged by step {int(state.step)}, so there is no certificate. Lower {rate}."
             )
         return Trained(stage, state, weights, time.monotonic() - self._started)
+
+
+def _outputs_as_classes(network: Network, y: np.ndarray) -> np.ndarray:
+    """Where labels are the numbers of some of a model's outputs, the model has declared the classes."""
+    assert network.trace
+    count, occurring = network.trace.output.size, np.unique(y) if y.dtype.kind in "iuf" else None
+    if occurring is None or not 1 < len(occurring) < count or not np.isin(occurring, np.arange(count)).all():
+        return np.empty(0)
+    return np.arange(count, dtype=np.result_type(y.dtype, np.min_scalar_type(count)))
+
+
+def _numbers_like(y: np.ndarray, count: int) -> np.ndarray:
+    return np.arange(count).astype(str if y.dtype.kind in "OSTU" else np.int64)
 
 
 def _reference(thing: Any) -> str:

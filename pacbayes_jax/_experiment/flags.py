@@ -14,6 +14,7 @@ from ml_collections import ConfigDict, config_flags
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment.config import Fields, check_field_name, completed, flattened, refuse_unread
 from pacbayes_jax._experiment.grid_flags import grid_from
+from pacbayes_jax._paths import local_path
 
 _log = logging.getLogger(__name__)
 
@@ -101,7 +102,7 @@ def parse_predict_flags(arguments: list[str]) -> tuple[Path, Path, Fields, str, 
         raise InputError(
             "--input is missing. Name a CSV, TSV, .npz or .npy file, an image, or a folder of images."
         )
-    return _workdir(values), Path(values.input).expanduser(), supplied, values.predictor, values.seed
+    return _workdir(values), local_path(values.input, "--input"), supplied, values.predictor, values.seed
 
 
 def _supplied(values: flags.FlagValues, arguments: list[str]) -> Fields:
@@ -130,7 +131,7 @@ def _flag_values() -> flags.FlagValues:
 def _workdir(values: flags.FlagValues) -> Path:
     if not values.workdir:
         raise InputError("--workdir is missing. Name a folder, such as --workdir=runs/first.")
-    return Path(values.workdir).expanduser()
+    return local_path(values.workdir, "--workdir")
 
 
 def _with_flag_files(arguments: list[str]) -> list[str]:

@@ -3,17 +3,24 @@
 import contextlib
 import fcntl
 import json
+import logging
 import os
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
+from ml_dtypes import bfloat16
 
 from pacbayes_jax._atomic import atomic_write
+from pacbayes_jax._data.cautions import classes_assumption
 from pacbayes_jax._errors import InputError, RunError
 from pacbayes_jax._experiment.config import identity_differences
+
+_log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -81,6 +88,16 @@ class Folder:
         with atomic_write(self.path / "weights.npz") as file:
             np.savez(file, allow_pickle=False, **arrays)
 
+    def read_weights(self, cure: str = "Restore it.") -> dict[str, np.ndarray]:
+        path = self.path / "weights.npz"
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+                arrays = {name: np.asarray(archive[name]) for name in archive}
+        except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(f"Cannot read {path}: {str(error).split('. ')[0]}. {cure}") from error
+        # The first folders hold bfloat16 as NumPy saves it, which is as raw bytes.
+        return {name: each.view(bfloat16) if each.dtype == "V2" else each for name, each in arrays.items()}
+
     def read_json(self, name: str) -> dict[str, Any] | None:
         path = self.path / name
         try:
@@ -109,12 +126,44 @@ class RunFolder(Folder):
                 f"{self.path} holds a run with a different config: {'; '.join(differences)}. "
                 "Use that config, or choose another --workdir."
             )
-        return self.read_json("result.json")
+        return self.result()
 
-    def claim(self, config: ConfigDict, fingerprint: str) -> None:
+    def result(self) -> dict[str, Any] | None:
+        """Returns None if the run has not finished. Gives the first folders what later ones record."""
+        result = self.read_json("result.json")
+        if result is None:
+            return None
+        if "format" in result:
+            self.check_format(result)
+        kind = ("bound", "m") if result.get("space") == "functions" else ("certificate", "holdout")
+        if lacking := [key for key in ("format", "diverged", "data", "seconds", *kind) if key not in result]:
+            raise InputError(f"{self.path / 'result.json'} is damaged: it lacks {lacking[0]}. Restore it.")
+        if "assumptions" not in result:
+            data = (self.read_json("config.json") or {}).get("data", {})
+            is_users = data.get("path") or data.get("name") == "arrays"
+            classes = result.get("inputs", {}).get("classes", ())
+            result["assumptions"] = [classes_assumption(classes)] if is_users else []
+        return result
+
+    def sound_result(self) -> dict[str, Any] | None:
+        """Takes a damaged result for none, so that it cannot block the other runs of a sweep."""
+        try:
+            return self.result()
+        except InputError:
+            return None
+
+    def set_damaged_result_aside(self) -> None:
+        path = self.path / "result.json"
+        if path.exists() and self.sound_result() is None:
+            _log.warning("%s is damaged. It is kept as result.json.damaged, and the run is done again", path)
+            path.replace(self.path / "result.json.damaged")
+
+    def claim(self, config: ConfigDict, fingerprint: str, in_sweep: bool = False) -> None:
         """Records whose folder this is. A started run goes on only with the data that it started with."""
         if not (self.path / "config.json").exists():
-            self.write_json("run.json", {"format": FORMAT, "data_fingerprint": fingerprint})
+            self.write_json(
+                "run.json", {"format": FORMAT, "data_fingerprint": fingerprint, "in_sweep": in_sweep}
+            )
             self.write_json("config.json", config.to_dict())
         elif (self.read_json("run.json") or {}).get("data_fingerprint") != fingerprint:
             raise InputError(

@@ -3,16 +3,21 @@
 import logging
 from typing import NamedTuple
 
+import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from pacbayes_jax._data.dataset import Dataset
 from pacbayes_jax._data.splits import Splits
 from pacbayes_jax._errors import InputError
-from pacbayes_jax._experiment import datasets, parts, stages
+from pacbayes_jax._experiment import cautions, datasets, parts, stages
+from pacbayes_jax._memory import require_memory
 from pacbayes_jax._nets.network import Network, scale_factors
 from pacbayes_jax._nets.objectives import with_loss
 
 _log = logging.getLogger(__name__)
+
+_TRAINED_COPIES = 12  # Offsets and scales, with their gradients, momenta and copies on the host.
 
 
 class Inputs(NamedTuple):
@@ -20,13 +25,20 @@ class Inputs(NamedTuple):
     fingerprint: str
     network: Network
     dataset: Dataset
+    classes: tuple[str, ...]  # One for each logit, which may be more than occur in the data.
 
 
 def load_inputs(config: ConfigDict) -> Inputs:
     dataset = datasets.load_dataset(config)
     splits = datasets.split_by(config, dataset, config.prior.fraction)
-    network = parts.network_for(config, parts.example_like(splits.bound.x), datasets.class_names(dataset))
-    return Inputs(splits, dataset.fingerprint(), network, dataset)
+    example = parts.example_like(splits.bound.x)
+    return inputs_of(dataset, splits, *parts.network_for(config, example, datasets.class_names(dataset)))
+
+
+def inputs_of(dataset: Dataset, splits: Splits, network: Network, classes: tuple[str, ...]) -> Inputs:
+    if len(classes) > dataset.classes:
+        splits = splits.relabelled(np.array(dataset.class_names).astype(np.int32), len(classes))
+    return Inputs(splits, dataset.fingerprint(), network, dataset, classes)
 
 
 def log_splits(config: ConfigDict, inputs: Inputs) -> None:
@@ -34,13 +46,14 @@ def log_splits(config: ConfigDict, inputs: Inputs) -> None:
     sizes = (len(part.y) for part in (splits.prior, splits.bound, splits.test))
     _log.info("Data: %s, with %d examples for the prior, %d for the bound and %d for testing", name, *sizes)
     datasets.log_columns(inputs.dataset, splits)
-    for note in splits.notes:
+    for note in (*cautions.unseeded(inputs.network, config), *cautions.notes(config, inputs)):
         _log.warning("%s", note)
 
 
 def check_settings(config: ConfigDict, inputs: Inputs) -> None:
     """Refuses what a stage could not run, before any of them starts."""
     network, classes, shape = inputs.network, inputs.splits.classes, inputs.splits.bound.x.shape[1:]
+    require_room(network)
     parts.family_named(config.noise)
     for section in (config.prior, config.train):
         parts.optimizer_for(section)
@@ -66,3 +79,11 @@ def check_settings(config: ConfigDict, inputs: Inputs) -> None:
             "prior.shift, prior.warp, prior.elastic and prior.flip need images of height x width x channels, "
             f"but an example has shape {shape}. Turn them off."
         )
+
+
+def require_room(network: Network) -> None:
+    """Counts the copies that the host surely holds at once, so that nothing that would fit is refused."""
+    sizes = {name: array.size for name, array in jax.eval_shape(network.init, jax.random.key(0)).items()}
+    numbers = 3 * sum(sizes.values()) + _TRAINED_COPIES * sum(sizes[name] for name in network.trainable)
+    what = f"A network of {sum(sizes.values()):,} weights"
+    require_memory(4 * numbers, what, "Lower model.hidden, or train fewer of the weights")

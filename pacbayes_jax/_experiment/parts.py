@@ -1,6 +1,7 @@
 """From a config's names to an objective, an optimiser, a noise family and a network, ours or the user's."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -13,10 +14,11 @@ from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment import user_code
 from pacbayes_jax._nets import optimizers
 from pacbayes_jax._nets.families import FAMILIES, Family, users_family
+from pacbayes_jax._nets.initialisers import DRAWINGS, Drawing
 from pacbayes_jax._nets.models import MODELS
 from pacbayes_jax._nets.network import Network, build_network
 from pacbayes_jax._nets.objectives import OBJECTIVES, Objective, users_objective
-from pacbayes_jax._nets.users_network import users_network
+from pacbayes_jax._nets.users_network import classifier, users_network
 
 
 def objective_like(name: str) -> Objective:
@@ -54,18 +56,31 @@ def network_for(
     config: ConfigDict,
     example: jax.ShapeDtypeStruct,
     class_names: tuple[str, ...],
-    initialisation: str | None = None,
-) -> Network:
-    """`initialisation` is a finished run's, whose weights come from its folder."""
+    result: Mapping[str, Any] | None = None,
+    drawing: Drawing = DRAWINGS[0],
+) -> tuple[Network, tuple[str, ...]]:
+    """Returns the network and its classes. With a finished run's `result`, it is as that run had it."""
     model = config.model
     if model.name in MODELS:
         if model.pretrained:
             raise InputError(
                 f"{model.name} has no pretrained weights. Name your own model, as module:function."
             )
-        return build_network(model.name, example.shape, model.hidden, len(class_names), model.trainable)
+        sizes = (example.shape, model.hidden, len(class_names))
+        return build_network(model.name, *sizes, model.trainable, drawing), class_names
+    stored = (result or {}).get("inputs", {})
     return _users(
-        model.name, example, model.hidden, class_names, model.trainable, model.pretrained, initialisation
+        model.name,
+        example,
+        model.hidden,
+        class_names,
+        stored.get("classes_in_data", len(class_names)),
+        tuple(stored.get("classes", ())) != class_names,
+        model.trainable,
+        model.pretrained,
+        result and result.get("initialisation", "own"),
+        drawing,
+        tuple(((result or {}).get("model") or {}).get("types", {}).items()),
     )
 
 
@@ -75,13 +90,17 @@ def _users(
     example: jax.ShapeDtypeStruct,
     hidden: tuple[int, ...],
     class_names: tuple[str, ...],
+    classes: int,
+    keeps_all: bool,
     trainable: str,
     pretrained: bool,
     initialisation: str | None,
-) -> Network:
+    drawing: Drawing,
+    types: tuple[tuple[str, str], ...],
+) -> tuple[Network, tuple[str, ...]]:
     model = user_code.load(name)
     if not isinstance(model, linen.Module | nnx.Module):
-        offered = {"shape": example.shape, "hidden": hidden, "classes": len(class_names), "rngs": nnx.Rngs(0)}
+        offered = {"shape": example.shape, "hidden": hidden, "classes": classes, "rngs": nnx.Rngs(0)}
         function, arguments = model, user_code.wanted(model, offered)
         if "rngs" in arguments and not pretrained and initialisation != "defaults":
 
@@ -91,4 +110,6 @@ def _users(
             model = user_code.called(name, function, arguments)
     if initialisation and isinstance(model, linen.Module) and model.scope is None:
         pretrained = False
-    return users_network(model, example, class_names, trainable, pretrained)
+    return classifier(
+        users_network(model, example, trainable, pretrained, drawing, dict(types)), class_names, keeps_all
+    )

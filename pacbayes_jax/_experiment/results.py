@@ -13,17 +13,16 @@ from ml_collections import ConfigDict
 
 import pacbayes_jax
 from pacbayes_jax._data.splits import Splits
-from pacbayes_jax._experiment import datasets, evaluation
+from pacbayes_jax._experiment import cautions, datasets, evaluation
 from pacbayes_jax._experiment.devices import device_name
 from pacbayes_jax._experiment.folder import FORMAT
 from pacbayes_jax._experiment.inputs import Inputs
 from pacbayes_jax._experiment.loop import Trained
+from pacbayes_jax._nets import behaviour
 from pacbayes_jax._nets.families import FAMILIES
 from pacbayes_jax._nets.network import Examples, Weights
 from pacbayes_jax.bounds._divergence import total_kl
 
-_PRETRAINED = "The prior starts from pretrained weights. That they never saw these data is the user's word."
-_UNCHECKED = "The KL is UNCHECKED: it comes from the user's own noise family."
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
 
 
@@ -31,10 +30,6 @@ def blank(config: ConfigDict, inputs: Inputs) -> dict[str, Any]:
     """Every key of result.json, with null for what training has yet to measure."""
     splits = inputs.splits
     labels = np.concatenate([splits.prior.y, splits.bound.y])
-    caveats = {
-        _PRETRAINED: config.model.pretrained,
-        _UNCHECKED: config.noise not in FAMILIES,
-    }
     return {
         "format": FORMAT,
         "certificate": None,
@@ -48,9 +43,11 @@ def blank(config: ConfigDict, inputs: Inputs) -> dict[str, Any]:
             "name": datasets.data_title(config),
             "fingerprint": inputs.fingerprint,
             "test_size": len(splits.test.y),
-            "notes": [*splits.notes, *(note for note, applies in caveats.items() if applies)],
+            "notes": cautions.notes(config, inputs),
         },
-        "inputs": datasets.describe_inputs(inputs.dataset, splits),
+        "assumptions": cautions.assumptions(config, inputs),
+        "inputs": datasets.describe_inputs(inputs.dataset, splits, inputs.classes),
+        "model": None,
         "initialisation": inputs.network.initialisation,
         "kl_checked": config.noise in FAMILIES,
         "weights_fingerprint": None,
@@ -86,6 +83,13 @@ def measure(
     measured["seconds"] = {"train": trained.seconds, "certify": time.monotonic() - started}
     measured["test_error"] = evaluation.errors_on_test_set(config, recipe, weights, test)
     return measured
+
+
+def signature(trained: Trained, result: dict[str, Any]) -> dict[str, Any]:
+    recipe = trained.stage.recipe
+    return {
+        "model": behaviour.signature(recipe.network, recipe.family, trained.weights.loc, result["inputs"])
+    }
 
 
 def arrays(config: ConfigDict, trained: Trained, splits: Splits) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Reads a finished run from its folder. It loads no pickle, and imports nothing that the folder names."""
 
 import hashlib
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,10 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from pacbayes_jax._data.arrays import widened
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment.config import Fields, config_from, flattened
-from pacbayes_jax._experiment.folder import Folder
-from pacbayes_jax._experiment.user_code import is_reference
+from pacbayes_jax._experiment.folder import Folder, RunFolder
+from pacbayes_jax._experiment.user_code import code_hash, is_reference
+from pacbayes_jax._nets import behaviour
+from pacbayes_jax._nets.behaviour import Match
+from pacbayes_jax._nets.families import Family
+from pacbayes_jax._nets.network import Network
 from pacbayes_jax.bounds._divergence import Distribution
 
 _CODE_FIELDS = ("model.name", "noise", "kernel.name")  # An objective plays no part once training is over.
@@ -26,20 +30,35 @@ class StoredRun(NamedTuple):
     result: dict[str, Any]
 
     def arrays(self) -> dict[str, np.ndarray]:
-        path = self.path / "weights.npz"
-        try:
-            with np.load(path, allow_pickle=False) as archive:
-                return {name: np.asarray(archive[name]) for name in archive}
-        except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
-            raise InputError(f"Cannot read {path}: {str(error).split('. ')[0]}. Restore it.") from error
+        return Folder(self.path).read_weights()
+
+    def code_match(self, network: Network, family: Family, weights: Distribution) -> Match | None:
+        """Compares the supplied model and noise with those that were certified. None means no record."""
+        config = self.config
+        if signature := self.result.get("model"):
+            found = behaviour.signature(network, family, weights.loc, self.result["inputs"])
+            return behaviour.compare(signature, found or {}, network.rounding)
+        if not (supplied := list(filter(is_reference, (config.model.name, config.noise)))):
+            return Match.SAME
+        # The first folders have only a hash of the files, which may take in code that was not supplied.
+        others = (
+            config.objective,
+            *(config[part][name] for part in ("prior", "train") for name in ("optimizer", "schedule")),
+        )
+        modules = [
+            {each.partition(":")[0] for each in names if is_reference(each)} for names in (others, supplied)
+        ]
+        if not config.code or not modules[0] <= modules[1]:
+            return None
+        return Match.SAME if code_hash(supplied) == config.code else Match.EDITED
 
 
 def read_run(path: Path, supplied: Fields) -> StoredRun:
-    folder = Folder(path)
-    header, stored, result = map(folder.read_json, ("run.json", "config.json", "result.json"))
+    folder = RunFolder(path)
+    header, stored = map(folder.read_json, ("run.json", "config.json"))
     if header is None or stored is None:
         raise InputError(f"{path} holds neither a run nor a sweep. Give the --workdir of one.")
-    if result is None:
+    if (result := folder.result()) is None:
         raise InputError(f"The run in {path} has not finished. Run its command again, to resume it.")
     folder.check_format(header)
     folder.check_format(result)
@@ -73,7 +92,9 @@ def group(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray
 def distribution(arrays: Mapping[str, np.ndarray], which: str) -> Distribution:
     """The "prior" or the "posterior", with the fixed arrays among its locations."""
     fixed = {
-        name: each for name, each in group(arrays, "fixed/").items() if not name.startswith("preprocessing/")
+        name: widened(each)
+        for name, each in group(arrays, "fixed/").items()
+        if not name.startswith("preprocessing/")
     }
     return Distribution(fixed | group(arrays, f"{which}/loc/"), group(arrays, f"{which}/scale/"))
 
@@ -84,3 +105,7 @@ def arrays_fingerprint(arrays: Mapping[str, Any]) -> str:
         array = np.asarray(arrays[name])
         digest.update(f"{name}{array.dtype.str}{array.shape}".encode() + array.tobytes())
     return f"sha256:{digest.hexdigest()}"
+
+
+def weights_are_intact(result: Mapping[str, Any], arrays: Mapping[str, Any]) -> bool:
+    return result.get("weights_fingerprint") in (None, arrays_fingerprint(arrays))

@@ -16,12 +16,34 @@ def summary(result: dict[str, Any]) -> str:
         _as_published(published) if published else "",
         certificate_text(result["certificate"]),
         holdout_text(result["holdout"], result["certificate"]),
+        qualifications(result),
         baseline_text(result),
         _test_errors(result["test_error"], result["data"]["test_size"]),
-        *(paragraph(f"Note: {note}") for note in result["data"]["notes"]),
         f"Time on {result['device']}: {seconds['train']:.1f} s to train, "
         f"{seconds['certify']:.1f} s for the bounds.",
     ]
+    return "\n\n".join(filter(None, sections))
+
+
+def qualifications(*results: dict[str, Any]) -> str:
+    return "\n\n".join(map(paragraph, qualification_lines(*results)))
+
+
+def qualification_lines(*results: dict[str, Any]) -> list[str]:
+    """Whatever shows a bound shows these beside it."""
+    lines = [f"Assumption: {each}" for result in results for each in result.get("assumptions") or ()]
+    lines += [f"Note: {note}" for result in results for note in result["data"]["notes"]]
+    return list(dict.fromkeys(lines))
+
+
+def statements(result: dict[str, Any]) -> str:
+    """Says what a trained run guarantees, with everything that qualifies it."""
+    certificate = result["certificate"]
+    sections = (
+        certificate_text(certificate) if certificate else "",
+        holdout_text(result["holdout"], certificate),
+        qualifications(result),
+    )
     return "\n\n".join(filter(None, sections))
 
 
@@ -119,4 +141,4 @@ def confidence(*deltas: float) -> str:
 
 
 def paragraph(text: str) -> str:
-    return textwrap.fill(text, width=100)
+    return textwrap.fill(text, width=100, break_on_hyphens=False, break_long_words=False)

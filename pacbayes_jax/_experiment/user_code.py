@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax._nets.flax_modules import parameters_of
+from pacbayes_jax._signatures import parameters_of
 
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 

@@ -1,166 +1,213 @@
-"""A user's Linen or NNX module as pure functions of flat dictionaries. The module itself is never changed."""
+"""A Linen or NNX module as pure functions of flat dictionaries. The module itself is never changed."""
 
+import contextlib
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-from flax import linen, nnx, traverse_util
+import jax.numpy as jnp
+from flax import linen, nnx
 
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._nets import modes
+from pacbayes_jax._nets.initialisers import Drawing, default_value
+from pacbayes_jax._signatures import required_arguments
+from pacbayes_jax._tracing import is_key
 
 Arrays = dict[str, jax.Array]  # Keyed by path, such as "Dense_0/kernel".
 
-_TRAINING_FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
-
 
 class Functions(NamedTuple):
-    """`train` runs dropout and BatchNorm as in training, and also returns the new statistics."""
+    """A module as functions of its arrays.
+
+    `train` runs dropout and BatchNorm as in training, and also returns the new statistics. `infer` takes a
+    batch of at least `least_batch` examples. `holding` makes a copy of an NNX module with the given arrays.
+    """
 
     init: Callable[[jax.Array], Arrays]
-    infer: Callable[[Arrays, jax.Array], jax.Array]
+    infer: Callable[..., Any]
     train: Callable[[Arrays, jax.Array, jax.Array], tuple[jax.Array, Arrays]]
     parameters: tuple[str, ...]
     statistics: tuple[str, ...]
+    least_batch: int = 1
+    holding: Callable[[Arrays], Any] | None = None
 
 
 def is_module(model: Any) -> bool:
-    """A Linen module, an NNX module, or something that builds an NNX module from `rngs` alone."""
+    """Says whether this is a Linen module, an NNX module, or builds an NNX module from `rngs` alone."""
     if isinstance(model, linen.Module | nnx.Module):
         return True
-    return issubclass(model, nnx.Module) if inspect.isclass(model) else required_arguments(model) == ["rngs"]
+    if inspect.isclass(model):
+        return issubclass(model, nnx.Module)
+    if isinstance(model, functools.partial) and inspect.isclass(model.func):
+        return is_module(model.func)
+    return required_arguments(model) == ["rngs"]
 
 
-def parameters_of(function: Any) -> list[inspect.Parameter]:
-    try:
-        if inspect.isclass(function):  # NNX's metaclass hides the constructor's signature.
-            return list(inspect.signature(function.__init__).parameters.values())[1:]
-        return list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        return []
+def functions_of(
+    model: Any, example: Any, pretrained: bool, drawing: Drawing, numbers_generators: bool = False
+) -> Functions:
+    """Finds a way to run the module on batches of such examples. Initialisers only ever see zeros."""
+    failures: list[Exception] = []
+    is_linen = isinstance(model, linen.Module)
+    for size, is_forced in ((1, False), (2, False), (1, True), (2, True))[: 4 if is_linen else 2]:
+        try:
+            if is_linen:
+                functions = _from_linen(model, (size, *example.shape), example.dtype, pretrained, is_forced)
+            else:
+                functions = from_nnx(model, pretrained, drawing.reads_layers, numbers_generators)
+            # A module that squeezes its output loses a batch axis of 1. A batch of 2 must be no coincidence.
+            for batch in {size, 2 * size - 1}:
+                _check_output(functions, jax.ShapeDtypeStruct((batch, *example.shape), example.dtype))
+            return functions._replace(init=drawing.in_force()(functions.init), least_batch=size)
+        except InputError:
+            raise
+        except Exception as error:  # It is the user's code, and may raise anything.
+            failures.append(error)
+    raise InputError(
+        f"Cannot run the model on examples of shape {example.shape} and type {example.dtype}: "
+        f"{type(failures[0]).__name__}: {failures[0]}\nIt must map a batch, along the first axis, to one "
+        "array of logits. A module with BatchNorm or dropout needs an argument or a field named train."
+    ) from failures[0]
 
 
-def required_arguments(function: Any) -> list[str]:
-    return [each.name for each in parameters_of(function) if each.default is each.empty]
+def _check_output(functions: Functions, batch: jax.ShapeDtypeStruct) -> None:
+    output = jax.eval_shape(lambda x: functions.infer(functions.init(jax.random.key(0)), x), batch)
+    if not isinstance(output, jax.ShapeDtypeStruct):
+        raise InputError(
+            f"The model returns a {type(output).__name__}. Make it return the logits alone, as one array."
+        )
+    if output.shape[:1] != batch.shape[:1]:
+        raise ValueError(f"for a batch of {batch.shape[0]} it returns shape {output.shape}")
 
 
-def mode_arguments(module: Any, is_training: bool) -> dict[str, Any]:
-    taken = {each.name for each in parameters_of(module.__call__)}
-    return {name: value == is_training for name, value in _TRAINING_FLAGS.items() if name in taken}
-
-
-def functions_of(model: Any, blank: jax.Array, pretrained: bool) -> Functions:
-    """`blank` is a batch of zeros, so that no initialiser can see an example."""
-    return (
-        _from_linen(model, blank, pretrained)
-        if isinstance(model, linen.Module)
-        else _from_nnx(model, pretrained)
-    )
-
-
-def _from_linen(model: linen.Module, blank: jax.Array, pretrained: bool) -> Functions:
+def _from_linen(
+    model: linen.Module, shape: tuple[int, ...], dtype: Any, pretrained: bool, is_forced: bool
+) -> Functions:
     if pretrained and model.scope is None:
         raise InputError("A pretrained Linen module must come with its weights. Pass model.bind(variables).")
     module, given = model.unbind() if model.scope is not None else (model, {})
 
+    def called(method: str, is_training: bool, *arguments: Any, **options: Any) -> Any:
+        call = getattr(modes.linen_in_mode(module, is_training), method)
+        options |= modes.mode_arguments(module, is_training)
+        with modes.switching_layers(is_training) if is_forced else contextlib.nullcontext():
+            return modes.with_named_axes(lambda: call(*arguments, **options))
+
+    def variables(key: jax.Array) -> Any:
+        return given if pretrained else called("init", False, key, jnp.zeros(shape, dtype))
+
+    def by_path(variables: Any) -> Arrays:
+        leaves = jax.tree.leaves_with_path(linen.unbox(variables))
+        return {jax.tree_util.keystr(path, simple=True, separator="/"): array for path, array in leaves}
+
     def flat(variables: Any) -> Arrays:
-        arrays = traverse_util.flatten_dict(linen.unbox(variables), sep="/")
-        return {name.removeprefix("params/"): array for name, array in arrays.items()}
+        return {path.removeprefix("params/"): array for path, array in by_path(variables).items()}
 
-    def fresh(key: jax.Array) -> Any:
-        return module.init(key, blank, **mode_arguments(module, False))
-
-    template = given if pretrained else jax.eval_shape(fresh, jax.random.key(0))
-    paths = dict(zip(flat(template), traverse_util.flatten_dict(linen.unbox(template)), strict=True))
-    parameters = tuple(name for name, path in paths.items() if path[0] == "params")
-    statistics = tuple(name for name, path in paths.items() if path[0] == "batch_stats")
+    template = linen.unbox(jax.eval_shape(variables, jax.random.key(0)))
+    paths = dict(zip(flat(template), by_path(template), strict=True))
 
     def nested(arrays: Arrays) -> Any:
-        return traverse_util.unflatten_dict({path: arrays[name] for name, path in paths.items()})
-
-    def infer(arrays: Arrays, x: jax.Array) -> Any:
-        return module.apply(nested(arrays), x, **mode_arguments(module, False))
+        return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in paths])
 
     def train(arrays: Arrays, x: jax.Array, key: jax.Array) -> tuple[jax.Array, Arrays]:
-        output, updated = module.apply(
-            nested(arrays), x, rngs={"params": key}, mutable=["batch_stats"], **mode_arguments(module, True)
-        )  # Every stream that is not given, such as dropout's, falls back on "params".
+        # Every stream that is not given, such as dropout's, falls back on "params".
+        output, updated = called(
+            "apply", True, nested(arrays), x, rngs={"params": key}, mutable=["batch_stats"]
+        )
         return output, flat(updated)
 
     return Functions(
-        lambda key: flat(given if pretrained else fresh(key)), infer, train, parameters, statistics
+        init=lambda key: flat(variables(key)),
+        infer=lambda arrays, x: called("apply", False, nested(arrays), x),
+        train=train,
+        parameters=tuple(name for name, path in paths.items() if path.startswith("params/")),
+        statistics=tuple(name for name, path in paths.items() if path.startswith("batch_stats/")),
     )
 
 
-def _from_nnx(model: Any, pretrained: bool) -> Functions:
+def from_nnx(
+    model: Any, pretrained: bool = False, reads_layers: bool = True, numbers_generators: bool = False
+) -> Functions:
+    """`model` is a module or builds one. A built one keeps its constants, and its weights if `pretrained`.
+
+    Each redrawn array's key follows from its place, which `numbers_generators` counts among all the state.
+    """
     is_built = isinstance(model, nnx.Module)
     if pretrained and not is_built:
         raise InputError(
             "A pretrained NNX module must come with its weights. Pass the module that holds them."
         )
-    template = nnx.clone(model) if is_built else nnx.eval_shape(lambda: model(rngs=nnx.Rngs(0)))
-    structure, *states = nnx.split(template, nnx.RngState, ...)
-    generators, state = states
-    variables = {"/".join(map(str, path)): variable for path, variable in nnx.to_flat_state(state)}
+    built = nnx.clone(model) if is_built else None
+    found: dict[str, Any] = {}
+
+    def is_generator(path: Any, value: Any) -> bool:
+        return isinstance(value, nnx.RngState) or is_key(value)
+
+    def taken_apart(key: jax.Array) -> Any:
+        module = built if is_built else model(rngs=nnx.Rngs(key))
+        for _, layer in list(
+            nnx.iter_graph(module)
+        ):  # Flax takes a constant that is being traced for static.
+            for name, value in list(vars(layer).items()) if isinstance(layer, nnx.Module) else ():
+                if isinstance(value, jax.core.Tracer):
+                    setattr(layer, name, nnx.data(value))
+        found["structure"], *states = nnx.split(module, is_generator, ...)
+        return states
+
+    generators, state = jax.eval_shape(taken_apart, jax.random.key(0))
+    structure = found["structure"]
+    variables = {path: each for path, each in nnx.to_flat_state(state) if jax.tree.leaves(each)}
+    names = {path: "/".join(map(str, path)) for path in variables}
 
     def flat(state: Any) -> Arrays:
-        return dict(zip(variables, jax.tree.leaves(state), strict=True))
+        return dict(zip(names.values(), jax.tree.leaves(state), strict=True))
 
     def init(key: jax.Array) -> Arrays:
-        if not is_built:
-            return flat(nnx.state(model(rngs=nnx.Rngs(key)), nnx.Not(nnx.RngState)))
-        return flat(state if pretrained else redrawn(state, key))
+        arrays = flat(taken_apart(key)[1])
+        if is_built and not pretrained:
+            layers = dict(nnx.iter_graph(built)) if reads_layers else {}
+            places = nnx.to_flat_state(nnx.state(built) if numbers_generators else state)
+            for index, (path, _) in enumerate(places):
+                if isinstance(variables.get(path), nnx.Param | nnx.BatchStat):
+                    own = (path[-1], layers.get(path[:-1]), arrays[names[path]])
+                    arrays[names[path]] = default_value(jax.random.fold_in(key, index), *own)
+        return arrays
 
-    def merged(arrays: Arrays, key: jax.Array) -> Any:
+    def holding(arrays: Arrays, key: jax.Array | None = None) -> Any:
         leaves, layout = jax.tree.flatten(generators)
         seeded = [
-            jax.numpy.broadcast_to(jax.random.fold_in(key, index), leaf.shape)
-            if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-            else jax.numpy.zeros(leaf.shape, leaf.dtype)
+            jnp.broadcast_to(jax.random.fold_in(jax.random.key(0) if key is None else key, index), leaf.shape)
+            if is_key(leaf)
+            else jnp.zeros(leaf.shape, leaf.dtype)
             for index, leaf in enumerate(leaves)
         ]
-        own = jax.tree.unflatten(jax.tree.structure(state), [arrays[name] for name in variables])
+        own = jax.tree.unflatten(jax.tree.structure(state), [arrays[name] for name in names.values()])
         return nnx.merge(structure, jax.tree.unflatten(layout, seeded), own)
 
-    def infer(arrays: Arrays, x: jax.Array) -> Any:
-        module = merged(arrays, jax.random.key(0))
-        module.eval()
-        return module(x, **mode_arguments(module, False))
+    def infer(arrays: Arrays, x: jax.Array, prepare: Callable[[Any], None] = lambda module: None) -> Any:
+        def run() -> Any:
+            module = holding(arrays)
+            modes.switch_nnx(module, False)
+            prepare(module)
+            return module(x, **modes.mode_arguments(module, False))
 
-    statistics = tuple(name for name, each in variables.items() if isinstance(each, nnx.BatchStat))
+        return modes.with_named_axes(run)
 
     def train(arrays: Arrays, x: jax.Array, key: jax.Array) -> tuple[jax.Array, Arrays]:
-        module = merged(arrays, key)
-        module.train()
-        output = module(x, **mode_arguments(module, True))
-        updated = flat(nnx.state(module, nnx.Not(nnx.RngState)))
-        return output, {name: updated[name] for name in statistics}
+        def run() -> tuple[jax.Array, Arrays]:
+            module = holding(arrays, key)
+            modes.switch_nnx(module, True)
+            output = module(x, **modes.mode_arguments(module, True))
+            updated = nnx.to_flat_state(nnx.state(module, nnx.BatchStat))
+            return output, {names[path]: each.get_value() for path, each in updated if path in names}
 
-    parameters = tuple(name for name, each in variables.items() if isinstance(each, nnx.Param))
-    return Functions(init, infer, train, parameters, statistics)
+        return modes.with_named_axes(run)
 
-
-def redrawn(state: Any, key: jax.Array) -> Any:
-    """A built NNX module has forgotten its initialisers, so each array gets Flax's default for its name."""
-    fresh: list[Any] = []
-    for index, (path, variable) in enumerate(nnx.to_flat_state(state)):
-        if isinstance(variable, nnx.RngState):
-            fresh.append((path, variable))
-            continue
-        if not isinstance(variable, nnx.Param | nnx.BatchStat):
-            raise InputError(
-                f"Cannot tell how to initialise {'/'.join(map(str, path))}, which is neither a Param nor a "
-                "BatchStat. Pass a function that builds the module instead: lambda rngs: Model(rngs)."
-            )
-        old, initialisers = variable.get_value(), jax.nn.initializers
-        if path[-1] in ("scale", "var"):
-            initialiser: Any = initialisers.ones
-        elif path[-1] in ("bias", "mean") or old.ndim < 2:
-            initialiser = initialisers.zeros
-        else:
-            fan: Any = "fan_out" if path[-1] == "embedding" else "fan_in"
-            initialiser = initialisers.variance_scaling(1.0, fan, "truncated_normal")
-        fresh.append(
-            (path, variable.replace(initialiser(jax.random.fold_in(key, index), old.shape, old.dtype)))
-        )
-    return nnx.from_flat_state(fresh)
+    parameters, statistics = (
+        tuple(names[path] for path, each in variables.items() if isinstance(each, kind))
+        for kind in (nnx.Param, nnx.BatchStat)
+    )
+    return Functions(init, infer, train, parameters, statistics, holding=holding)

@@ -34,6 +34,11 @@ def default_terms(network: Network, family: Family) -> int:
     return 150_000 if term_size(network, family) == 1 else 10_000
 
 
+def terms_drawn(asked: int, size: int, n: int) -> int:
+    """Single examples are taken in whole passes, so that all weigh the same."""
+    return math.ceil(asked / n) * n if size == 1 else asked
+
+
 def tally_errors(
     key: jax.Array,
     network: Network,
@@ -42,20 +47,22 @@ def tally_errors(
     data: Examples,
     terms: int,
     progress: Progress = iter,
+    leeway: float = 0.0,
 ) -> ErrorTally:
-    """At least `terms` independent terms, whose expectations average to the posterior's error on `data`."""
+    """At least `terms` independent terms, whose expectations average to the posterior's error on `data`.
+
+    `leeway` is added to each label's logit. A certificate has none.
+    """
     network, data = past_fixed_layers(network, posterior.loc, posterior.scale, data)
     size, errors, squared_errors = term_size(network, family), 0, 0
-    if size == 1:
-        n = len(data.y)
-        terms = math.ceil(terms / n) * n  # Whole passes, so that all examples weigh the same.
+    terms = terms_drawn(terms, size, len(data.y))
     per_call = _BLOCK if size == 1 else _BATCH_TERMS_PER_CALL
     for start in progress(range(0, terms, per_call)):
         call_key = jax.random.fold_in(key, start // per_call)
         if size == 1:
-            counts = _example_terms(call_key, network, posterior, data, start % n)
+            counts = _example_terms(call_key, network, posterior, data, start % len(data.y))
         else:
-            counts = _batch_terms(call_key, network, family, posterior, data)
+            counts = _batch_terms(call_key, network, family, posterior, data, leeway)
         kept = np.asarray(counts, np.int64)[: terms - start]
         errors += int(kept.sum())
         squared_errors += int((kept**2).sum())
@@ -148,7 +155,7 @@ def _example_terms(
 
 @functools.partial(jax.jit, static_argnames=("network", "family"))
 def _batch_terms(
-    key: jax.Array, network: Network, family: Family, posterior: Distribution, data: Examples
+    key: jax.Array, network: Network, family: Family, posterior: Distribution, data: Examples, leeway: float
 ) -> jax.Array:
     """The error counts of i.i.d. terms: each one draw, on a batch sampled with replacement."""
 
@@ -156,7 +163,8 @@ def _batch_terms(
         weights_key, batch_key = jax.random.split(key)
         weights = draw_weights(weights_key, family, posterior)
         batch = data.take(uniform_indices(batch_key, len(data.y), _BATCH_TERM_SIZE))
-        return misclassified(network.in_parts(lambda _, x: network.apply(weights, x), batch.x), batch.y).sum()
+        logits = network.in_parts(lambda _, x: network.apply(weights, x), batch.x)
+        return misclassified(logits + leeway * jax.nn.one_hot(batch.y, logits.shape[1]), batch.y).sum()
 
     return jax.lax.map(term, jax.random.split(key, _BATCH_TERMS_PER_CALL))
 

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,9 @@ import jax.numpy as jnp
 from flax import nnx
 
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._nets.initialisers import DRAWINGS, Drawing
 from pacbayes_jax._nets.models import MLP, MODELS, LayerFunction
+from pacbayes_jax._tracing import Traced
 
 Weights = dict[str, jax.Array]  # Keyed by path, such as "layers/0/kernel".
 Apply = Callable[[Mapping[str, jax.Array], jax.Array], jax.Array]
@@ -58,6 +60,25 @@ class Network:
     micro_batch: int | None = None
     apply_in_training: Callable[[Weights, jax.Array, jax.Array], tuple[jax.Array, Weights]] | None = None
     statistics: tuple[str, ...] = ()
+    trace: Traced | None = None  # Of a user's module, on one example.
+    types: Mapping[str, str] = field(default_factory=dict)  # Of the arrays that it rounds, as to bfloat16.
+
+    @property
+    def rounding(self) -> float:
+        """How far another processor may move an output, relative to the outputs' size."""
+        return max(1e-5, 4 * self.trace.resolution if self.trace else 0)
+
+    def followed_by(self, change: Callable[[jax.Array], jax.Array]) -> "Network":
+        def in_training(weights: Weights, x: jax.Array, key: jax.Array) -> tuple[jax.Array, Weights]:
+            assert self.apply_in_training
+            outputs, statistics = self.apply_in_training(weights, x, key)
+            return change(outputs), statistics
+
+        return replace(
+            self,
+            apply=lambda weights, x: change(self.apply(weights, x)),
+            apply_in_training=self.apply_in_training and in_training,
+        )
 
     def input_of(self, index: int, weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
         """What reaches the dense layer with this index."""
@@ -111,10 +132,16 @@ def scale_factors(rules: str, names: Sequence[str]) -> dict[str, float]:
 
 @functools.cache  # Equal arguments give the same object, and so share compiled code.
 def build_network(
-    name: str, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, trainable: str = ""
+    name: str,
+    shape: tuple[int, ...],
+    hidden: tuple[int, ...],
+    classes: int,
+    trainable: str = "",
+    drawing: Drawing = DRAWINGS[0],
 ) -> Network:
     """The model `name` for examples of this shape."""
 
+    @drawing.in_force()
     def create(key: jax.Array) -> Any:
         return MODELS[name](shape, hidden, classes, nnx.Rngs(key))
 

@@ -21,6 +21,10 @@ class ErrorTally:
     errors: int
     squared_errors: int  # The sum over terms of that term's error count, squared.
 
+    def __add__(self, other: "ErrorTally") -> "ErrorTally":
+        sums = (self.errors + other.errors, self.squared_errors + other.squared_errors)
+        return ErrorTally(self.terms + other.terms, self.term_size, *sums)
+
     @property
     def mean(self) -> float:
         return self.errors / (self.terms * self.term_size)
@@ -124,6 +128,18 @@ def _certify(
         mc_method="kl" if variance is None else "bernstein",
         mc_variance=variance,
     )
+
+
+def bound_from(certificate: Certificate, upper: float) -> float:
+    """The bound that the certificate would state with another limit on the empirical risk."""
+    nats = certificate.kl + confidence_nats(certificate.n, certificate.delta, certificate.num_priors)
+    return kl_inverse(upper, nats / certificate.n * _ROUND_UP)
+
+
+def upper_limit(tally: ErrorTally, level: float) -> float:
+    """A certificate's limit: it falls below the true error with chance at most `level`."""
+    variance = None if tally.term_size == 1 else tally.variance
+    return _upper_limit(tally.mean, variance, tally.terms, -math.log(level))
 
 
 def lower_limit(tally: ErrorTally, level: float) -> float:

@@ -2,13 +2,16 @@
 
 import dataclasses
 import os
-from pathlib import Path
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from pacbayes_jax._data import arrays, cautions
+from pacbayes_jax._data.dataset import Labelled
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._paths import local_path
 from pacbayes_jax.bounds._realizable import FunctionSpaceBound, check_levels, function_space_bound
 from pacbayes_jax.gp import _memory
 from pacbayes_jax.gp._kernels.cache import example_digests
@@ -41,6 +44,8 @@ class Certificate(FunctionSpaceBound):
     sampling_error: float | None
     test_error: float | None
     mean_test_error: float | None
+    assumptions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def certify(
@@ -99,6 +104,8 @@ def certify(
     inference = Inference("smc", likelihood, jitter, particles, seed)
     methods.check_method(*inference)
     check_levels(delta, gamma, delta_mc, num_priors)
+    cache = None if cache_dir is None else local_path(cache_dir, "cache_dir")
+    x_test = arrays.with_columns(x_test, arrays.column_names(x), "x_test")
     x, labels = _examples(x, y, "")
     if (x_test is None) != (y_test is None):
         raise InputError("Give both x_test and y_test, or neither.")
@@ -106,7 +113,9 @@ def certify(
     if x_test.shape[1:] != x.shape[1:]:
         raise InputError(f"An example has shape {x.shape[1:]} in x, but {x_test.shape[1:]} in x_test.")
     check_examples(x, labels, likelihood)
-    _memory.require(_memory.peak_bytes(len(x), len(x_test), x[0].size, particles), len(x))
+    needed = _memory.peak_bytes(len(x), len(x_test), x[0].size, particles)
+    _memory.require(needed, len(x))
+    assumptions, notes = [], cautions.sample_warnings(Labelled(x, labels))
 
     if hasattr(kernel_or_module, "__array__"):
         if len(x_test):
@@ -115,11 +124,14 @@ def certify(
     else:
         settings = KernelSettings(depth=depth, sigma_w=sigma_w, sigma_b=sigma_b, draws=draws, seed=int(seed))
         kernel = kernel_for(kernel_or_module, settings, x)
-        kernel.check(x)
-        cache = None if cache_dir is None else Path(cache_dir).expanduser()
+        _memory.require(needed + kernel.working_bytes(), len(x))
+        assumptions = kernel.check(x)
         gram = kernel.gram(x, x_test, Workspace(cache, progress))
     levels = {"delta": delta, "gamma": gamma, "delta_mc": delta_mc, "num_priors": num_priors}
-    return certificate_from(gram, labels, test_labels, inference, levels, progress)
+    for caution in (*assumptions, *notes):
+        warnings.warn(caution, stacklevel=2)
+    certificate = certificate_from(gram, labels, test_labels, inference, levels, progress)
+    return dataclasses.replace(certificate, assumptions=tuple(assumptions), notes=tuple(notes))
 
 
 def check_examples(x: np.ndarray, labels: np.ndarray, likelihood: str) -> None:
@@ -177,7 +189,7 @@ def _test_errors(
 
 
 def _examples(x: Any, y: Any, suffix: str) -> tuple[np.ndarray, np.ndarray]:
-    x, labels = np.asarray(x), signs(y)
+    x, labels = arrays.as_array(x, f"x{suffix}"), signs(y)
     if x.dtype.kind not in "biuf" or x.ndim < 1 or len(x) != len(labels) or not x.size:
         raise InputError(
             f"x{suffix} must hold numbers, and one example for each of the {len(labels):,} labels. "

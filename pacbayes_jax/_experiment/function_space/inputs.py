@@ -12,7 +12,9 @@ from ml_collections import ConfigDict
 from pacbayes_jax._data import files
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment import datasets, user_code
-from pacbayes_jax._nets.flax_modules import is_module, required_arguments
+from pacbayes_jax._nets.flax_modules import is_module
+from pacbayes_jax._nets.initialisers import DRAWINGS, Drawing
+from pacbayes_jax._signatures import required_arguments
 from pacbayes_jax.gp import _memory
 from pacbayes_jax.gp._certify import Inference, check_examples
 from pacbayes_jax.gp._kernels import choice
@@ -35,6 +37,7 @@ class Inputs(NamedTuple):
     rows: np.ndarray
     fingerprint: str
     notes: tuple[str, ...]
+    assumptions: tuple[str, ...]
 
 
 def load_inputs(config: ConfigDict, is_logged: bool = False) -> Inputs:
@@ -59,6 +62,7 @@ def load_inputs(config: ConfigDict, is_logged: bool = False) -> Inputs:
         chance, coin = np.random.RandomState([data.seed, stream]).random_sample((2, total))[:, places]
         return np.where(np.where(chance < data.corruption, coin < 0.5, labels > 0), 1.0, -1.0)
 
+    assumptions, warnings = datasets.class_cautions(config, dataset)
     return Inputs(
         x=_scaled(train.x),
         labels=corrupted(train.y, rows, len(dataset.train.y), _TRAIN_COINS),
@@ -66,7 +70,8 @@ def load_inputs(config: ConfigDict, is_logged: bool = False) -> Inputs:
         test_labels=corrupted(test.y, test_order, len(splits.test.y), _TEST_COINS),
         rows=rows,
         fingerprint=dataset.fingerprint(),
-        notes=splits.notes,
+        notes=(*splits.notes, *warnings),
+        assumptions=tuple(assumptions),
     )
 
 
@@ -84,8 +89,8 @@ def settings_of(config: ConfigDict) -> choice.KernelSettings:
     return choice.KernelSettings(**given, seed=config.seed)
 
 
-def checked_kernel(config: ConfigDict, inputs: Inputs) -> Kernel:
-    """Meets all the bad input that shows before the kernel's matrix is computed."""
+def checked_kernel(config: ConfigDict, inputs: Inputs, drawing: Drawing = DRAWINGS[0]) -> Kernel:
+    """Meets all the bad input that shows before anything of the kernel is computed."""
     check_method(*inference_of(config))
     with naming_original_rows(inputs):
         check_examples(inputs.x, inputs.labels, config.gp.likelihood)
@@ -94,7 +99,8 @@ def checked_kernel(config: ConfigDict, inputs: Inputs) -> Kernel:
         if config.sgd.runs:
             raise InputError("Only a shipped kernel has a matching network to train. Set sgd.runs to 0.")
         source = _users_kernel(config)
-    kernel = choice.kernel_for(source, settings_of(config), inputs.x)
+    kernel = choice.kernel_for(source, settings_of(config)._replace(drawing=drawing), inputs.x)
+    _memory.require(kernel.working_bytes(), len(inputs.x))
     kernel.check(inputs.x)
     return kernel
 
@@ -122,9 +128,9 @@ def cache_root(configured: str) -> Path:
     return Path(configured).expanduser() if configured else files.user_cache() / "kernels"
 
 
-def peak_bytes(config: ConfigDict, inputs: Inputs) -> int:
+def peak_bytes(config: ConfigDict, inputs: Inputs, kernel: Kernel) -> int:
     particles = config.gp.particles if config.gp.method == "smc" else 0
     bound = _memory.peak_bytes(len(inputs.x), len(inputs.x_test), math.prod(inputs.x.shape[1:]), particles)
     # A draw, its copy on the device and the compiler's; training adds gradients and momentum.
     weights = 4e6 * ZOO[config.kernel.name].millions_of_weights if config.kernel.name in ZOO else 0
-    return int(bound + weights * (6 if config.sgd.runs else 2))
+    return int(bound + kernel.working_bytes() + weights * (6 if config.sgd.runs else 2))

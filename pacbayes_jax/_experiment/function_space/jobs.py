@@ -17,9 +17,9 @@ def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
     for fields in runs:
         config = config_from(fields)
         inputs = load_inputs(config, is_logged=data_key(fields) not in fingerprints)
-        checked_kernel(config, inputs)
+        kernel = checked_kernel(config, inputs)
         if must_fit_here:
-            _memory.require(peak_bytes(config, inputs), len(inputs.x))
+            _memory.require(peak_bytes(config, inputs, kernel), len(inputs.x))
         fingerprints[data_key(fields)] = inputs.fingerprint
     return fingerprints
 
@@ -28,5 +28,6 @@ def work(root: Path, fields: Fields, fingerprint: str) -> None:
     config = config_from(fields)
     inputs = load_inputs(config)
     check_same_data(config.data.name, inputs.fingerprint, fingerprint)
-    _memory.require(peak_bytes(config, inputs), len(inputs.x))
-    finish(config, SweepFolder(root).run(run_id(fields)), inputs, checked_kernel(config, inputs), waits=True)
+    kernel = checked_kernel(config, inputs)
+    _memory.require(peak_bytes(config, inputs, kernel), len(inputs.x))
+    finish(config, SweepFolder(root).run(run_id(fields)), inputs, kernel, waits=True)

@@ -37,7 +37,7 @@ def run_bound(config: ConfigDict, workdir: Path) -> dict[str, Any]:
         check_devices(config.runtime.require_accelerator, uses_all=True)
         inputs = loading.load_inputs(config, is_logged=True)
         kernel = loading.checked_kernel(config, inputs)
-        _memory.require(loading.peak_bytes(config, inputs), len(inputs.x))
+        _memory.require(loading.peak_bytes(config, inputs, kernel), len(inputs.x))
         result = finish(config, folder, inputs, kernel, waits=False)
     elif config.data.path:  # People edit their files, and must not get the old file's result.
         folder.claim(config, load_dataset(config).fingerprint())
@@ -52,8 +52,10 @@ def finish(
     with folder.locked(wait=waits), folder.explaining_write_errors():
         if result := folder.finished_result(config):  # Another process may have been here meanwhile.
             return result
-        folder.claim(config, inputs.fingerprint)
+        folder.claim(config, inputs.fingerprint, in_sweep=waits)
         result = folder.read_json(_PARTIAL) or _blank(config, inputs) | _bound(config, inputs, kernel)
+        result["assumptions"] = [*inputs.assumptions, *kernel.check(inputs.x)]
+        result.pop("notes", None)  # They stand under "data".
         if config.sgd.runs and not result["diverged"]:
             folder.write_json(_PARTIAL, result)
             _train_networks(config, folder, inputs, result)

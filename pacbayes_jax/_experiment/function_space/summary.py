@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pacbayes_jax._experiment.summary import confidence, paragraph, rounded_up
+from pacbayes_jax._experiment.summary import confidence, paragraph, qualifications, rounded_up
 
 _NAMES = {"smc": "EP", "ep": "EP", "laplace": "Laplace's method"}
 
@@ -11,19 +11,24 @@ def summary(result: dict[str, Any]) -> str:
     seconds, baseline = result["seconds"], result["majority_class_error"]
     beats = "does" if result["bound"] < baseline else "does NOT"
     sections = [
-        _statement(result),
+        statements(result),
         _marginal(result),
         paragraph(
             f"Always guessing the majority class errs on {baseline:.4f}. A bound must beat that to be of "
             f"use, and this one {beats}."
         ),
         _test_errors(result),
-        *(paragraph(f"Note: {note}") for note in (*_notes(result), *result["data"]["notes"])),
         f"Time on {result['device']}: {seconds['kernel']:.1f} s for the kernel, "
         f"{seconds['certify']:.1f} s for the bound"
         + (f", {seconds['train']:.1f} s for SGD." if result["sgd"] else "."),
     ]
     return "\n\n".join(sections)
+
+
+def statements(result: dict[str, Any]) -> str:
+    """Says what the run guarantees, with everything that qualifies it."""
+    noted = result | {"data": {"notes": [*_notes(result), *result["data"]["notes"]]}}
+    return f"{_statement(result)}\n\n{qualifications(noted)}".rstrip()
 
 
 def _statement(result: dict[str, Any]) -> str:

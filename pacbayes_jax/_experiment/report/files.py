@@ -7,11 +7,12 @@ from pathlib import Path
 from pacbayes_jax._atomic import atomic_write
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment.config import DEFAULTS, flattened
-from pacbayes_jax._experiment.folder import Folder
+from pacbayes_jax._experiment.folder import Folder, RunFolder
 from pacbayes_jax._experiment.report import formats, function_space_plots, plots, tables
 from pacbayes_jax._experiment.sweep.manifest import Entry, SweepFolder
 from pacbayes_jax._experiment.sweep.plan import run_id
 from pacbayes_jax._experiment.sweep.selection import pools
+from pacbayes_jax._experiment.sweep.standing import standing
 
 _FORMATS = {"md": formats.markdown, "csv": formats.comma_separated, "tex": formats.latex}
 
@@ -26,7 +27,8 @@ def read_runs(workdir: Path) -> tuple[list[Entry], list[str]]:
         raise InputError(f"{workdir} holds neither a run nor a sweep. Give the --workdir of one.")
     folder.check_format(header)
     fields = DEFAULTS | flattened(config)
-    return [Entry(run_id(fields), fields, 0, folder.read_json("result.json"), workdir)], []
+    result = RunFolder(workdir).result()
+    return [Entry(run_id(fields), fields, 0, result and standing(workdir, result), workdir)], []
 
 
 def write_report(workdir: Path, entries: Sequence[Entry], cells: Sequence[str]) -> list[str]:

@@ -27,7 +27,7 @@ def markdown(table: Table) -> str:
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     rows = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines]
-    return "\n\n".join(["\n".join(rows), *table.notes]) + "\n"
+    return "\n\n".join(["\n".join(rows), *(_MARKDOWN.sub(r"\\\g<0>", note) for note in table.notes)]) + "\n"
 
 
 def latex(table: Table) -> str:
@@ -51,6 +51,7 @@ def comma_separated(table: Table) -> str:
     rows = [
         dict(pair for name, value in row.items() for pair in _csv_cells(name, value)) for row in table.rows
     ]
+    rows = [row | {"notes": " ".join(table.notes)} if table.notes else row for row in rows]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]))
     writer.writeheader()

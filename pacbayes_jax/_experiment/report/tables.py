@@ -5,14 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pacbayes_jax._experiment.summary import rounded_up
+from pacbayes_jax._experiment.summary import confidence, qualification_lines, rounded_up
 from pacbayes_jax._experiment.sweep.manifest import Entry
 from pacbayes_jax._experiment.sweep.plan import REPLICATES, describe, varying
 from pacbayes_jax._experiment.sweep.selection import FUNCTION_SPACE, Pool, stated, status
-
-ADAPTIVE_NOTE = (
-    "The grid was extended beyond its menu, so the prior was chosen adaptively, which no count repairs."
-)
+from pacbayes_jax._experiment.sweep.standing import ADAPTIVE_NOTE
 
 _KINDS = {
     "certificate": "certificate",
@@ -112,6 +109,7 @@ def runs(pools: Sequence[Pool]) -> Table:
             | _search(pool)
             | {"bound_alone": (stated(entry, pool.kind) or {}).get("bound")}
             | details(entry.result or {}, corrected)
+            | {"confidence": _confidence(pool), "qualifications": _qualifications([entry])}
         )
     return Table(rows, [])
 
@@ -154,6 +152,7 @@ def function_space_measures(pool: Pool, replicates: Sequence[Entry]) -> dict[str
     return {
         "m": results[0]["m"] if results else None,
         "guarantee": _guarantee(pool),
+        "confidence": _confidence(pool),
         "bound": spread([bound["bound"] for bound in bounds], is_bound=True),
         "ln P": spread([bound["log_marginal"] for bound in bounds])._replace(digits=1),
         "GP test error": spread([result["test_error"] for result in results]),
@@ -170,6 +169,7 @@ def _measures(pool: Pool, replicates: Sequence[Entry]) -> dict[str, Any]:
     return {
         "steps": replicates[0].fields["train.steps"] if replicates else None,
         "guarantee": _guarantee(pool),
+        "confidence": _confidence(pool),
         "bound": spread([(pool.corrected(entry) or {}).get("bound") for entry in finished], is_bound=True),
         "stochastic test error": spread(
             [_at(entry.result, "test_error", "stochastic") for entry in finished]
@@ -188,6 +188,17 @@ def _search(pool: Pool) -> dict[str, int | None]:
     }
 
 
+def _confidence(pool: Pool) -> str | None:
+    if pool.kind in (None, "estimate"):
+        return None
+    names = ("delta", "delta_mc", "gamma") if pool.kind == "function" else ("delta", "delta_mc")
+    return confidence(*(pool.entries[0].fields[f"certificate.{name}"] for name in names))
+
+
+def _qualifications(entries: Sequence[Entry]) -> str:
+    return " ".join(qualification_lines(*(entry.result for entry in entries if entry.result)))
+
+
 def _guarantee(pool: Pool) -> str:
     return _KINDS[pool.kind] + (", chosen adaptively" if pool.kind and pool.is_adaptive else "")
 
@@ -204,7 +215,10 @@ def _notes(pools: Sequence[Pool]) -> list[str]:
             "are the mean ± standard deviation over seeds, and for SGD over the networks that fitted every "
             "label."
         ]
-    return [*notes, ADAPTIVE_NOTE] if any(pool.kind and pool.is_adaptive for pool in pools) else notes
+    notes[0] += " Each assumes that all examples are drawn independently from one distribution."
+    notes += [ADAPTIVE_NOTE] * any(bool(pool.kind and pool.is_adaptive) for pool in pools)
+    results = [entry.result for pool in pools for entry in pool.entries if entry.result]
+    return [*notes, *qualification_lines(*results)]
 
 
 def _at(result: dict[str, Any] | None, section: str, name: str) -> Any:

@@ -6,11 +6,11 @@ import logging
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
+from pacbayes_jax._data.arrays import widened
 from pacbayes_jax._errors import InputError, RunError
 from pacbayes_jax._experiment import checkpoints, cohort
 from pacbayes_jax._experiment.config import Fields, config_from, is_function_space
@@ -125,7 +125,7 @@ def _run_chunk(job: Job, chunk: list[Fields], inputs: Inputs, layout: Layout) ->
             for fields, (config, _) in zip(left, runs, strict=True):
                 run = sweep.run(run_id(fields))
                 run.finished_result(config)  # Refuses a folder that holds anything else.
-                run.claim(config, job.fingerprint)
+                run.claim(config, job.fingerprint, in_sweep=True)
             centres = [
                 _read_centre(sweep.centre(run_id(centre_fields(fields))))
                 if cohort.learns_centre(config)
@@ -150,12 +150,13 @@ def _write_centre(folder: Folder, centre: cohort.Centre | Diverged) -> None:
 
 
 def _read_centre(folder: Folder) -> cohort.Centre | Diverged:
-    result = folder.read_json("result.json")
-    if result and result["diverged"]:
-        return Diverged(**result["diverged"])
-    if result is None or not (folder.path / "weights.npz").exists():
-        raise InputError(
-            f"The learnt prior in {folder.path} is incomplete. Restore it, or choose another --workdir."
-        )
-    with np.load(folder.path / "weights.npz", allow_pickle=False) as arrays:
-        return cohort.Centre(dict(arrays), result["seconds"])
+    cure = f"Restore it, or delete the folder {folder.path} to learn that prior again."
+    try:
+        result = folder.read_json("result.json") or {}
+        diverged, seconds = result["diverged"], result["seconds"]
+    except (InputError, KeyError) as error:
+        raise InputError(f"{folder.path / 'result.json'} is missing or damaged. {cure}") from error
+    if diverged:
+        return Diverged(**diverged)
+    weights: dict[str, Any] = {name: widened(array) for name, array in folder.read_weights(cure).items()}
+    return cohort.Centre(weights, seconds)

@@ -21,6 +21,7 @@ class Entry(NamedTuple):
 
 def data_key(fields: Fields) -> str:
     reading = [f"{name}={fields[f'data.{name}']}" for name in ("label", "ignore", "header", "encode")]
+    reading += [f"classes={fields['data.classes']}"] if fields["data.classes"] else []
     name = ", ".join([fields["data.path"], *reading]) if fields["data.path"] else fields["data.name"]
     return name + (", binary" if fields["data.binary"] else "")
 
@@ -52,9 +53,7 @@ class SweepFolder(Folder):
 
     def entries(self) -> list[Entry]:
         return [
-            Entry(
-                name, _fields(run), run["round"], self.run(name).read_json("result.json"), self.run(name).path
-            )
+            Entry(name, _fields(run), run["round"], self.run(name).sound_result(), self.run(name).path)
             for name, run in self.manifest()["runs"].items()
         ]
 

@@ -23,18 +23,18 @@ def sweep_summary(entries: Sequence[Entry], cells: Sequence[str]) -> str:
     counts = Counter(map(selection.status, entries))
     if len(entries) == 1 == counts["finished"] and entries[0].result:
         alone = function_space_summary if is_function_space(entries[0].fields) else summary
-        return alone(entries[0].result)  # Nothing was searched.
+        return alone(entries[0].result)  # Nothing was searched, or its result has been corrected.
     pools = selection.pools(entries, cells)
-    notes = dict.fromkeys(note for entry in entries if entry.result for note in entry.result["data"]["notes"])
+    table = tables.winners(pools)
     sections = [
         f"Runs: {', '.join(f'{count:,} {status}' for status, count in counts.items())}.",
-        formats.markdown(tables.winners(pools)).rstrip(),
+        formats.markdown(table._replace(notes=[])).rstrip(),
         *(
             _winner(pool)
             for pool in pools
             if pool.scope == "overall" and pool.kind not in selection.FUNCTION_SPACE
         ),
-        *(paragraph(f"Note: {note}") for note in notes),
+        *map(paragraph, table.notes),
     ]
     return "\n\n".join(filter(None, sections))
 
@@ -73,5 +73,10 @@ def _winner(pool: selection.Pool) -> str:
         baseline_text(entry.result | {"certificate": certificate, "holdout": holdout}),
     ]
     if not (entry.folder / "weights.npz").exists():
-        sections.append("Its weights are gone: sweep.keep_weights=best removed them while another run led.")
+        sections.append(
+            paragraph(
+                "Its weights are gone; sweep.keep_weights=best removes them while another run leads. "
+                "To train it again, delete its result.json."
+            )
+        )
     return "\n\n".join(filter(None, sections))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from pacbayes_jax._experiment import cautions
 from pacbayes_jax._experiment.config import Fields, config_from, is_function_space
 from pacbayes_jax._experiment.datasets import load_dataset, log_columns
 from pacbayes_jax._experiment.devices import check_devices
@@ -15,7 +16,7 @@ from pacbayes_jax._experiment.metrics import require_tensorboard
 from pacbayes_jax._experiment.sweep import cluster, selection
 from pacbayes_jax._experiment.sweep.jobs import Job, drop_checkpoints, jobs_for, work
 from pacbayes_jax._experiment.sweep.manifest import Entry, SweepFolder, data_key
-from pacbayes_jax._experiment.sweep.plan import Plan, group_id, grouped
+from pacbayes_jax._experiment.sweep.plan import Plan, group_id, grouped, run_id
 from pacbayes_jax._progress import progress_bar
 
 _log = logging.getLogger(__name__)
@@ -45,6 +46,8 @@ def run_sweep(plan: Plan, workdir: Path, scheduler: str | None = None) -> list[E
         if pending or manifest != folder.manifest():
             (workdir / "result.json").unlink(missing_ok=True)  # It no longer pays for the whole search.
             folder.write_json("sweep.json", manifest)
+        for fields in pending:
+            folder.run(run_id(fields)).set_damaged_result_aside()
         _log.info("%s", plan_in_brief(plan, pending))
 
         last_pruned = time.monotonic()
@@ -79,7 +82,7 @@ def pending_runs(plan: Plan, folder: SweepFolder) -> list[Fields]:
     # People edit their files, and must not get the old file's results.
     files = {data_key(fields): fields for fields in plan.runs.values() if fields["data.path"]}
     folder.extended(plan, {key: load_dataset(config_from(each)).fingerprint() for key, each in files.items()})
-    return [fields for name, fields in plan.runs.items() if folder.run(name).read_json("result.json") is None]
+    return [fields for name, fields in plan.runs.items() if folder.run(name).sound_result() is None]
 
 
 def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
@@ -89,12 +92,13 @@ def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
     fingerprints = {}
     notes: dict[str, None] = {}
     for group in grouped(runs, group_id):
-        inputs = load_inputs(config_from(group[0]))
+        config = config_from(group[0])
+        inputs = load_inputs(config)
         check_settings(config_from(max(group, key=lambda fields: fields["train.p_min"])), inputs)
         if data_key(group[0]) not in fingerprints:
             log_columns(inputs.dataset, inputs.splits)
         fingerprints[data_key(group[0])] = inputs.fingerprint
-        notes |= dict.fromkeys(inputs.splits.notes)
+        notes |= dict.fromkeys([*cautions.unseeded(inputs.network, config), *cautions.notes(config, inputs)])
     for note in notes:
         _log.warning("%s", note)
     return fingerprints

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pacbayes_jax._experiment.config import Fields, is_function_space
+from pacbayes_jax._experiment.config import DEFAULTS, Fields, is_function_space
 from pacbayes_jax._experiment.folder import FORMAT
 from pacbayes_jax._experiment.parts import objective_like
 from pacbayes_jax._experiment.sweep.manifest import Entry
@@ -25,6 +25,7 @@ _TASK = (
     "data.name",
     "data.path",
     "data.label",
+    "data.classes",
     "data.binary",
     "data.corruption",
     "certificate.delta",
@@ -106,15 +107,16 @@ def stated(entry: Entry, kind: str | None) -> dict[str, Any] | None:
 def pools(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
     """The overall pools, which between them hold each run once, and then those of the cells."""
     task_labels = [path for path in varying([entry.fields for entry in entries]) if path in _TASK]
-    overall, per_cell = [], []
+    overall, per_cell, samples = [], [], _samples(entries)
     for task in grouped(entries, lambda entry: _values(entry, _TASK)):
+        seen = samples[_source(task[0])]
         for rivals in grouped(task, lambda entry: bound_kind(entry.fields)):
             # An estimate of a kernel's bound is enough to choose it by, so every method's runs are charged.
-            seen = task if is_function_space(task[0].fields) else rivals
-            overall.append(_pool("overall", task_labels, rivals, seen, seen))
+            ranked = task if is_function_space(task[0].fields) else rivals
+            overall.append(_pool("overall", task_labels, rivals, ranked, seen))
             for cell in grouped(rivals, lambda entry: _values(entry, cells)) if cells else ():
                 shared = [path for path in cells if path != "gp.method"]
-                compared = [entry for entry in seen if _values(entry, shared) == _values(cell[0], shared)]
+                compared = [entry for entry in ranked if _values(entry, shared) == _values(cell[0], shared)]
                 per_cell.append(_pool("cell", [*task_labels, *cells], cell, compared, seen))
     place = {entry.id: index for index, entry in enumerate(entries)}
     return overall + sorted(per_cell, key=lambda pool: place[pool.entries[0].id])
@@ -122,8 +124,20 @@ def pools(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
 
 def sweep_result(entries: Sequence[Entry], cells: Sequence[str]) -> dict[str, Any]:
     """The content of a sweep's result.json."""
+    # The first folders lack this key, and shared a cell's Monte Carlo level among its own runs alone.
+    return _result(entries, pools(entries, cells)) | {"charges": "sample"}
+
+
+def first_sweep_result(entries: Sequence[Entry], cells: Sequence[str]) -> dict[str, Any]:
+    """The content of result.json in a folder that lacks "charges"."""
+    return _result(
+        entries, [pool._replace(num_candidates=_candidates(pool.entries)) for pool in pools(entries, cells)]
+    )
+
+
+def _result(entries: Sequence[Entry], found: Sequence[Pool]) -> dict[str, Any]:
     best: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
-    for pool in pools(entries, cells):
+    for pool in found:
         for entry in filter(pool.corrected, pool.winner()):
             if pool.kind in FUNCTION_SPACE:
                 bounds = {"certificate" if pool.kind == "function" else "estimate": pool.corrected(entry)}
@@ -164,31 +178,66 @@ def status(entry: Entry) -> str:
     return "diverged" if entry.result["diverged"] else "finished"
 
 
+def _source(entry: Entry) -> str:
+    return entry.fields["data.path"] or entry.fields["data.name"].removeprefix("tfds/")
+
+
+def _samples(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Returns, for each source of data, all the runs on its examples. A copy of a file is the same sample."""
+    linked = {_source(entry): {_source(entry)} for entry in entries}
+    finished = [entry for entry in entries if entry.result and "data" in entry.result]
+    for same in grouped(finished, lambda entry: (entry.result or {})["data"]["fingerprint"]):
+        sources = set().union(*(linked[_source(entry)] for entry in same))
+        linked |= dict.fromkeys(sources, sources)
+    return {source: [entry for entry in entries if _source(entry) in same] for source, same in linked.items()}
+
+
 def _pool(
-    scope: str, labels: Sequence[str], entries: list[Entry], compared: list[Entry], rivals: list[Entry]
+    scope: str, labels: Sequence[str], entries: list[Entry], compared: list[Entry], seen: list[Entry]
 ) -> Pool:
-    """The winner is one of `entries`, picked in sight of `compared`. `rivals` are the whole task's runs."""
-    kind, first_round = bound_kind(entries[0].fields), min(entry.round for entry in rivals)
-
-    def menu(runs: Sequence[Entry]) -> int:
-        """For a hold-out bound, each network is a choice of its own."""
-        choice = kernel_choice_id if kind in FUNCTION_SPACE else prior_id if kind == "certificate" else run_id
-        choices = {choice(run.fields) for run in runs}
-        repeats = sum(bound_kind(run.fields) == "function" for run in runs)  # Each has particles of its own.
-        return max(len(choices), repeats, *(run.fields["certificate.num_priors"] for run in runs))
-
-    # Whatever joined later was chosen in sight of the whole task's results, so it pays for the whole task.
+    """The winner is one of `entries`, picked in sight of `compared`. `seen` are all runs on their sample."""
+    first_round = min(entry.round for entry in seen)
+    # Whatever joined later was chosen in sight of every earlier result, so it pays for all of them.
     is_extended = any(entry.round > first_round for entry in compared)
-    planned = menu([entry for entry in rivals if entry.round == first_round])
+    charged = seen if is_extended else compared
+    declared = max(entry.fields["certificate.num_priors"] for entry in charged)
+    particle_sets = sum(bound_kind(entry.fields) == "function" for entry in charged)
+    kind = bound_kind(entries[0].fields)
+    planned = max(declared, _menu([entry for entry in seen if entry.round == first_round], kind))
+    drawn = [entry for entry in charged if bound_kind(entry.fields) == "certificate"]
+    # A result may have paid for a search already: that of a `Trainer`, or of the sweep around a lone run.
+    paid = [bound for entry in entries if (bound := stated(entry, kind))]
     return Pool(
         scope=scope,
         labels={path: entries[0].fields[path] for path in labels},
         kind=kind,
         entries=entries,
-        num_priors=menu(rivals if is_extended else compared),
-        num_candidates=_candidates(entries),
-        is_adaptive=is_extended and menu(rivals) > planned,
+        num_priors=max(
+            declared, _menu(charged, kind), particle_sets, *(bound["num_priors"] for bound in paid)
+        ),
+        num_candidates=max(
+            [
+                _candidates(drawn if kind == "certificate" else entries),
+                *(bound.get("num_candidates", 1) for bound in paid),
+            ]
+        ),
+        is_adaptive=(is_extended and _menu(seen, kind) > planned)
+        or any((entry.result or {}).get("adaptive") for entry in entries),
     )
+
+
+def _menu(entries: Sequence[Entry], kind: str | None) -> int:
+    """Counts the priors, whatever task they served. Each plain network is a choice of its own.
+
+    A prior that a plain network has screened is no new choice. A plain network that follows a prior is one.
+    """
+    priors: dict[str, set[str | None]] = {}
+    for entry in entries:
+        fields = entry.fields | {path: DEFAULTS[path] for path in _TASK}
+        choice = kernel_choice_id(fields) if is_function_space(fields) else prior_id(fields)
+        is_plain = not is_function_space(fields) and not objective_like(fields["objective"]).is_stochastic
+        priors.setdefault(choice, set()).add(run_id(fields) if is_plain else None)
+    return sum(len(each) if kind == "holdout" else max(1, len(each - {None})) for each in priors.values())
 
 
 def _candidates(entries: Sequence[Entry]) -> int:

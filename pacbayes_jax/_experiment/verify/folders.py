@@ -1,16 +1,22 @@
 """Checks a run's folder, or a sweep's selection and its winners, and says what stands."""
 
 from pathlib import Path
+from typing import Any
 
 from pacbayes_jax._errors import InputError
 from pacbayes_jax._experiment import stored
 from pacbayes_jax._experiment.config import Fields, config_from, identity_differences
-from pacbayes_jax._experiment.summary import paragraph, rounded_up
+from pacbayes_jax._experiment.function_space.summary import statements as function_statements
+from pacbayes_jax._experiment.summary import confidence, paragraph, rounded_up, statements
 from pacbayes_jax._experiment.sweep import selection
-from pacbayes_jax._experiment.sweep.manifest import SweepFolder
+from pacbayes_jax._experiment.sweep.manifest import Entry, SweepFolder
 from pacbayes_jax._experiment.sweep.plan import run_id
+from pacbayes_jax._experiment.sweep.selection import Pool
+from pacbayes_jax._experiment.sweep.standing import corrected, standing, sweep_around
 from pacbayes_jax._experiment.verify import function_space, weight_space
 from pacbayes_jax._experiment.verify.audit import Audit, Refuted
+
+_LARGEST_USUAL_DELTA = 0.1001
 
 
 def verify(workdir: Path, supplied: Fields) -> str:
@@ -20,14 +26,16 @@ def verify(workdir: Path, supplied: Fields) -> str:
         "the size of the menu: that no more priors, seeds or settings were tried than it declares",
     )
     try:
-        bounds = (_sweep if (workdir / "sweep.json").exists() else _run)(workdir, supplied, audit)
+        results = (_sweep if (workdir / "sweep.json").exists() else _lone_run)(workdir, supplied, audit)
     except InputError:
         raise
     except Refuted as refuted:
         raise Refuted(f"NOT VERIFIED. {refuted}") from refuted
     except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise Refuted(f"NOT VERIFIED. The folder is malformed: {type(error).__name__}: {error}.") from error
-    lines = [f"VERIFIED: {bound}" for bound in bounds]
+    lines = [f"VERIFIED: {bound}{where}" for where, result in results for bound in _headlines(result)]
+    for _, result in results:
+        lines += ["", (function_statements if result.get("space") == "functions" else statements)(result)]
     for heading, items in (
         ("Checked:", audit.passed),
         ("Not checked, since no program can:", audit.unchecked),
@@ -36,23 +44,37 @@ def verify(workdir: Path, supplied: Fields) -> str:
     return "\n".join(lines)
 
 
-def _run(path: Path, supplied: Fields, audit: Audit) -> list[str]:
+def _headlines(result: dict[str, Any]) -> list[str]:
+    bounds = {"risk certificate": result.get("certificate"), "hold-out bound": result.get("holdout")}
+    lines = []
+    for name, bound in ({"function-space bound": result} if "bound" in result else bounds).items():
+        if bound:
+            deltas = [bound[level] for level in ("delta", "gamma", "delta_mc") if level in bound]
+            alarm = ", which is LOW" if sum(deltas) > _LARGEST_USUAL_DELTA else ""
+            lines.append(
+                f"{name} {rounded_up(bound['bound'])}, at a confidence of {confidence(*deltas)}{alarm}"
+            )
+    return lines
+
+
+def _run(path: Path, supplied: Fields, audit: Audit) -> dict[str, Any]:
     run = stored.read_run(path, supplied)
-    if run.config.space == "functions":
-        function_space.check(run, audit)
-        return [f"function-space bound {rounded_up(run.result['bound'])}"]
-    weight_space.check(run, audit)
-    kinds = {"certificate": "risk certificate", "holdout": "hold-out bound"}
-    return [
-        f"{name} {rounded_up(run.result[kind]['bound'])}" for kind, name in kinds.items() if run.result[kind]
-    ]
+    (function_space if run.config.space == "functions" else weight_space).check(run, audit)
+    return run.result
 
 
-def _sweep(workdir: Path, supplied: Fields, audit: Audit) -> list[str]:
-    folder = SweepFolder(workdir)
-    stated, manifest = folder.read_json("result.json"), folder.manifest()
-    if stated is None:
-        raise InputError(f"The sweep in {workdir} has not finished. Run its command again, to resume it.")
+def _lone_run(path: Path, supplied: Fields, audit: Audit) -> list[tuple[str, dict[str, Any]]]:
+    if sweep := sweep_around(path):
+        entries, name = _listed_runs(sweep, audit), path.resolve().name
+        [pool] = (pool for pool in selection.pools(entries, ()) if name in (run.id for run in pool.entries))
+        return _members(sweep, [(pool, name)], supplied, audit)
+    result = standing(path, _run(path, supplied, audit))
+    audit.require(not result.get("adaptive"), result["data"]["notes"] and result["data"]["notes"][0])
+    return [("", result)]
+
+
+def _listed_runs(folder: SweepFolder, audit: Audit) -> list[Entry]:
+    workdir, manifest = folder.path, folder.manifest()
     listed, present = (
         set(manifest["runs"]),
         {path.name for path in (workdir / "runs").iterdir() if path.is_dir()},
@@ -60,33 +82,62 @@ def _sweep(workdir: Path, supplied: Fields, audit: Audit) -> list[str]:
     audit.require(
         present <= listed, f"sweep.json does not pay for the runs {', '.join(sorted(present - listed))}."
     )
-    entries = {entry.id: entry for entry in folder.entries()}
-    for name, entry in entries.items():
+    entries = folder.entries()
+    for entry in entries:
         audit.require(
-            run_id(entry.fields) == name, f"The fields of run {name} have been changed in sweep.json."
+            run_id(entry.fields) == entry.id, f"The fields of run {entry.id} have been changed in sweep.json."
         )
-    audit.require_equal(stated, selection.sweep_result(list(entries.values()), manifest["cells"]), "result")
+    return entries
+
+
+def _sweep(workdir: Path, supplied: Fields, audit: Audit) -> list[tuple[str, dict[str, Any]]]:
+    folder = SweepFolder(workdir)
+    stated, cells = folder.read_json("result.json"), folder.manifest()["cells"]
+    if stated is None:
+        raise InputError(f"The sweep in {workdir} has not finished. Run its command again, to resume it.")
+    entries = _listed_runs(folder, audit)
+    for entry in entries:
+        folder.run(entry.id).result()  # It names a damaged file.
+    pools = selection.pools(entries, cells)
+    if "charges" in stated:
+        audit.require_equal(stated, selection.sweep_result(entries, cells), "result")
+    else:  # What is printed is today's count either way.
+        audit.require_equal(stated, selection.first_sweep_result(entries, cells), "result")
     audit.passed.append(
         f"The winners, and what they pay for the search, follow from all {len(entries):,} runs."
     )
-
-    winners = stated["best"] + stated["best_holdout"]
+    winners = [
+        (pool, entry.id)
+        for pool in pools
+        for entry in filter(pool.corrected, pool.winner())
+        if pool.kind != "estimate"
+    ]
     if not winners:
         raise InputError(f"The sweep in {workdir} states no certificate, so there is nothing to verify.")
+    return _members(folder, winners, supplied, audit)
+
+
+def _members(
+    folder: SweepFolder, chosen: list[tuple[Pool, str]], supplied: Fields, audit: Audit
+) -> list[tuple[str, dict[str, Any]]]:
     audit.require(
-        not any(winner["adaptive"] for winner in winners),
+        not any(pool.is_adaptive for pool, _ in chosen),
         "The grid was extended beyond its menu, so its winners are no certificates.",
     )
-    for name in dict.fromkeys(winner["run"] for winner in winners):
+    entries = {entry.id: entry for pool, _ in chosen for entry in pool.entries}
+    checked = {}
+    for name in dict.fromkeys(name for _, name in chosen):
         differences = identity_differences(
             folder.run(name).read_json("config.json") or {}, config_from(entries[name].fields)
         )
         audit.require(not differences, f"Run {name} is not the one in sweep.json: {'; '.join(differences)}.")
         before = len(audit.passed)
-        _run(entries[name].folder, supplied, audit)
+        checked[name] = _run(entries[name].folder, supplied, audit)
         audit.passed[before:] = [f"Run {name}: {line}" for line in audit.passed[before:]]
-    bounds = [rounded_up((winner["certificate"] or winner["holdout"])["bound"]) for winner in winners]
     return [
-        f"{bound} for run {each['run']} ({each['scope']})"
-        for bound, each in zip(bounds, winners, strict=True)
+        (
+            f", for run {name} of the sweep ({pool.scope})",
+            corrected(pool, entries[name]._replace(result=checked[name])),
+        )
+        for pool, name in chosen
     ]

@@ -4,9 +4,11 @@ import dataclasses
 import secrets
 
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._experiment.folder import Folder
 from pacbayes_jax._experiment.function_space import inputs as loading
 from pacbayes_jax._experiment.stored import StoredRun
 from pacbayes_jax._experiment.verify.audit import Audit
+from pacbayes_jax._nets.initialisers import DRAWINGS
 from pacbayes_jax.bounds._realizable import function_space_bound
 from pacbayes_jax.gp import _memory
 from pacbayes_jax.gp._kernels.gram import Workspace
@@ -28,14 +30,22 @@ def check(run: StoredRun, audit: Audit) -> None:
     audit.require_equal(result, dataclasses.asdict(expected) | settings, "result")
     audit.passed.append("The arithmetic gives the stated bound.")
 
-    _memory.require(loading.peak_bytes(config, inputs), len(inputs.x))
     workspace = Workspace(loading.cache_root(config.runtime.kernel_cache), config.runtime.progress)
-    kernel = loading.checked_kernel(config, inputs).gram(inputs.x, inputs.x[:0], workspace).train
-    problem = orthant.orthant_of(kernel, inputs.labels, config.gp.likelihood, config.gp.jitter)
-    guide = methods.approximate(problem, "smc", workspace.shows_progress)
-    fresh = methods.unbiased(
-        guide, max(config.gp.particles, methods.PARTICLES), secrets.randbits(32), workspace.shows_progress
-    )
+    result["data"]["notes"] = list(dict.fromkeys([*result["data"]["notes"], *inputs.notes]))
+    # The first folders, whose run.json has no "in_sweep", do not say how a sampled kernel was drawn.
+    is_unsure = result["draws"] and "in_sweep" not in (Folder(run.path).read_json("run.json") or {})
+    for drawing in DRAWINGS if is_unsure else DRAWINGS[:1]:
+        kernel = loading.checked_kernel(config, inputs, drawing)
+        _memory.require(loading.peak_bytes(config, inputs, kernel), len(inputs.x))
+        matrix = kernel.gram(inputs.x, inputs.x[:0], workspace).train
+        problem = orthant.orthant_of(matrix, inputs.labels, config.gp.likelihood, config.gp.jitter)
+        guide = methods.approximate(problem, "smc", workspace.shows_progress)
+        particles = max(config.gp.particles, methods.PARTICLES)
+        fresh = methods.unbiased(guide, particles, secrets.randbits(32), workspace.shows_progress)
+        if result["log_marginal"] <= fresh:
+            break
+    assumptions = [*inputs.assumptions, *kernel.check(inputs.x)]
+    result["assumptions"] = assumptions or result["assumptions"]
     # An unbiased estimate gives no upper limit on ln P, so this check has no stated level.
     found, limit = (
         f"Fresh particles put ln P at {fresh:,.1f}",

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from pacbayes_jax._errors import InputError
 from pacbayes_jax._progress import progress_bar
 from pacbayes_jax.gp._kernels import cache
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace, mirror_lower, padded
@@ -17,8 +16,6 @@ from pacbayes_jax.gp._kernels.gram import Gram, Workspace, mirror_lower, padded
 Pairwise = Callable[[Any, Any], Any]  # From two batches of examples to the matrix between them.
 
 _STRIP_ROWS = 256
-_PROBED = 32  # The examples on which a user's function is told from another.
-_ROUNDING = 1e-5  # Allows for a user's function that works in float32.
 
 
 def float64_devices() -> list[Any]:
@@ -27,45 +24,37 @@ def float64_devices() -> list[Any]:
 
 
 class AnalyticKernel:
-    """`key` identifies the function in the cache. A user's function is also identified by its values."""
+    """`key` identifies the function in the cache, and `tile_bytes` is the memory that one tile takes."""
 
-    def __init__(self, pairwise: Pairwise, key: Mapping[str, Any], tile: int, is_users: bool = False) -> None:
-        self._pairwise, self._key, self._tile, self._is_users = pairwise, key, tile, is_users
-        self._compiled: Pairwise | None = jax.jit(pairwise)
+    def __init__(self, pairwise: Pairwise, key: Mapping[str, Any], tile: int, tile_bytes: int = 0) -> None:
+        self._key, self._tile, self._tile_bytes = key, tile, tile_bytes
+        self._compiled: Pairwise = jax.jit(pairwise)
 
-    def check(self, x: np.ndarray) -> None:
-        if not self._is_users:
-            return
-        mixed = x[: self._tile]
-        square = self._block(mixed, mixed)
-        if not np.isfinite(square).all():
-            return  # The checks of the whole matrix name the rows.
-        scale = _ROUNDING * np.sqrt(np.abs(np.outer(np.diag(square), np.diag(square))))
-        pair = self._block(x[:1], x[1:2])[0, 0]
-        if abs(pair - square[0, 1]) > scale[0, 1]:
-            raise InputError(
-                "The kernel's value for two examples changes with the other examples in the batch, so the "
-                "prior would depend on the data. Replace any statistic of the batch by a constant."
-            )
-        if (wrong := np.argwhere(np.abs(square - square.T) > scale)).size:
-            raise InputError(
-                f"The kernel is asymmetric: k(a, b) is not k(b, a) for rows {wrong[0, 0]} and {wrong[0, 1]}. "
-                "Correct the kernel function."
-            )
+    def check(self, x: np.ndarray) -> list[str]:
+        return []
+
+    def working_bytes(self) -> int:
+        return self._tile_bytes * len(float64_devices())
 
     def cache_bytes(self, m: int, test_size: int) -> int:
         return 8 * m * ((m + _STRIP_ROWS) // 2 + test_size)
 
     def gram(self, x: np.ndarray, x_test: np.ndarray, workspace: Workspace) -> Gram:
         m, examples, test_examples = len(x), cache.example_digests(x), cache.example_digests(x_test)
-        key = dict(self._key)
-        if self._is_users:
-            key["probe"] = cache.short_hash(self._block(x[:_PROBED], x[:_PROBED]).tobytes())
 
         def strips(
-            part: str, digests: np.ndarray, compute: Callable[[int, int], np.ndarray]
+            part: str,
+            digests: np.ndarray,
+            compute: Callable[[int, int], np.ndarray],
+            is_current: Callable[[cache.Strip], bool],
         ) -> Iterator[cache.Strip]:
-            return cache.strips(workspace.cache, key | {"part": part}, digests, _STRIP_ROWS, compute)
+            key = {**self._key, "part": part}
+            return cache.strips(workspace.cache, key, digests, _STRIP_ROWS, compute, is_current)
+
+        def lower_is_current(strip: cache.Strip) -> bool:
+            rows, columns = x[strip.start : strip.stop], x[: strip.start + 1]
+            diagonal = strip.values[:, strip.start :].diagonal()
+            return self._gives_variances(rows, diagonal) and self._gives(rows, columns, strip.values)
 
         def lower(start: int, stop: int) -> np.ndarray:
             return self._block(x[start:stop], x[:stop], diagonal_at=start)
@@ -82,18 +71,35 @@ class AnalyticKernel:
         with progress_bar(
             label="kernel", shown=workspace.shows_progress, total=pairs, unit_scale=True
         ) as bar:
-            for start, stop, values in strips("lower", examples, lower):
+            for start, stop, values in strips("lower", examples, lower, lower_is_current):
                 gram.train[start:stop, :stop] = values[:, :stop]
                 bar.update((stop - start) * (start + stop + 1) // 2)
             if len(x_test):
                 part = f"against {cache.short_hash(test_examples.tobytes())}"
-                for start, stop, values in strips(part, examples, against_test):
+                for start, stop, values in strips(
+                    part,
+                    examples,
+                    against_test,
+                    lambda strip: self._gives(x[strip.start : strip.stop], x_test, strip.values),
+                ):
                     gram.cross[start:stop] = values
                     bar.update(values.size)
-                for start, stop, values in strips("variances", test_examples, variances):
+                for start, stop, values in strips(
+                    "variances",
+                    test_examples,
+                    variances,
+                    lambda strip: self._gives_variances(x_test[strip.start : strip.stop], strip.values),
+                ):
                     gram.test_variance[start:stop] = values
         mirror_lower(gram.train)
         return gram
+
+    def _gives(self, rows: np.ndarray, columns: np.ndarray, stored: np.ndarray) -> bool:
+        """Says whether stored values are this kernel's. Here the key has settled that."""
+        return True
+
+    def _gives_variances(self, examples: np.ndarray, stored: np.ndarray) -> bool:
+        return True
 
     def _block(self, rows: np.ndarray, columns: np.ndarray, diagonal_at: int | None = None) -> np.ndarray:
         """With `diagonal_at`, the column of the first row's own example, tiles above the diagonal stay 0."""
@@ -125,29 +131,7 @@ class AnalyticKernel:
         return block
 
     def _start_tile(self, rows: np.ndarray, columns: np.ndarray, device: Any) -> Any:
-        if self._compiled:
-            try:
-                tile = self._compiled(*jax.device_put((rows, columns), device))
-            except Exception:
-                if not self._is_users:
-                    raise
-                self._compiled = None  # It may be written in NumPy. If not, it raises again below.
-        if not self._compiled:
-            try:
-                with jax.default_device(device):
-                    tile = self._pairwise(rows, columns)
-            except Exception as error:  # It is the user's code, and may raise anything.
-                raise InputError(
-                    f"The kernel function failed on two batches of shape {rows.shape}: "
-                    f"{type(error).__name__}: {error}\nIt must return the matrix between them."
-                ) from error
-        if np.shape(tile) != (len(rows), len(columns)):
-            raise InputError(
-                f"For two batches of {len(rows)} examples the kernel function returned shape {np.shape(tile)}"
-                ". It must return one number for each pair: flatten the inputs, or end a stax network in "
-                "Flatten and Dense."
-            )
-        return tile
+        return self._compiled(*jax.device_put((rows, columns), device))
 
 
 def nngp_of(kernel_fn: Callable[..., Any]) -> Pairwise:

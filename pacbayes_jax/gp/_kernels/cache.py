@@ -45,13 +45,14 @@ def strips(
     examples: np.ndarray,
     height: int,
     compute: Callable[[int, int], np.ndarray],
+    is_current: Callable[[Strip], bool] = lambda strip: True,
 ) -> Iterator[Strip]:
     """Covers the examples (their digests), computing only what `root` lacks. No root means no cache."""
     with contextlib.nullcontext() if root is None else _opened(root, key, examples) as folder:
         start = 0
         while start < len(examples):
             strip = _longest_stored(folder, examples, start) if folder else None
-            if strip is None:
+            if strip is None or not is_current(strip):
                 stop = min(start + height, len(examples))
                 strip = Strip(start, stop, compute(start, stop))
                 if folder:

@@ -12,7 +12,9 @@ import jax
 import numpy as np
 
 from pacbayes_jax._errors import InputError
-from pacbayes_jax._nets.flax_modules import is_module, parameters_of
+from pacbayes_jax._nets.flax_modules import is_module
+from pacbayes_jax._nets.initialisers import DRAWINGS, Drawing
+from pacbayes_jax._signatures import parameters_of
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, nngp_of
 from pacbayes_jax.gp._kernels.architectures import ANALYTIC, Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.cache import short_hash
@@ -22,13 +24,12 @@ from pacbayes_jax.gp._kernels.gram import Kernel
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO, KerasNetwork
 from pacbayes_jax.gp._kernels.networks import FINITE, FiniteNetwork
 from pacbayes_jax.gp._kernels.sampled import RandomNetwork, SampledKernel
+from pacbayes_jax.gp._kernels.users_function import users_kernel
 
 SHIPPED = (*FINITE, *ZOO)
 
-# A kernel on images holds a covariance for each pixel of each pair, or even for each two pixels.
+# A kernel on images holds a covariance for each pixel of each pair.
 _TILES = {"fc": 256, "cnn": 128, "resnet": 32}
-_USERS_TILES = {"vectors": 256, "images": 16}
-_RANDOM_SETTINGS = ("jax_threefry_partitionable", "jax_enable_x64")
 
 
 class KernelSettings(NamedTuple):
@@ -41,6 +42,7 @@ class KernelSettings(NamedTuple):
     width: int = 0
     draws: int = 0
     seed: int = 0
+    drawing: Drawing = DRAWINGS[0]
 
     def architecture(self, name: str) -> Architecture:
         return Architecture(name, int(self.depth), float(self.sigma_w), float(self.sigma_b), self.fan_in)
@@ -53,14 +55,13 @@ def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
         return _shipped(source, settings, x)
     key = {"name": "the user's", "source": source_hash(source)}
     if is_module(source):
-        return _sampled(random_network(source, x), key, settings, is_users=True)
+        return _sampled(random_network(source, x, settings.drawing), key, settings, is_users=True)
     if not callable(source):
         raise InputError(
             f"Cannot use a {type(source).__name__} as a kernel. Give a shipped kernel's name, a function of "
             "two batches, a Flax module, or a function from `rngs` to an NNX module."
         )
-    tile = _USERS_TILES["images" if x.ndim > 2 else "vectors"]
-    return AnalyticKernel(nngp_of(source) if _takes(source, "get") else source, key, tile, is_users=True)
+    return users_kernel(nngp_of(source) if _takes(source, "get") else source, key, x.shape[1:])
 
 
 def source_hash(source: Any) -> str:
@@ -85,7 +86,11 @@ def _shipped(name: str, settings: KernelSettings, x: np.ndarray) -> Kernel:
         pairwise = functools.partial(fused_cnn_kernel, architecture) if name == "cnn" else None
         return AnalyticKernel(pairwise or stax_kernel(architecture), architecture._asdict(), _TILES[name])
     build = functools.partial(FiniteNetwork, architecture, x.shape[1:], settings.width, True)
-    return _sampled(random_network(build, x), architecture._asdict() | {"width": settings.width}, settings)
+    return _sampled(
+        random_network(build, x, settings.drawing),
+        architecture._asdict() | {"width": settings.width},
+        settings,
+    )
 
 
 def _sampled(
@@ -95,7 +100,12 @@ def _sampled(
     versions = {library: importlib.metadata.version(library) for library in ("jax", "flax", "numpy")}
     return SampledKernel(
         network,
-        key | versions | {name: jax.config.values[name] for name in _RANDOM_SETTINGS},
+        key
+        | versions
+        | {
+            "jax_threefry_partitionable": settings.drawing.is_partitionable,
+            "jax_enable_x64": jax.config.values["jax_enable_x64"],
+        },
         sigma_w=settings.sigma_w,
         sigma_b=settings.sigma_b,
         draws=settings.draws,

@@ -8,35 +8,36 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen, nnx
 
-from pacbayes_jax._errors import InputError
-from pacbayes_jax._nets.flax_modules import mode_arguments, redrawn
+from pacbayes_jax._memory import require_memory
+from pacbayes_jax._nets.flax_modules import functions_of
+from pacbayes_jax._nets.initialisers import Drawing
 from pacbayes_jax.gp._kernels.sampled import RandomNetwork
 
 DenseCalls = list[tuple[jax.Array, jax.Array]]  # Each call's input and output.
 
 
-def random_network(model: Any, x: np.ndarray) -> RandomNetwork:
+def random_network(model: Any, x: np.ndarray, drawing: Drawing) -> RandomNetwork:
     """`model` is a Linen module, an NNX module, or a function from `rngs` to an NNX module.
 
     Only the shape and type of `x` are read, and no weight that the module arrives with.
     """
-    blank = jnp.zeros((1, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype))
-    try:
-        draw, run = _from_linen(model, blank) if isinstance(model, linen.Module) else _from_nnx(model)
+    example = jax.ShapeDtypeStruct(x.shape[1:], jax.dtypes.canonicalize_dtype(x.dtype))
+    functions = functions_of(model, example, False, drawing, numbers_generators=True)
 
-        def features(weights: Any, batch: jax.Array) -> jax.Array:
-            calls: DenseCalls = []
-            return _last_features(run(weights, batch, calls), calls).reshape(len(batch), -1)
+    def features(weights: Any, batch: jax.Array) -> jax.Array:
+        calls: DenseCalls = []
+        if isinstance(model, linen.Module):
+            with _recording_linen(calls):
+                output = functions.infer(weights, batch)
+        else:
+            output = functions.infer(weights, batch, lambda module: _record_nnx(module, calls))
+        return _last_features(output, calls).reshape(len(batch), -1)
 
-        width = jax.eval_shape(lambda key: features(draw(key), blank), jax.random.key(0)).shape[1]
-    except InputError:
-        raise
-    except Exception as error:  # It is the user's code, and may raise anything.
-        raise InputError(
-            f"Cannot run the module on examples of shape {x.shape[1:]}: {type(error).__name__}: {error}\n"
-            "It must map a batch to one array, with BatchNorm and dropout in inference mode."
-        ) from error
-    return RandomNetwork(jax.jit(draw), features, width)
+    weights = jax.eval_shape(functions.init, jax.random.key(0))
+    size = sum(array.size for array in weights.values())
+    require_memory(8 * size, f"A network of {size:,} weights", "Make it narrower")
+    blank = jax.ShapeDtypeStruct((functions.least_batch, *example.shape), example.dtype)
+    return RandomNetwork(jax.jit(functions.init), features, jax.eval_shape(features, weights, blank).shape[1])
 
 
 def _last_features(output: jax.Array, calls: DenseCalls) -> jax.Array:
@@ -46,44 +47,24 @@ def _last_features(output: jax.Array, calls: DenseCalls) -> jax.Array:
     return output.astype(jnp.promote_types(output.dtype, jnp.float32))
 
 
-def _from_linen(module: linen.Module, blank: jax.Array) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    module, arguments = module.clone(), mode_arguments(module, False)
+def _recording_linen(calls: DenseCalls) -> Any:
+    def record(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        output = call(*args, **kwargs)
+        if isinstance(context.module, linen.Dense) and context.method_name == "__call__" and args:
+            calls.append((args[0], output))
+        return output
 
-    def run(weights: Any, x: jax.Array, calls: DenseCalls) -> Any:
-        def record(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            output = call(*args, **kwargs)
-            if isinstance(context.module, linen.Dense) and context.method_name == "__call__" and args:
-                calls.append((args[0], output))
-            return output
-
-        with linen.intercept_methods(record):
-            return module.apply(weights, x, **arguments)
-
-    return lambda key: module.init(key, blank, **arguments), run
+    return linen.intercept_methods(record)
 
 
-def _from_nnx(model: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    is_built = isinstance(model, nnx.Module)
-    template = nnx.clone(model) if is_built else nnx.eval_shape(lambda: model(rngs=nnx.Rngs(0)))
-    template.eval()
-    structure, state = nnx.split(template)
+def _record_nnx(module: nnx.Module, calls: DenseCalls) -> None:
+    def recording(kind: Any) -> type:
+        def call(self: Any, inputs: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
+            calls.append((inputs, kind.__call__(self, inputs, *args, **kwargs)))
+            return calls[-1][1]
 
-    def draw(key: jax.Array) -> Any:
-        return redrawn(state, key) if is_built else nnx.state(model(rngs=nnx.Rngs(key)))
+        return type(kind.__name__, (kind,), {"__call__": call})
 
-    def run(weights: Any, x: jax.Array, calls: DenseCalls) -> Any:
-        module = nnx.merge(structure, weights, copy=True)
-        for _, layer in nnx.iter_graph(module):
-            if isinstance(layer, nnx.Linear):
-                object.__setattr__(layer, "__class__", _recording(type(layer), calls))
-        return module(x, **mode_arguments(module, False))
-
-    return draw, run
-
-
-def _recording(kind: Any, calls: DenseCalls) -> type:
-    def call(self: Any, inputs: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
-        calls.append((inputs, kind.__call__(self, inputs, *args, **kwargs)))
-        return calls[-1][1]
-
-    return type(kind.__name__, (kind,), {"__call__": call})
+    for _, layer in nnx.iter_graph(module):
+        if isinstance(layer, nnx.Linear):
+            object.__setattr__(layer, "__class__", recording(type(layer)))

@@ -22,8 +22,10 @@ class Gram(NamedTuple):
 
 
 class Kernel(Protocol):
-    def check(self, x: np.ndarray) -> None:
-        """Refuses whatever can be refused without computing the matrix."""
+    def check(self, x: np.ndarray) -> list[str]:
+        """Refuses whatever can be refused without computing the matrix, and returns what must be assumed."""
+
+    def working_bytes(self) -> int: ...
 
     def gram(self, x: np.ndarray, x_test: np.ndarray, workspace: Workspace) -> Gram: ...
 

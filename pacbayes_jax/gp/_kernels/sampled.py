@@ -12,7 +12,9 @@ import numpy as np
 from scipy.linalg import blas
 
 from pacbayes_jax._errors import InputError
+from pacbayes_jax._nets.initialisers import unseeded_arrays, unseeded_assumption
 from pacbayes_jax._progress import progress_bar
+from pacbayes_jax._tracing import Traced
 from pacbayes_jax.gp._kernels import cache
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace, mirror_lower, padded
 
@@ -61,7 +63,7 @@ class SampledKernel:
             )
         return self._draws or max(_FEWEST_AUTOMATIC, math.ceil(_RANK_PER_EXAMPLE * m / width))
 
-    def check(self, x: np.ndarray) -> None:
+    def check(self, x: np.ndarray) -> list[str]:
         self.draws(len(x))
         if self._is_users:
             weights = self._weights(0)
@@ -71,6 +73,16 @@ class SampledKernel:
                     "An example's features change with the other examples in the batch, so the prior would "
                     "depend on the data. Put BatchNorm in inference mode, and use no statistic of the batch."
                 )
+            constants = self._traces(x)[1].constants()
+            return unseeded_assumption(unseeded_arrays(weights[0], self._weights(1)[0], constants))
+        return []
+
+    def working_bytes(self) -> int:
+        return 0
+
+    def _traces(self, x: np.ndarray) -> tuple[Traced, Traced]:
+        draw = Traced(self._network.draw, jax.random.key(0, impl="threefry2x32"))
+        return draw, Traced(self._network.features, draw.output, padded(x[:_BATCH], _BATCH))
 
     def cache_bytes(self, m: int, test_size: int) -> int:
         return 4 * (m + test_size) * self.draws(m) * self._network.width
@@ -79,7 +91,10 @@ class SampledKernel:
         m, draws, width = len(x), self.draws(len(x)), self._network.width
         key = {**self._key, "seed": self._seed}
         if self._is_users:
-            key["probe"] = cache.short_hash(self._features(self._weights(0), x[:2]).tobytes())
+            traces = self._traces(x)
+            key["operations"] = [trace.digest for trace in traces]
+            if any(trace.calls_python for trace in traces):
+                workspace = workspace._replace(cache=None)
         sides = [(examples, cache.example_digests(examples)) for examples in (x, x_test)]
 
         def features_of(draw: int) -> np.ndarray:

@@ -96,7 +96,7 @@ def test_a_grid_that_grew_past_its_menu_is_labelled(declared, added, priors, ada
 def test_a_cell_that_joined_later_pays_for_the_whole_task():
     runs = [made_up(300, {"prior.scale": scale}) for scale in (0.1, 0.2)]
     runs.append(made_up(400, {"objective": "bbb", "prior.scale": 0.2}, round=1))
-    assert_charged(sweep_result(runs, ["objective"])["best"][-1], runs[2], 400, priors=2, candidates=1)
+    assert_charged(sweep_result(runs, ["objective"])["best"][-1], runs[2], 400, priors=2, candidates=6)
 
 
 def test_different_data_sets_never_compete():

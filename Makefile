@@ -1,0 +1,28 @@
+# Each target sets up what it needs in .venv. PYTHON=python3.12 picks the interpreter.
+PYTHON ?= python3
+VENV ?= .venv
+INSTALL = $(VENV)/bin/uv pip install --quiet --no-python-downloads --compile-bytecode --python $(VENV)/bin/python
+
+.PHONY: quickstart test setup
+
+quickstart: $(VENV)/.installed
+	$(VENV)/bin/pacbayes train --config=quickstart --workdir=runs/quickstart
+
+test: setup
+	$(VENV)/bin/pytest -n 2
+
+setup: $(VENV)/.installed-dev
+
+# uv leaves out a TensorFlow that nothing here needs.
+$(VENV)/bin/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet uv
+
+$(VENV)/.installed: setup.cfg pyproject.toml | $(VENV)/bin/uv
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.installed-dev: setup.cfg pyproject.toml | $(VENV)/bin/uv
+	$(INSTALL) --editable '.[dev]'
+	touch $@ $(VENV)/.installed
