@@ -63,7 +63,8 @@ def usual_width(sample: Sequence[Row]) -> int:
 
 def stacked(rows: Iterable[Row], width: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows' cells and their lines. It takes a few rows at a time, as Python's strings are large."""
-    chunks, lines, remaining = [np.empty((0, width), TEXT)], [np.empty(0, int)], iter(rows)
+    chunks: list[np.ndarray] = [np.empty((0, width), TEXT)]
+    lines, remaining = [np.empty(0, int)], iter(rows)
     while chunk := list(itertools.islice(remaining, _CHUNK_CELLS // width + 1)):
         chunks.append(np.strings.strip(np.array([cells for _, cells in chunk], TEXT), SPACES))
         lines.append(np.array([line for line, _ in chunk]))
@@ -84,7 +85,7 @@ def table_among(path: Path, rows: Iterable[Row], sample: list[Row], expected: Ex
     is_short = len(first) == width - 1 and not any(_NUMBER.fullmatch(cell.strip()) for cell in first)
     # Where there is no header, an empty row at the very top is an example like any other.
     start = first_line if top or is_short or header is not None else 0
-    body = (row for row in rows if row[0] >= start + is_short)
+    body: Iterator[Row] = (row for row in rows if row[0] >= start + is_short)
     if expected.every_row:
         body = _with_empty_rows(body, width, notes)
     else:
