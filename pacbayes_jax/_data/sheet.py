@@ -13,9 +13,9 @@ from pacbayes_jax._data.numerals import TEXT
 from pacbayes_jax._errors import InputError
 
 SPACES = " \t\r\n\u00a0\u202f\u200b\ufeff"
+MOST_TITLE_ROWS = 20
 
 _SAMPLE_ROWS = 200
-_MOST_TITLE_ROWS = 20
 _CHUNK_CELLS = 200_000
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 
@@ -46,6 +46,7 @@ class Expected(NamedTuple):
 
     heading: str = ""
     every_row: bool = False
+    fewest_rows: int = 0
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -109,7 +110,7 @@ def table_among(path: Path, rows: Iterable[Row], sample: list[Row], expected: Ex
 def _header_index(sample: list[Row], width: int, heading: str) -> int | None:
     """R's write.table gives the row names no heading, so a header may be one field short."""
     for fields in (width, width - 1) if heading else ():
-        for index, (_, cells) in enumerate(sample[:_MOST_TITLE_ROWS]):
+        for index, (_, cells) in enumerate(sample[:MOST_TITLE_ROWS]):
             if len(cells) == fields and heading.casefold() in (
                 each.strip(SPACES).casefold() for each in cells
             ):

@@ -10,7 +10,7 @@ from typing import Any
 
 from pacbayes_jax._data import files
 from pacbayes_jax._data.delimited import lines_of, read_delimited
-from pacbayes_jax._data.sheet import Expected, Row, Sheet, sample_of, stacked, table_among
+from pacbayes_jax._data.sheet import MOST_TITLE_ROWS, Expected, Row, Sheet, sample_of, stacked, table_among
 from pacbayes_jax._errors import InputError
 
 _CURE = "Save or download it again."
@@ -47,7 +47,9 @@ def _composed(text: str) -> str:
 def _as_text(value: Any) -> str:
     """Writes a stored value as a CSV file would hold it. Excel keeps even whole numbers as floats."""
     if isinstance(value, float):
-        return repr(value).removesuffix(".0")
+        text = repr(value).removesuffix(".0")
+        # Beside text with decimal commas, 1.234 could be read as 1234, but 1.2340 cannot.
+        return text + "0" if text[-4:-3] == "." and text[-3:].isdecimal() else text
     return "" if value is None else _composed(str(value))
 
 
@@ -88,7 +90,7 @@ def _read_parquet(path: Path, content: bytes) -> Sheet:
 
 
 def _read_workbook(path: Path, content: bytes, expected: Expected) -> Sheet:
-    """Reads the first visible sheet that holds anything."""
+    """Reads the first visible sheet that looks like the table, and so passes over a cover or notes."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -97,7 +99,8 @@ def _read_workbook(path: Path, content: bytes, expected: Expected) -> Sheet:
                 files.refuse_large(path, sum(member.file_size for member in archive.infolist()))
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-        page = next((each for each in map(book.get_sheet_by_name, names) if each.start), None)
+        pages = (each for each in map(book.get_sheet_by_name, names) if each.start)
+        page = max(pages, key=lambda each: _likeness(each, expected), default=None)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(
             f"Cannot read {path} as a workbook: {error}. Save it again as .xlsx, with no password. If it is "
@@ -114,7 +117,16 @@ def _read_workbook(path: Path, content: bytes, expected: Expected) -> Sheet:
 
     sheet = table_among(path, rows(), sample_of(rows()), expected)
     notes = [f"{path.name} has several sheets. Only {page.name!r} was read."] if len(names) > 1 else []
-    return sheet._replace(notes=(*notes, *sheet.notes), unit="Row", decimal=".")
+    return sheet._replace(notes=(*notes, *sheet.notes), unit="Row")
+
+
+def _likeness(page: Any, expected: Expected) -> tuple[bool, bool]:
+    """Whether a workbook's sheet has the rows for training, and whether its top holds the heading."""
+    top = {
+        _as_text(value).strip().casefold() for row in page.to_python(nrows=MOST_TITLE_ROWS) for value in row
+    }
+    has_heading = bool(expected.heading) and expected.heading.casefold() in top
+    return page.height >= expected.fewest_rows, has_heading
 
 
 def _read_arff(path: Path, text: str) -> Sheet:

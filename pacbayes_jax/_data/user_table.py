@@ -36,7 +36,8 @@ class Reading(NamedTuple):
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
-    sheet = read_sheet(path, Expected("" if _POSITION.fullmatch(reading.label) else reading.label.strip()))
+    heading = "" if _POSITION.fullmatch(reading.label) else reading.label.strip()
+    sheet = read_sheet(path, Expected(heading, fewest_rows=FEWEST_ROWS))
     if sheet.cells.shape[1] < 2:
         raise InputError(
             f"{path} has one column, but needs a label and at least one more. "

@@ -128,7 +128,7 @@ def test_parquet_keeps_categories_and_short_floats_and_drops_an_unnamed_index(tm
 def test_a_workbooks_table_is_found_and_its_faults_have_their_row(tmp_path):
     def book(frame):
         with pd.ExcelWriter(tmp_path / "data.xlsx") as writer:
-            pd.DataFrame().to_excel(writer, sheet_name="cover")
+            pd.DataFrame({"column": HEADER}).to_excel(writer, sheet_name="notes")
             frame.to_excel(writer, sheet_name="people", index=False, startrow=2, startcol=1)
             writer.sheets["people"]["B1"] = "Survey"
         return tmp_path / "data.xlsx"
@@ -137,6 +137,12 @@ def test_a_workbooks_table_is_found_and_its_faults_have_their_row(tmp_path):
     assert "Only 'people' was read" in " ".join(read(tmp_path / "data.xlsx")[1].notes)
     with pytest.raises(ValueError, match=r"Row 11 .*'age': 'old' is no number"):
         read(book(FRAME.assign(age=FRAME.age.astype(object).mask(FRAME.index == 7, "old"))))
+
+
+def test_a_workbooks_text_with_decimal_commas_leaves_its_stored_numbers_alone(tmp_path):
+    frame = pd.DataFrame({"typed": "2,5", "stored": 1.234, "outcome": ["p", "q"] * 30})
+    means = read(saved_as(tmp_path / "data.xlsx", frame))[1].preprocessing["mean"]
+    assert means == pytest.approx([2.5, 1.234])
 
 
 def test_arff_as_weka_and_openml_write_it(tmp_path):
