@@ -14,7 +14,8 @@ from pacbayes_jax._data.dataset import Dataset, Labelled
 from pacbayes_jax._experiment.cli import main
 from pacbayes_jax._experiment.function_space.inputs import load_inputs
 from pacbayes_jax.configs import gp_mnist
-from pacbayes_jax import _memory, _sgd
+from pacbayes_jax import _memory
+from pacbayes_jax.gp import _sgd
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel
 from pacbayes_jax.gp._marginal import ep
 
