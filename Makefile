@@ -3,13 +3,25 @@ PYTHON ?= python3
 VENV ?= .venv
 INSTALL = $(VENV)/bin/uv pip install --quiet --no-python-downloads --compile-bytecode --python $(VENV)/bin/python
 
-.PHONY: quickstart test setup
+.PHONY: quickstart test test-slow lint docs setup
 
 quickstart: $(VENV)/.installed
 	$(VENV)/bin/pacbayes train --config=quickstart --workdir=runs/quickstart
 
 test: setup
-	$(VENV)/bin/pytest -n 2
+	$(VENV)/bin/pytest -n 2 -m "not slow"
+
+test-slow: setup
+	$(VENV)/bin/pytest -n 2 -m slow
+
+lint: setup
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
+
+docs: setup
+	$(VENV)/bin/mkdocs build --strict
 
 setup: $(VENV)/.installed-dev
 

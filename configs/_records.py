@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from pacbayes_jax._experiment.config import default_config
+from pacbayes_jax.configs._defaults import default_config
 
 
 def check_variant(variant: str, choices: tuple[str, ...]) -> None:

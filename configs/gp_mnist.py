@@ -2,8 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from pacbayes_jax._experiment.config import default_config as _default_config
 from pacbayes_jax.configs import _sizes
+from pacbayes_jax.configs._defaults import default_config as _default_config
 
 
 def get_config(size: str = "cpu") -> ConfigDict:

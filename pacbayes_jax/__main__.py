@@ -1,5 +1,5 @@
 import sys
 
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._cli.main import main
 
 sys.exit(main())

@@ -23,7 +23,7 @@ from benchmark_sweeps import command_cost, sweep_mnist, sweep_uci
 from benchmark_tables import tables_large, tables_uci
 from ml_collections import ConfigDict
 
-from pacbayes_jax._errors import InputError
+from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._experiment import evaluation, stages
 from pacbayes_jax._experiment.inputs import load_inputs
 from pacbayes_jax._nets import monte_carlo, step
@@ -44,7 +44,7 @@ def mnist_stage(model: str, noise: str, steps: int = 10_000) -> tuple[ConfigDict
     config.model.name, config.model.hidden, config.noise = model, HIDDEN[model], noise
     config.train.steps, config.runtime.progress = steps, False
     splits, _, network, *_ = load_inputs(config)
-    data = stages.on_device(splits.bound)
+    data = stages.on_device(splits.bound_set)
     return config, stages.main_stage(config, network, stages.initial_weights(config, network), data)
 
 

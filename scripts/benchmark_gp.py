@@ -14,7 +14,8 @@ import numpy as np
 from benchmark_sweeps import cost_of
 
 from pacbayes_jax import gp
-from pacbayes_jax._data import catalogue, files
+from pacbayes_jax.data import _catalogue as catalogue
+from pacbayes_jax.data import _files as files
 from pacbayes_jax.gp._kernels.architectures import Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 from pacbayes_jax.gp._kernels.gram import Workspace

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from benchmark_sweeps import cost_of
 
-from pacbayes_jax._data import files
+from pacbayes_jax.data import _files as files
 from pacbayes_jax._experiment.summary import rounded_up
 
 # Each file's label column, and its identifier if it has one.

@@ -11,7 +11,7 @@ from typing import Any
 from absl import app, flags, logging
 
 from pacbayes_jax._experiment import cli
-from pacbayes_jax._experiment.folder import Folder
+from pacbayes_jax._experiment.store.folder import Folder
 from pacbayes_jax._experiment.report import formats, tables
 from pacbayes_jax._experiment.report.files import read_runs
 from pacbayes_jax._experiment.summary import rounded_up

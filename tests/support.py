@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from pacbayes_jax._data import catalogue
+from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.configs import quickstart
 
 SMALL = {

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support import read_json, small_arguments
 
-from pacbayes_jax._experiment.cli import main
-from pacbayes_jax._experiment.flags import parse_sweep_flags
+from pacbayes_jax._cli.main import main
+from pacbayes_jax._cli.flags import parse_sweep_flags
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

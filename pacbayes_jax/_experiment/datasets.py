@@ -5,42 +5,48 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from pacbayes_jax._data import catalogue, cautions, files
-from pacbayes_jax._data.dataset import Dataset
-from pacbayes_jax._data.splits import Splits, split
-from pacbayes_jax._data.user_table import Reading
-from pacbayes_jax._errors import InputError
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._experiment.config.fields import Fields, section
+from pacbayes_jax._experiment.config.user_code import Given
+from pacbayes_jax.data import _catalogue as catalogue
+from pacbayes_jax.data import _cautions as cautions
+from pacbayes_jax.data import _files as files
+from pacbayes_jax.data._dataset import Dataset
+from pacbayes_jax.data._splits import Splits, split
+from pacbayes_jax.data._user_arrays import from_arrays
+from pacbayes_jax.data._user_table import Reading
 
 _log = logging.getLogger(__name__)
 
 
-def load_dataset(config: ConfigDict) -> Dataset:
-    data = config.data
-    if data.path:
-        dataset = catalogue.load_file(Path(data.path), Reading(*(data[name] for name in Reading._fields)))
-    elif data.classes:
-        raise InputError(f"{data.name} has classes of its own. Remove data.classes, which is for data.path.")
+def load_dataset(config: Fields) -> Dataset:
+    data = section(config, "data")
+    if data["path"]:
+        dataset = catalogue.load_file(Path(data["path"]), Reading(*(data[name] for name in Reading._fields)))
+    elif isinstance(data["name"], Given):
+        x, y = data["name"].value
+        dataset = from_arrays(x, y, "the data", data["encode"], data["classes"])
+    elif data["classes"]:
+        raise InputError(
+            f"{data['name']} has classes of its own. Remove data.classes, which is for data.path."
+        )
     else:
-        dataset = catalogue.load(data.name, files.data_root(data.dir))
-    return catalogue.binarised(dataset) if data.binary else dataset
+        dataset = catalogue.load(data["name"], files.data_root(data["dir"]))
+    return catalogue.binarised(dataset) if data["binary"] else dataset
 
 
-def split_by(config: ConfigDict, dataset: Dataset, prior_fraction: float) -> Splits:
-    data = config.data
-    return split(
-        dataset,
-        seed=data.seed,
-        train_size=data.train_size,
-        shuffle=data.shuffle,
-        test_fraction=data.test_fraction,
-        prior_fraction=prior_fraction,
-    )
+def has_users_data(config: Fields) -> bool:
+    """People edit their data, and must not get the result of what it was before."""
+    return bool(config["data.path"]) or isinstance(config["data.name"], Given)
 
 
-def data_title(config: ConfigDict) -> str:
-    return Path(config.data.path).name or config.data.name
+def split_by(config: Fields, dataset: Dataset, prior_fraction: float) -> Splits:
+    settings = {name: config[f"data.{name}"] for name in ("seed", "train_size", "shuffle", "test_fraction")}
+    return split(dataset, **settings, prior_fraction=prior_fraction)
+
+
+def data_title(config: Fields) -> str:
+    return Path(config["data.path"]).name or str(config["data.name"])
 
 
 def class_names(dataset: Dataset) -> tuple[str, ...]:
@@ -48,10 +54,10 @@ def class_names(dataset: Dataset) -> tuple[str, ...]:
 
 
 def class_cautions(
-    config: ConfigDict, dataset: Dataset, classes: Sequence[str] = ()
+    config: Fields, dataset: Dataset, classes: Sequence[str] = ()
 ) -> tuple[list[str], list[str]]:
     """Returns the assumptions and the warnings that are due where the labels alone gave the `classes`."""
-    if not dataset.is_users or config.data.classes or len(classes) > dataset.classes:
+    if not dataset.is_users or config["data.classes"] or len(classes) > dataset.classes:
         return [], []
     return [cautions.classes_assumption(dataset.class_names)], cautions.unseen_classes_warning(
         dataset.train.y
@@ -59,15 +65,16 @@ def class_cautions(
 
 
 def describe_inputs(dataset: Dataset, splits: Splits, classes: Sequence[str]) -> dict[str, Any]:
-    """All that `predict` needs to know of the data, beside the stored preprocessing."""
-    seen = [part.x for part in (splits.prior, splits.bound) if part.x.size]
+    """Records all that `predict` needs to know of the data, beside the stored preprocessing."""
+    seen = [part.x for part in (splits.prior, splits.bound_set) if part.x.size]
     return {
         "classes": list(classes),
         "classes_in_data": dataset.classes,
         "names": dataset.names,
+        "labels_are_text": dataset.labels_are_text,
         "largest": max(abs(float(extreme)) for x in seen for extreme in (x.min(), x.max())),
-        "shape": list(splits.bound.x.shape[1:]),
-        "type": splits.bound.x.dtype.name,
+        "shape": list(splits.bound_set.x.shape[1:]),
+        "type": splits.bound_set.x.dtype.name,
         "columns": splits.schema.as_json() if splits.schema else None,
         "roles": dataset.roles or None,
     }

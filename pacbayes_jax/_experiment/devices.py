@@ -1,12 +1,39 @@
-"""Which devices a run or a sweep uses."""
+"""The machine that a run or a sweep uses, and the libraries on it."""
 
+import functools
+import importlib.metadata
 import logging
+import platform
+from typing import NamedTuple
 
 import jax
 
-from pacbayes_jax._errors import InputError
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.memory import machine_bytes
+from pacbayes_jax._base.version import __version__
 
 _log = logging.getLogger(__name__)
+
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
+
+
+class Machine(NamedTuple):
+    is_cpu: bool
+    devices: int
+    device_bytes: int
+    host_bytes: int
+
+
+def this_machine() -> Machine:
+    devices, host = jax.local_devices(), machine_bytes()
+    limit = (devices[0].memory_stats() or {}).get("bytes_limit", host // len(devices))
+    return Machine(devices[0].platform == "cpu", len(devices), limit, host)
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    ours = {"pacbayes_jax": __version__, "python": platform.python_version()}
+    return ours | {library: importlib.metadata.version(library) for library in _LIBRARIES}
 
 
 def device_name() -> str:

@@ -1,5 +1,24 @@
 """The inequalities behind a certificate, in float64 and without JAX."""
 
-from pacbayes_jax.bounds._binary_kl import kl_inverse
+from pacbayes_jax.bounds._divergence import gaussian_kl, laplace_kl
+from pacbayes_jax.bounds._inequalities import (
+    Certificate,
+    HoldoutBound,
+    RiskEstimate,
+    holdout_bound,
+    kl_inverse,
+    pac_bayes_bound,
+)
+from pacbayes_jax.bounds._statement import Statement
 
-__all__ = ["kl_inverse"]
+__all__ = [
+    "Certificate",
+    "HoldoutBound",
+    "RiskEstimate",
+    "Statement",
+    "gaussian_kl",
+    "holdout_bound",
+    "kl_inverse",
+    "laplace_kl",
+    "pac_bayes_bound",
+]

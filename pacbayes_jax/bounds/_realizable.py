@@ -4,7 +4,7 @@ import math
 import numbers
 from dataclasses import dataclass
 
-from pacbayes_jax._errors import InputError
+from pacbayes_jax._base.errors import InputError
 
 _ROUND_UP = 1 + 1e-14
 
@@ -25,11 +25,21 @@ class FunctionSpaceBound:
 
 
 def realizable_bound(log_marginal: float, m: int, *, delta: float, gamma: float) -> float:
-    """Theorem 1 of "Tight PAC-Bayesian generalization error bounds for deep learning", its sign corrected.
+    """Computes Theorem 1 of "Tight PAC-Bayesian generalization error bounds for deep learning".
+
+    With the paper's missing minus sign restored, it says:
 
         -ln(1 - error) < (-ln P + ln m + ln(1 / delta) + ln(1 / gamma)) / (m - 1)
 
-    It is a guarantee only if `log_marginal` is at most ln P, which an estimate need not be.
+    Args:
+        log_marginal: The logarithm of P, the prior's chance of fitting every label. The result is a
+            guarantee only if this is at most the true ln P, which an estimate need not be.
+        m: The number of examples.
+        delta: The chance of an unlucky sample.
+        gamma: The chance of an unlucky draw from the posterior.
+
+    Returns:
+        An upper limit on the error of one function drawn from the posterior, rounded up.
     """
     for name, level in (("delta", delta), ("gamma", gamma)):
         if not 0 < level <= 1:

@@ -2,17 +2,17 @@
 
 import dataclasses
 import os
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from pacbayes_jax._data import arrays, cautions
-from pacbayes_jax._data.dataset import Labelled
-from pacbayes_jax._errors import InputError
-from pacbayes_jax._paths import local_path
+from pacbayes_jax._base.errors import InputError, warn
+from pacbayes_jax._base.paths import local_path
 from pacbayes_jax.bounds._realizable import FunctionSpaceBound, check_levels, function_space_bound
+from pacbayes_jax.data import _arrays as arrays
+from pacbayes_jax.data import _cautions as cautions
+from pacbayes_jax.data._dataset import Labelled
 from pacbayes_jax.gp import _memory
 from pacbayes_jax.gp._kernels.cache import example_digests
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
@@ -31,7 +31,7 @@ class Inference(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Certificate(FunctionSpaceBound):
+class KernelCertificate(FunctionSpaceBound):
     """The bound, how it was made, and estimates that are no part of it. docs/gp.md lists the fields."""
 
     method: str
@@ -69,7 +69,7 @@ def certify(
     y_test: Any = None,
     cache_dir: str | os.PathLike[str] | None = None,
     progress: bool = True,
-) -> Certificate:
+) -> KernelCertificate:
     """A rigorous bound on the error of a function drawn from the Gaussian process that fits (x, y).
 
     `.bound` holds with probability 1 - delta - gamma - delta_mc, if the examples are i.i.d. and neither the
@@ -129,7 +129,7 @@ def certify(
         gram = kernel.gram(x, x_test, Workspace(cache, progress))
     levels = {"delta": delta, "gamma": gamma, "delta_mc": delta_mc, "num_priors": num_priors}
     for caution in (*assumptions, *notes):
-        warnings.warn(caution, stacklevel=2)
+        warn(caution)
     certificate = certificate_from(gram, labels, test_labels, inference, levels, progress)
     return dataclasses.replace(certificate, assumptions=tuple(assumptions), notes=tuple(notes))
 
@@ -152,14 +152,14 @@ def certificate_from(
     inference: Inference,
     levels: dict[str, Any],
     shows_progress: bool,
-) -> Certificate:
+) -> KernelCertificate:
     problem = orthant_of(gram.train, labels, inference.likelihood, inference.jitter)
     approximation = methods.approximate(problem, inference.method, shows_progress)
     test_error, mean_test_error = _test_errors(problem, approximation.gaussian, gram, test_labels)
     value, rigorous = approximation.log_marginal, inference.method == "smc"
     if rigorous:
         value = methods.unbiased(approximation, inference.particles, inference.seed, shows_progress)
-    return Certificate(
+    return KernelCertificate(
         **dataclasses.asdict(function_space_bound(value, len(labels), rigorous=rigorous, **levels)),
         method=inference.method,
         likelihood=inference.likelihood,

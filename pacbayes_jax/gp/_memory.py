@@ -1,6 +1,6 @@
 """How much memory a function-space bound takes."""
 
-from pacbayes_jax._memory import require_memory
+from pacbayes_jax._base.memory import require_memory
 
 _LIBRARIES_BYTES = 750e6  # With compiled code, the data set as it was read, and the shipped kernels' tiles.
 

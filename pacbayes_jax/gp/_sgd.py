@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from pacbayes_jax._progress import progress_bar
+from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp._kernels.architectures import Architecture
 from pacbayes_jax.gp._kernels.gram import padded
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO, KerasNetwork
@@ -27,7 +27,7 @@ class Classifier(NamedTuple):
     apply: Callable[[Any, Any, jax.Array, bool], tuple[jax.Array, Any]]
 
 
-class Trained(NamedTuple):
+class Outcome(NamedTuple):
     train_error: float
     test_error: float | None
     epochs: int
@@ -58,7 +58,7 @@ def _with_read_out(body: KerasNetwork) -> Classifier:
     return Classifier(init, apply)
 
 
-class Trainer:
+class Fitter:
     """Compiles once for all initialisations. Labels are -1/+1."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Trainer:
         seed: int,
         run: int,
         shows_progress: bool,
-    ) -> Trained:
+    ) -> Outcome:
         (x, labels), rng = train, np.random.default_rng([seed, _SGD_STREAM, run])
         weights, statistics = self._classifier.init(jax.random.key(rng.integers(2**31)))
         state = (weights, statistics, self._optimiser.init(weights))
@@ -102,8 +102,8 @@ class Trainer:
                 if not np.isfinite(seen).all():
                     break
                 if np.mean(seen <= 0) <= _NEARLY_FITTED and self._error(state, *train) == 0:
-                    return Trained(0.0, self._error(state, *test) if len(test[1]) else None, epoch)
-        return Trained(self._error(state, *train), self._error(state, *test) if len(test[1]) else None, epoch)
+                    return Outcome(0.0, self._error(state, *test) if len(test[1]) else None, epoch)
+        return Outcome(self._error(state, *train), self._error(state, *test) if len(test[1]) else None, epoch)
 
     def _one_step(self, state: Any, x: jax.Array, labels: jax.Array) -> tuple[Any, jax.Array]:
         def loss(weights: Any) -> tuple[jax.Array, Any]:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from pacbayes_jax.bounds._certificate import ErrorTally, certify, holdout_bound
+from pacbayes_jax.bounds._inequalities import ErrorTally, certify, holdout_bound
 
 LEVELS = {"delta": 0.025, "delta_mc": 0.01}
 

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from pacbayes_jax._data.dataset import Dataset, Labelled, Table
-from pacbayes_jax._data.preprocessing import TableEncoder
-from pacbayes_jax._data.splits import split
-from pacbayes_jax._errors import InputError
+from pacbayes_jax.data._dataset import Dataset, Labelled, Table
+from pacbayes_jax.data._preprocessing import TableEncoder
+from pacbayes_jax.data._splits import split
+from pacbayes_jax._base.errors import InputError
 
 DEFAULTS = {"seed": 0, "train_size": 0, "shuffle": True, "test_fraction": 0.2, "prior_fraction": 0.0}
 
@@ -27,18 +27,18 @@ def numbered(labels):
 )
 def test_the_parts_are_disjoint_and_ignore_the_labels(total, **options):
     splits = split(numbered(np.arange(total) % 2), **options)
-    used = np.concatenate([splits.prior.x, splits.bound.x, splits.test.x]).ravel()
+    used = np.concatenate([splits.prior.x, splits.bound_set.x, splits.test.x]).ravel()
     assert len(set(used)) == len(used) == (20 + len(splits.test.y) if options["train_size"] else total)
-    np.testing.assert_array_equal(splits.bound.x.ravel(), splits.bound_indices)
+    np.testing.assert_array_equal(splits.bound_set.x.ravel(), splits.bound_indices)
     np.testing.assert_array_equal(splits.prior.x.ravel(), splits.prior_indices)
-    np.testing.assert_array_equal(splits.bound.y, splits.bound_indices % 2)
+    np.testing.assert_array_equal(splits.bound_set.y, splits.bound_indices % 2)
     relabelled = split(numbered(np.arange(total) % 3 == 0), **options)
     np.testing.assert_array_equal(relabelled.bound_indices, splits.bound_indices)
 
 
 def test_shuffles_before_truncating():
     sorted_by_label = numbered(np.arange(10_000) >= 5000)
-    assert split(sorted_by_label, **DEFAULTS | {"train_size": 1000}).bound.y.mean() == pytest.approx(
+    assert split(sorted_by_label, **DEFAULTS | {"train_size": 1000}).bound_set.y.mean() == pytest.approx(
         0.5, abs=0.05
     )
     with pytest.raises(InputError, match="sorted by label"):

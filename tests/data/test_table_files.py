@@ -17,9 +17,11 @@ from pyarrow import parquet
 from support import pacbayes, read_json
 from table_support import HEADER, as_csv, people, table_arguments
 
-from pacbayes_jax._data import catalogue, files, new_examples
-from pacbayes_jax._data.splits import split
-from pacbayes_jax._data.user_table import Reading
+from pacbayes_jax.data import _catalogue as catalogue
+from pacbayes_jax.data import _files as files
+from pacbayes_jax.data import _new_examples as new_examples
+from pacbayes_jax.data._splits import split
+from pacbayes_jax.data._user_table import Reading
 
 ROWS = [[*row[:3], row[3].lstrip("=")] for row in people()]  # A workbook would store "=yes" as a formula.
 CLEAN = as_csv([HEADER, *ROWS])
@@ -70,7 +72,7 @@ def assert_reads_as_the_clean_file(tmp_path, path):
     (dataset, splits), (_, clean) = read(path), read(written(tmp_path / "clean.csv", CLEAN))
     assert list(dataset.roles) == HEADER
     np.testing.assert_equal(splits.preprocessing, clean.preprocessing)
-    np.testing.assert_equal(tuple(splits.bound), tuple(clean.bound))
+    np.testing.assert_equal(tuple(splits.bound_set), tuple(clean.bound))
 
 
 @pytest.mark.parametrize("suffix", FORMATS)

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from table_support import HEADER, as_csv, people
 
-from pacbayes_jax._data import catalogue, files
-from pacbayes_jax._data.splits import split
-from pacbayes_jax._data.user_table import Reading
+from pacbayes_jax.data import _catalogue as catalogue
+from pacbayes_jax.data import _files as files
+from pacbayes_jax.data._splits import split
+from pacbayes_jax.data._user_table import Reading
 
 ROWS = people()
 TABLE = [HEADER, *ROWS]
@@ -78,7 +79,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_numbers(tmp_path, conten
     standardised = np.nan_to_num((numbers - np.nanmean(fitted, axis=0)) / np.nanstd(fitted, axis=0))
     one_hot = np.array([row[1] for row in ROWS])[:, None] == ["Oslo", "São Paulo", "Zürich"]
     np.testing.assert_allclose(
-        splits.bound.x, np.hstack([standardised, one_hot])[splits.bound_indices], atol=1e-6
+        splits.bound_set.x, np.hstack([standardised, one_hot])[splits.bound_indices], atol=1e-6
     )
     assert [dataset.class_names[each] for each in dataset.train.y] == [row[3] for row in ROWS]
     assert splits.preprocessing["vocabulary/0"].tolist() == ["Oslo", "São Paulo", "Zürich"]
@@ -173,7 +174,7 @@ def test_types_and_encoding_come_from_the_priors_rows_alone(tmp_path, prior_frac
     assert after.schema == before.schema
     np.testing.assert_equal(after.preprocessing, before.preprocessing)
     assert after.prior.x.tobytes() == before.prior.x.tobytes()
-    assert np.abs(after.bound.x).max() == 10
+    assert np.abs(after.bound_set.x).max() == 10
     assert "read as unknown, such as '12'" in " ".join(after.notes)
 
 
@@ -200,11 +201,11 @@ def test_arrays_are_a_table_columns_or_images(tmp_path):
 
     table = inputs(X=ages[:, None], y=labels)
     assert abs(table.prior.x.mean()) < 1e-6
-    np.testing.assert_array_equal(inputs(age=ages, y=labels).bound.x, table.bound.x)
+    np.testing.assert_array_equal(inputs(age=ages, y=labels).bound_set.x, table.bound_set.x)
     np.testing.assert_allclose(
-        inputs(False, x=ages[:, None], y=labels).bound.x[:, 0], ages[table.bound_indices], 1e-6
+        inputs(False, x=ages[:, None], y=labels).bound_set.x[:, 0], ages[table.bound_indices], 1e-6
     )
-    assert inputs(x=np.zeros((300, 4, 4, 1), np.uint8), y=labels).bound.x.dtype == np.uint8
+    assert inputs(x=np.zeros((300, 4, 4, 1), np.uint8), y=labels).bound_set.x.dtype == np.uint8
     for arrays, cause in (
         ({"x": ages[:, None], "y": labels.astype(object)}, "Cannot read"),
         ({"x": ages[:9, None], "y": labels}, "one label for each example"),

@@ -9,7 +9,7 @@ import pytest
 from support import contents, small_arguments, write_idx_set
 
 from pacbayes_jax._experiment import config, summary
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._cli.main import main
 
 
 def test_the_installed_command_certifies_quickstart_from_any_folder(tmp_path):
@@ -35,7 +35,7 @@ def test_the_installed_command_certifies_quickstart_from_any_folder(tmp_path):
 
 
 def test_help_needs_no_jax():
-    code = "import sys; from pacbayes_jax._experiment.cli import main; main(); sys.exit('jax' in sys.modules)"
+    code = "import sys; from pacbayes_jax._cli.main import main; main(); sys.exit('jax' in sys.modules)"
     done = subprocess.run(
         [sys.executable, "-c", code, "train", "--help"], capture_output=True, text=True, check=True
     )

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from support import reference_draw, reference_logits, saved, small_config, use_dataset
 
-from pacbayes_jax._data.dataset import Dataset, Labelled
+from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax._experiment import datasets, run
 
 FLIP = 0.15
@@ -88,7 +88,7 @@ def test_a_prior_that_saw_the_bound_examples_is_caught(tmp_path, monkeypatch):
 
     def leaky_split(*args, **kwargs):
         splits = honest_split(*args, **kwargs)
-        return dataclasses.replace(splits, prior=splits.bound)
+        return dataclasses.replace(splits, prior=splits.bound_set)
 
     monkeypatch.setattr(datasets, "split", leaky_split)
     assert not are_covered(gaps(tmp_path, monkeypatch, **MEMORISING, overrides={}))

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from support import read_json, saved
 
 import pacbayes_jax
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._cli.main import main
 
 QUICK = {"prior_steps": 30, "steps": 30, "mc_terms": 50, "batch_size": 32, "progress": False}
 X = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)

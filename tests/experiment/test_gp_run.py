@@ -10,8 +10,8 @@ from gp_support import SMALL, fc_kernel, gp_arguments
 from support import contents, read_json, use_dataset
 
 from pacbayes_jax import gp
-from pacbayes_jax._data.dataset import Dataset, Labelled
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax.data._dataset import Dataset, Labelled
+from pacbayes_jax._cli.main import main
 from pacbayes_jax._experiment.function_space.inputs import load_inputs
 from pacbayes_jax.configs import gp_mnist
 from pacbayes_jax import _memory

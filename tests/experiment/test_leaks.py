@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import FULL_STRENGTH, assert_identical, saved, small_config, use_dataset
 
-from pacbayes_jax._data.dataset import Dataset, Labelled, Table
+from pacbayes_jax.data._dataset import Dataset, Labelled, Table
 from pacbayes_jax._experiment import loop
 from pacbayes_jax._experiment.run import train
 from pacbayes_jax._nets import monte_carlo

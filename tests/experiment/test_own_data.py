@@ -12,7 +12,7 @@ from PIL import Image
 from support import read_json, reference_draw, reference_logits, run_folders, saved
 from table_support import HEADER, as_csv, people, table_arguments, write_csv
 
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._cli.main import main
 
 ROWS = people()
 

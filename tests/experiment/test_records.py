@@ -7,10 +7,10 @@ import pytest
 from scipy import optimize, stats
 from support import assert_close_runs, read_json, run_folders, saved, small_arguments, sweep_arguments
 
-from pacbayes_jax._experiment.cli import main
-from pacbayes_jax._experiment.config import DEFAULTS, pinned
+from pacbayes_jax._cli.main import main
+from pacbayes_jax._experiment.config.fields import DEFAULTS, pinned
 from pacbayes_jax._experiment.sweep import plan
-from pacbayes_jax._nets.histograms import histogram_features
+from pacbayes_jax.models._histograms import histogram_features
 
 BRIEFLY = ["data.name=digits", "train.steps=150", "certificate.mc_terms=50000", "runtime.progress=false"]
 

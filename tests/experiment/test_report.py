@@ -5,8 +5,8 @@ import pytest
 from matplotlib import image
 from support import read_json, run_folders, small_arguments, sweep_arguments, use_dataset
 
-from pacbayes_jax._data import catalogue
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax.data import _catalogue as catalogue
+from pacbayes_jax._cli.main import main
 from pacbayes_jax._experiment.report import files, formats, plots
 from pacbayes_jax._experiment.report.tables import Spread, Table
 from pacbayes_jax._experiment.sweep.selection import pools

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support import read_json, saved, small_arguments
 
-from pacbayes_jax._experiment.cli import main
-from pacbayes_jax._experiment.flags import parse_sweep_flags
+from pacbayes_jax._cli.main import main
+from pacbayes_jax._cli.flags import parse_sweep_flags
 from pacbayes_jax._experiment.sweep.plan import make_plan
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "reproduce.py"

@@ -22,10 +22,10 @@ from support import (
     use_dataset,
 )
 
-from pacbayes_jax._data import catalogue
-from pacbayes_jax._errors import InputError
+from pacbayes_jax.data import _catalogue as catalogue
+from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._experiment import checkpoints
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._cli.main import main
 from pacbayes_jax._experiment.run import train
 
 RUN = {"objective": "pb_lambda"}

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from support import reference_draw, reference_logits, saved, small_config, write_idx_set
 from tensorboardX.proto.event_pb2 import Event
 
-from pacbayes_jax._data.prepared_tfds import _tfrecords
+from pacbayes_jax.data._prepared_tfds import _tfrecords
 from pacbayes_jax._experiment.run import train
 from pacbayes_jax.configs import binary_mnist, mnist
 

@@ -9,7 +9,7 @@ from gp_support import gp_arguments
 from support import read_json, saved
 from table_support import HEADER, people, table_arguments, write_csv
 
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._cli.main import main
 from pacbayes_jax.bounds import _certificate, _realizable
 
 FIXTURES = Path(__file__).parent / "format_1"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pacbayes_jax._errors import RunError
+from pacbayes_jax._base.errors import RunError
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 from pacbayes_jax.gp._kernels.gram import Workspace

@@ -12,7 +12,7 @@ from scipy import stats
 from sklearn.metrics.pairwise import rbf_kernel
 
 from pacbayes_jax import gp
-from pacbayes_jax._data import catalogue
+from pacbayes_jax.data import _catalogue as catalogue
 
 IMAGES, Y = digits(120)
 X = IMAGES.reshape(120, -1)

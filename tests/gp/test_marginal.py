@@ -6,7 +6,7 @@ from gp_support import digits, fc_kernel
 from scipy import stats
 
 from pacbayes_jax import gp
-from pacbayes_jax._data import catalogue
+from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.gp._marginal import ep, laplace, methods, orthant, smc
 from pacbayes_jax.gp._marginal.gaussian import Sites, predict, with_sites
 

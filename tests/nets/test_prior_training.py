@@ -10,7 +10,7 @@ from support import reference_batch_norm_logits
 
 from pacbayes_jax._nets import optimizers, step
 from pacbayes_jax._nets.families import GAUSSIAN
-from pacbayes_jax._nets.images import Augmentation, centred_grid, resampled
+from pacbayes_jax.models._images import Augmentation, centred_grid, resampled
 from pacbayes_jax._nets.network import Examples, build_network
 from pacbayes_jax._nets.objectives import OBJECTIVES, Hyperparameters
 from pacbayes_jax._nets.recipe import Recipe, Run

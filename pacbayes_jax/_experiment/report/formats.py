@@ -3,9 +3,13 @@
 import csv
 import io
 import re
+from collections.abc import Callable
 from typing import Any
 
-from pacbayes_jax._experiment.report.tables import Spread, Table
+from tabulate import tabulate
+
+from pacbayes_jax._experiment.report.spread import Spread
+from pacbayes_jax._experiment.report.tables import Listing
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -22,32 +26,24 @@ _LATEX = {
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def markdown(table: Table) -> str:
-    lines = [[_MARKDOWN.sub(r"\\\g<0>", text) for text in line] for line in _lines(table)]
-    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    rows = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines]
-    return "\n\n".join(["\n".join(rows), *(_MARKDOWN.sub(r"\\\g<0>", note) for note in table.notes)]) + "\n"
+def markdown(table: Listing) -> str:
+    return _laid_out(table, "github", lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
 
 
-def latex(table: Table) -> str:
-    """A tabular that needs no package."""
-    header, *rows = [" & ".join(map(_latex_text, line)) + r" \\" for line in _lines(table)]
-    columns = "l" * len(_lines(table)[0])
-    tabular = [
-        f"\\begin{{tabular}}{{{columns}}}",
-        r"\hline",
-        header,
-        r"\hline",
-        *rows,
-        r"\hline",
-        r"\end{tabular}",
-    ]
-    return "\n\n".join(["\n".join(tabular), *map(_latex_text, table.notes)]) + "\n"
+def latex(table: Listing) -> str:
+    """Returns a tabular that needs no package."""
+    return _laid_out(table, "latex_raw", lambda text: "".join(_LATEX.get(each, each) for each in text))
 
 
-def comma_separated(table: Table) -> str:
-    """Numbers at full precision. A spread takes two columns."""
+def _laid_out(table: Listing, style: str, escaped: Callable[[str], str]) -> str:
+    header, *rows = (list(map(escaped, line)) for line in _lines(table))
+    return (
+        "\n\n".join([tabulate(rows, header, style, disable_numparse=True), *map(escaped, table.notes)]) + "\n"
+    )
+
+
+def comma_separated(table: Listing) -> str:
+    """Writes numbers at full precision. A spread takes two columns."""
     rows = [
         dict(pair for name, value in row.items() for pair in _csv_cells(name, value)) for row in table.rows
     ]
@@ -66,20 +62,16 @@ def _csv_cells(name: str, value: Any) -> list[tuple[str, Any]]:
 
 
 def as_spreadsheet_text(text: str) -> str:
-    """With a leading quote where a spreadsheet would run it as a formula. A negative number is none."""
+    """Adds a leading quote where a spreadsheet would run it as a formula. A negative number is none."""
     is_formula = text.lstrip()[:1] in ("=", "+", "-", "@") and not re.fullmatch(r"-\d+(\.\d+)?", text)
     return f"'{text}" if is_formula else text
 
 
-def _lines(table: Table) -> list[list[str]]:
-    """The header and the rows as text, without the columns that are empty throughout."""
+def _lines(table: Listing) -> list[list[str]]:
+    """Returns the header and the rows as text, without the columns that are empty throughout."""
     rows = [
         {name: "" if value is None else " ".join(str(value).split()) for name, value in row.items()}
         for row in table.rows
     ]
     names = [name for name in rows[0] if any(row[name] for row in rows)]
     return [names, *([row[name] for name in names] for row in rows)]
-
-
-def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in text)

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,15 +10,13 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
-import pacbayes_jax
-from pacbayes_jax._data.files import data_root
-from pacbayes_jax._errors import InputError, RunError
-from pacbayes_jax._experiment.config import config_from, pinned
-from pacbayes_jax._experiment.devices import check_devices
-from pacbayes_jax._experiment.function_space.inputs import cache_root
-from pacbayes_jax._experiment.inputs import load_inputs
-from pacbayes_jax._experiment.sweep.capacity import Machine, layout_for, this_machine
-from pacbayes_jax._experiment.sweep.jobs import Job, work
+from pacbayes_jax._base.errors import InputError, RunError
+from pacbayes_jax._base.version import __version__
+from pacbayes_jax._experiment.config.fields import pinned
+from pacbayes_jax._experiment.devices import Machine, check_devices, this_machine
+from pacbayes_jax._experiment.methods import method_for
+from pacbayes_jax._experiment.methods.interface import Job
+from pacbayes_jax.data._files import data_root, kernel_cache
 
 _log = logging.getLogger(__name__)
 
@@ -67,7 +64,7 @@ def _dispatch(client: Any, jobs: Sequence[Job], after_chunk: Callable[[int], obj
         # One job for each worker, so that a worker that joins late still finds work.
         while waiting and len(running) < max(1, len(client.nthreads())):
             job = waiting.pop(0)
-            running[client.submit(_work, job, pacbayes_jax.__version__, pure=False)] = job
+            running[client.submit(_work, job, __version__, pure=False)] = job
         time.sleep(_POLL_SECONDS)
         for future in [future for future in running if future.done()]:
             future.result()
@@ -75,12 +72,13 @@ def _dispatch(client: Any, jobs: Sequence[Job], after_chunk: Callable[[int], obj
 
 
 def _split(job: Job, machine: Machine, workers: int) -> list[Job]:
-    config = config_from(job.members[0])
-    shared = {"data.dir": str(data_root(config.data.dir).resolve()), "runtime.progress": False}
-    if job.stage == "gp":
-        size, shared["runtime.kernel_cache"] = 1, str(cache_root(config.runtime.kernel_cache).resolve())
-    else:
-        size = layout_for(config, load_inputs(config), math.ceil(job.size / max(workers, 1)), machine).width
+    config = job.members[0]
+    size = method_for(config).runs_per_worker(job, machine, max(workers, 1))
+    shared = {
+        "data.dir": str(data_root(config["data.dir"]).resolve()),
+        "runtime.kernel_cache": str(kernel_cache(config["runtime.kernel_cache"]).resolve()),
+        "runtime.progress": False,
+    }
     members = [fields | shared for fields in job.members]
     return [
         job._replace(root=job.root.resolve(), members=members[start : start + size], size=size)
@@ -94,10 +92,8 @@ def _machine(require_accelerator: bool) -> Machine:
 
 
 def _work(job: Job, version: str) -> None:
-    if version != pacbayes_jax.__version__:
-        raise InputError(
-            f"A worker has pacbayes_jax {pacbayes_jax.__version__}. Install {version} on all of them."
-        )
+    if version != __version__:
+        raise InputError(f"A worker has pacbayes_jax {__version__}. Install {version} on all of them.")
     if not Path(job.root, "sweep.json").exists():
         raise InputError(f"A worker cannot see {job.root}. Choose a --workdir on a shared file system.")
     # A centre's fields leave out the objective and the noise, but its hash does not.
@@ -105,4 +101,4 @@ def _work(job: Job, version: str) -> None:
         raise InputError("A worker has another version of your code. Give every machine the same files.")
     with _ONE_JOB:
         check_devices(job.members[0]["runtime.require_accelerator"], uses_all=True)
-        work(job)
+        method_for(job.members[0]).work(job, lambda runs: None)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pacbayes_jax._experiment.config import Fields
+from pacbayes_jax._experiment.config.fields import Fields
 
 
 def sweep(field: str, values: Iterable[Any]) -> list[Fields]:

@@ -6,18 +6,17 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pacbayes_jax._experiment import cautions
-from pacbayes_jax._experiment.config import Fields, config_from, is_function_space
-from pacbayes_jax._experiment.datasets import load_dataset, log_columns
+from pacbayes_jax._base.errors import RunError
+from pacbayes_jax._base.progress import progress_bar
+from pacbayes_jax._experiment.config.fields import Fields
+from pacbayes_jax._experiment.config.identity import describe, run_id, varying
+from pacbayes_jax._experiment.datasets import has_users_data, load_dataset
 from pacbayes_jax._experiment.devices import check_devices
-from pacbayes_jax._experiment.function_space import jobs as function_space
-from pacbayes_jax._experiment.inputs import check_settings, load_inputs
-from pacbayes_jax._experiment.metrics import require_tensorboard
+from pacbayes_jax._experiment.methods import method_for
+from pacbayes_jax._experiment.methods.interface import Job
+from pacbayes_jax._experiment.store.manifest import Entry, Plan, SweepFolder, data_key
+from pacbayes_jax._experiment.store.metrics import require_tensorboard
 from pacbayes_jax._experiment.sweep import cluster, selection
-from pacbayes_jax._experiment.sweep.jobs import Job, drop_checkpoints, jobs_for, work
-from pacbayes_jax._experiment.sweep.manifest import Entry, SweepFolder, data_key
-from pacbayes_jax._experiment.sweep.plan import Plan, group_id, grouped, run_id
-from pacbayes_jax._progress import progress_bar
 
 _log = logging.getLogger(__name__)
 
@@ -26,18 +25,19 @@ _PRUNE_SECONDS = 60  # Pruning reads every result, so doing it after each chunk 
 
 def run_sweep(plan: Plan, workdir: Path, scheduler: str | None = None) -> list[Entry]:
     """Runs whatever of the plan is unfinished. Returns every run of the folder."""
-    folder, settings = SweepFolder(workdir), config_from(next(iter(plan.runs.values())))
+    folder, settings = SweepFolder(workdir), next(iter(plan.runs.values()))
+    method = method_for(settings)
     # All that can be refused is refused before the folder is touched.
     pending = pending_runs(plan, folder)
-    if pending and settings.runtime.tensorboard:
+    if pending and settings["runtime.tensorboard"]:
         require_tensorboard()
     with contextlib.ExitStack() as stack:
         dispatch: cluster.Dispatch = _work_here
         if scheduler:
             dispatch = stack.enter_context(cluster.connected(scheduler))
         elif pending:
-            check_devices(settings.runtime.require_accelerator, uses_all=True)
-        fingerprints = check_inputs(pending, must_fit_here=not scheduler)
+            check_devices(settings["runtime.require_accelerator"], uses_all=True)
+        fingerprints = method.check_runs(pending, must_fit_here=not scheduler)
         folder.extended(plan, fingerprints)
         stack.enter_context(folder.locked())
         stack.enter_context(folder.explaining_write_errors())
@@ -54,7 +54,7 @@ def run_sweep(plan: Plan, workdir: Path, scheduler: str | None = None) -> list[E
 
         def prune() -> None:
             nonlocal last_pruned
-            if settings.sweep.keep_weights == "best":
+            if settings["sweep.keep_weights"] == "best":
                 for entry in selection.beaten(folder.entries(), plan.cells):
                     (entry.folder / "weights.npz").unlink(missing_ok=True)
             last_pruned = time.monotonic()
@@ -64,56 +64,64 @@ def run_sweep(plan: Plan, workdir: Path, scheduler: str | None = None) -> list[E
             if time.monotonic() - last_pruned > _PRUNE_SECONDS:
                 prune()
 
-        for label, jobs in zip(("priors", "runs"), jobs_for(workdir, pending, fingerprints), strict=True):
+        for label, jobs in method.jobs(workdir, pending, fingerprints).items():
             total = sum(job.size for job in jobs)
-            with progress_bar(label=label, shown=settings.runtime.progress and total > 0, total=total) as bar:
+            with progress_bar(
+                label=label, shown=settings["runtime.progress"] and total > 0, total=total
+            ) as bar:
                 dispatch(jobs, after_chunk)
 
         prune()
         entries = folder.entries()
         for entry in entries:
             if entry.result:  # A kill may have come between its result and this.
-                drop_checkpoints(entry.folder)
+                folder.run(entry.id).drop_checkpoints()
         folder.write_json("result.json", selection.sweep_result(entries, plan.cells))
     return entries
 
 
+def require_a_result(entries: Sequence[Entry]) -> None:
+    if entries[0].result and all(selection.status(entry) == "diverged" for entry in entries):
+        raise RunError(f"Every run diverged. {method_for(entries[0].fields).failure(entries[0].result)}")
+
+
+def dry_run(plan: Plan, workdir: Path) -> str:
+    """Lists the runs and estimates what they need. It writes nothing."""
+    folder, runs = SweepFolder(workdir), list(plan.runs.values())
+    pending, method = pending_runs(plan, folder), method_for(runs[0])
+    check_devices(require_accelerator=False, uses_all=True)
+    fingerprints = method.check_runs(pending, must_fit_here=False)
+    folder.extended(plan, fingerprints)
+
+    lines, left, groups = [plan_in_brief(plan, pending)], set(map(run_id, pending)), method.groups(runs)
+    differing = varying(runs)
+    for number, group in enumerate(groups or [runs], start=1):
+        own = varying(group)
+        shared = describe(group[0], [path for path in differing if path not in own])
+        lines += ["", f"Group {number}: {shared}".rstrip(": ")] if groups else []
+        for config in group:
+            state = "to do" if run_id(config) in left else "done "
+            lines.append(f"  {run_id(config)}  {state}  {describe(config, own)}".rstrip())
+    jobs = [job for phase in method.jobs(workdir, pending, fingerprints).values() for job in phase]
+    return "\n".join([*lines, "", method.needs(jobs)] if jobs else lines)
+
+
 def pending_runs(plan: Plan, folder: SweepFolder) -> list[Fields]:
-    # People edit their files, and must not get the old file's results.
-    files = {data_key(fields): fields for fields in plan.runs.values() if fields["data.path"]}
-    folder.extended(plan, {key: load_dataset(config_from(each)).fingerprint() for key, each in files.items()})
-    return [fields for name, fields in plan.runs.items() if folder.run(name).sound_result() is None]
-
-
-def check_inputs(runs: Sequence[Fields], must_fit_here: bool) -> dict[str, str]:
-    """Meets any run's bad input before the first is trained. Returns the data's fingerprints."""
-    if any(map(is_function_space, runs)):
-        return function_space.check_inputs(runs, must_fit_here)
-    fingerprints = {}
-    notes: dict[str, None] = {}
-    for group in grouped(runs, group_id):
-        config = config_from(group[0])
-        inputs = load_inputs(config)
-        check_settings(config_from(max(group, key=lambda fields: fields["train.p_min"])), inputs)
-        if data_key(group[0]) not in fingerprints:
-            log_columns(inputs.dataset, inputs.splits)
-        fingerprints[data_key(group[0])] = inputs.fingerprint
-        notes |= dict.fromkeys([*cautions.unseeded(inputs.network, config), *cautions.notes(config, inputs)])
-    for note in notes:
-        _log.warning("%s", note)
-    return fingerprints
+    own_data = {data_key(config): config for config in plan.runs.values() if has_users_data(config)}
+    folder.extended(plan, {key: load_dataset(config).fingerprint() for key, config in own_data.items()})
+    return [config for name, config in plan.runs.items() if folder.run(name).sound_result() is None]
 
 
 def plan_in_brief(plan: Plan, pending: Sequence[Fields]) -> str:
-    groups = f"Groups: {len(grouped(plan.runs.values(), group_id)):,}. "
-    if any(map(is_function_space, plan.runs.values())):
-        groups = ""  # These runs share no compiled step.
+    runs = list(plan.runs.values())
+    groups = len(method_for(runs[0]).groups(runs))
     return (
-        f"Runs: {len(plan.runs):,}, of which {len(pending):,} are left to do. "
-        f"{groups}Duplicates merged: {plan.merged:,}."
+        f"Runs: {len(runs):,}, of which {len(pending):,} are left to do. "
+        + (f"Groups: {groups:,}. " if groups else "")
+        + f"Duplicates merged: {plan.merged:,}."
     )
 
 
 def _work_here(jobs: Sequence[Job], after_chunk: Callable[[int], object]) -> None:
     for job in jobs:
-        work(job, after_chunk)
+        method_for(job.members[0]).work(job, after_chunk)

@@ -1,121 +1,113 @@
-"""Picks winners by their bounds, and charges each bound for the search. docs/sweeps.md gives the rules."""
+"""Picks winners by their bounds, and charges each bound for the search."""
 
 import dataclasses
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
-from pacbayes_jax._experiment.config import DEFAULTS, Fields, is_function_space
-from pacbayes_jax._experiment.folder import FORMAT
-from pacbayes_jax._experiment.parts import objective_like
-from pacbayes_jax._experiment.sweep.manifest import Entry
-from pacbayes_jax._experiment.sweep.plan import (
-    grouped,
-    kernel_choice_id,
-    prior_id,
-    run_id,
-    setting_id,
-    varying,
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._experiment.config.field import Role
+from pacbayes_jax._experiment.config.fields import Fields, paths_playing
+from pacbayes_jax._experiment.config.identity import grouped, run_id, setting_id, varying, without
+from pacbayes_jax._experiment.methods import method_for
+from pacbayes_jax._experiment.methods.interface import Kind, Method, Record
+from pacbayes_jax._experiment.store.folder import FORMAT
+from pacbayes_jax._experiment.store.manifest import Entry
+from pacbayes_jax.bounds._statement import Statement, percentage
+
+ADAPTIVE_NOTE = (
+    "The grid was extended beyond its menu, so the prior was chosen adaptively, which no count repairs."
 )
-from pacbayes_jax.bounds import _certificate, _realizable
-
-# Runs compete only if their bounds are about the same problem, at the same confidence.
-_TASK = (
-    "data.name",
-    "data.path",
-    "data.label",
-    "data.classes",
-    "data.binary",
-    "data.corruption",
-    "certificate.delta",
-    "certificate.delta_mc",
-    "certificate.gamma",
-)
-FUNCTION_SPACE = ("function", "estimate")  # The kinds of bound: by smc, and by the other methods.
+_TASK = paths_playing(Role.TASK)
 
 
-class Pool(NamedTuple):
+@dataclasses.dataclass
+class Pool:
     """The runs that one winner is picked from, and what that costs."""
 
     scope: str  # "overall" or "cell"
     labels: Fields
-    kind: str | None
     entries: list[Entry]
     num_priors: int
     num_candidates: int
     is_adaptive: bool
+    _corrected: dict[str, Record] = dataclasses.field(default_factory=dict, init=False)
 
-    def corrected(self, entry: Entry, kind: str | None = None) -> dict[str, Any] | None:
-        """The run's bound at the level that holds whichever run of this pool is picked."""
-        kind = kind or self.kind
-        alone = stated(entry, kind)
-        if alone is None:
-            return None
-        if kind in FUNCTION_SPACE:
-            same = {
-                name: alone[name] for name in ("log_estimate", "m", "rigorous", "delta", "gamma", "delta_mc")
-            }
-            return dataclasses.asdict(_realizable.function_space_bound(**same, num_priors=self.num_priors))
-        if kind == "holdout":
-            return dataclasses.asdict(
-                _certificate.holdout_bound(
-                    alone["errors"], alone["n"], delta=alone["delta"], num_priors=self.num_priors
-                )
-            )
-        return dataclasses.asdict(
-            _certificate.after_search(
-                _certificate.Certificate(**alone),
-                num_priors=self.num_priors,
-                num_candidates=self.num_candidates,
-            )
+    @property
+    def method(self) -> Method:
+        return method_for(self.entries[0].fields)
+
+    @property
+    def kind(self) -> Kind:
+        return _kind(self.entries[0])
+
+    @property
+    def search(self) -> dict[str, int | None]:
+        return self.method.search_columns(self.kind, self.num_priors, self.num_candidates)
+
+    @property
+    def confidence(self) -> str | None:
+        config = self.entries[0].fields
+        return (
+            percentage(*(config[path] for path in paths_playing(Role.LEVEL, config)))
+            if self.kind.is_guarantee
+            else None
         )
 
+    def restated(self, result: Record) -> Record:
+        """Gives a run's result the levels that hold whichever run of this pool is picked."""
+        if result["diverged"] or not self.kind.listed_under:
+            return result
+        return self.method.corrected(result, self.num_priors, self.num_candidates) | {
+            "adaptive": self.is_adaptive
+        }
+
+    def corrected(self, entry: Entry) -> Record | None:
+        if entry.result and entry.id not in self._corrected:
+            self._corrected[entry.id] = self.restated(entry.result)
+        return self._corrected.get(entry.id)
+
+    def statement(self, entry: Entry) -> Statement | None:
+        """Returns the corrected statement that the run is ranked by, if it has one."""
+        return self._first(self.corrected(entry))
+
+    def bound(self, entry: Entry) -> float | None:
+        return getattr(self.statement(entry), "bound", None)
+
+    def bound_alone(self, entry: Entry) -> float | None:
+        return getattr(self._first(entry.result), "bound", None)
+
     def settings(self) -> list[list[Entry]]:
-        """Each is the replicates of one setting."""
+        """Returns the replicates of each setting."""
         return grouped(self.entries, lambda entry: setting_id(entry.fields))
 
     def score(self, replicates: Sequence[Entry]) -> float:
-        """The mean bound. A replicate that failed, or is pending, guarantees nothing and counts as 1."""
-        return statistics.fmean((self.corrected(entry) or {"bound": 1.0})["bound"] for entry in replicates)
+        """Returns the mean bound, in which a replicate that failed or is pending counts as 1."""
+        return statistics.fmean(self.bound(entry) or 1.0 for entry in replicates)
 
     def winner(self) -> list[Entry]:
-        """The replicates of the best setting; none if no run has a bound."""
-        bounded = [each for each in self.settings() if any(stated(run, self.kind) for run in each)]
-        return min(bounded, key=self.score, default=[])
+        """Returns the replicates of the best setting, or nothing if no run has a bound."""
+        return min(
+            (each for each in self.settings() if any(map(self.statement, each))), key=self.score, default=[]
+        )
 
-
-def bound_kind(fields: Fields) -> str | None:
-    """The kind of bound that the run gets, if any. For a network, it is the bound's key in result.json."""
-    if is_function_space(fields):
-        return "function" if fields["gp.method"] == "smc" else "estimate"
-    objective = objective_like(fields["objective"])
-    if objective.is_stochastic:
-        return None if objective.moves_prior else "certificate"
-    return "holdout" if fields["prior.fraction"] > 0 else None
-
-
-def stated(entry: Entry, kind: str | None) -> dict[str, Any] | None:
-    """The run's own bound of that kind, with no charge for a search."""
-    if not entry.result or kind is None:
-        return None
-    if kind in FUNCTION_SPACE:
-        return None if entry.result["diverged"] else entry.result
-    return entry.result[kind]
+    def _first(self, result: Record | None) -> Statement | None:
+        return next(iter(self.method.statements(result)), None) if result and self.kind.listed_under else None
 
 
 def pools(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
-    """The overall pools, which between them hold each run once, and then those of the cells."""
+    """Returns the overall pools, which between them hold each run once, and then those of the cells."""
     task_labels = [path for path in varying([entry.fields for entry in entries]) if path in _TASK]
+    shared = [path for path in cells if path not in paths_playing(Role.SCREEN)]
     overall, per_cell, samples = [], [], _samples(entries)
     for task in grouped(entries, lambda entry: _values(entry, _TASK)):
         seen = samples[_source(task[0])]
-        for rivals in grouped(task, lambda entry: bound_kind(entry.fields)):
-            # An estimate of a kernel's bound is enough to choose it by, so every method's runs are charged.
-            ranked = task if is_function_space(task[0].fields) else rivals
+        for rivals in grouped(task, lambda entry: _kind(entry).label):
+            ranked = task if _kind(rivals[0]).sees_all else rivals
             overall.append(_pool("overall", task_labels, rivals, ranked, seen))
             for cell in grouped(rivals, lambda entry: _values(entry, cells)) if cells else ():
-                shared = [path for path in cells if path != "gp.method"]
                 compared = [entry for entry in ranked if _values(entry, shared) == _values(cell[0], shared)]
                 per_cell.append(_pool("cell", [*task_labels, *cells], cell, compared, seen))
     place = {entry.id: index for index, entry in enumerate(entries)}
@@ -123,49 +115,44 @@ def pools(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
 
 
 def sweep_result(entries: Sequence[Entry], cells: Sequence[str]) -> dict[str, Any]:
-    """The content of a sweep's result.json."""
-    # The first folders lack this key, and shared a cell's Monte Carlo level among its own runs alone.
+    """Returns the content of a sweep's result.json."""
     return _result(entries, pools(entries, cells)) | {"charges": "sample"}
 
 
 def first_sweep_result(entries: Sequence[Entry], cells: Sequence[str]) -> dict[str, Any]:
-    """The content of result.json in a folder that lacks "charges"."""
+    """The first folders lack "charges", and shared a cell's Monte Carlo level among its own runs alone."""
+    found = pools(entries, cells)
     return _result(
-        entries, [pool._replace(num_candidates=_candidates(pool.entries)) for pool in pools(entries, cells)]
+        entries, [dataclasses.replace(pool, num_candidates=_candidates(pool.entries)) for pool in found]
     )
 
 
-def _result(entries: Sequence[Entry], found: Sequence[Pool]) -> dict[str, Any]:
-    best: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
-    for pool in found:
-        for entry in filter(pool.corrected, pool.winner()):
-            if pool.kind in FUNCTION_SPACE:
-                bounds = {"certificate" if pool.kind == "function" else "estimate": pool.corrected(entry)}
-            else:
-                bounds = {kind: pool.corrected(entry, kind) for kind in ("certificate", "holdout")}
-            best[pool.kind].append(
-                {
-                    "run": entry.id,
-                    "scope": pool.scope,
-                    "cell": pool.labels,
-                    **bounds,
-                    "adaptive": pool.is_adaptive,
-                }
-            )
-    counts = Counter(map(status, entries))
-    return {
-        "format": FORMAT,
-        "runs": {name: counts[name] for name in ("finished", "diverged", "pending")},
-        "best": best["certificate"] + best["function"],
-        "best_holdout": best["holdout"],
-    } | ({"best_estimate": best["estimate"]} if is_function_space(entries[0].fields) else {})
+def sole_winner(found: Sequence[Pool], workdir: Path) -> tuple[Pool, Entry]:
+    """Returns the run that a sweep stands for. Its seed is the first, so that a lucky one is never picked."""
+    for listed_under in found[0].method.winner_lists:
+        ranked = [
+            pool for pool in found if pool.scope == "overall" and pool.kind.listed_under == listed_under
+        ]
+        winners = [
+            (pool, entry) for pool in ranked for entry in list(filter(pool.statement, pool.winner()))[:1]
+        ]
+        if len(winners) == 1:
+            return winners[0]
+        if winners:
+            break
+    raise InputError(
+        f"The sweep in {workdir} has {len(winners)} overall winners. Give one run's folder, "
+        f"such as {workdir / 'runs' / (winners[0][1].id if winners else 'ID')}."
+    )
 
 
 def beaten(entries: Sequence[Entry], cells: Sequence[str]) -> list[Entry]:
-    """The runs that can no longer win in any of their pools, however the pending runs end."""
+    """Returns the runs that can no longer win in any of their pools, however the pending runs end."""
     safe: set[str] = set()
     for pool in pools(entries, cells):
-        settled = [each for each in pool.settings() if pool.kind and all(run.result for run in each)]
+        settled = [
+            each for each in pool.settings() if pool.kind.listed_under and all(run.result for run in each)
+        ]
         losers = sorted(settled, key=pool.score)[1:]
         safe |= {entry.id for entry in pool.entries} - {entry.id for each in losers for entry in each}
         safe |= {entry.id for entry in pool.winner()}
@@ -185,63 +172,77 @@ def _source(entry: Entry) -> str:
 def _samples(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     """Returns, for each source of data, all the runs on its examples. A copy of a file is the same sample."""
     linked = {_source(entry): {_source(entry)} for entry in entries}
-    finished = [entry for entry in entries if entry.result and "data" in entry.result]
+    finished = [entry for entry in entries if entry.result]
     for same in grouped(finished, lambda entry: (entry.result or {})["data"]["fingerprint"]):
         sources = set().union(*(linked[_source(entry)] for entry in same))
         linked |= dict.fromkeys(sources, sources)
     return {source: [entry for entry in entries if _source(entry) in same] for source, same in linked.items()}
 
 
+def _result(entries: Sequence[Entry], found: Sequence[Pool]) -> dict[str, Any]:
+    best: dict[Any, list[dict[str, Any]]] = {name: [] for name in found[0].method.winner_lists}
+    for pool in found:
+        for entry in filter(pool.statement, pool.winner()):
+            bounds = pool.method.winner_entry(pool.corrected(entry) or {})
+            best[pool.kind.listed_under].append(
+                {
+                    "run": entry.id,
+                    "scope": pool.scope,
+                    "cell": pool.labels,
+                    **bounds,
+                    "adaptive": pool.is_adaptive,
+                }
+            )
+    counts = Counter(map(status, entries))
+    return {
+        "format": FORMAT,
+        "runs": {name: counts[name] for name in ("finished", "diverged", "pending")},
+        **best,
+    }
+
+
 def _pool(
     scope: str, labels: Sequence[str], entries: list[Entry], compared: list[Entry], seen: list[Entry]
 ) -> Pool:
     """The winner is one of `entries`, picked in sight of `compared`. `seen` are all runs on their sample."""
-    first_round = min(entry.round for entry in seen)
+    kind, first_round = _kind(entries[0]), min(entry.round for entry in seen)
     # Whatever joined later was chosen in sight of every earlier result, so it pays for all of them.
     is_extended = any(entry.round > first_round for entry in compared)
     charged = seen if is_extended else compared
     declared = max(entry.fields["certificate.num_priors"] for entry in charged)
-    particle_sets = sum(bound_kind(entry.fields) == "function" for entry in charged)
-    kind = bound_kind(entries[0].fields)
-    planned = max(declared, _menu([entry for entry in seen if entry.round == first_round], kind))
-    drawn = [entry for entry in charged if bound_kind(entry.fields) == "certificate"]
+    is_beyond_plan = is_extended and _menu(seen, kind) > max(
+        declared, _menu([entry for entry in seen if entry.round == first_round], kind)
+    )
+    particle_sets = sum(_kind(entry).has_own_particles for entry in charged)
+    drawn = [entry for entry in charged if _kind(entry).shares_draws] if kind.shares_draws else entries
     # A result may have paid for a search already: that of a `Trainer`, or of the sweep around a lone run.
-    paid = [bound for entry in entries if (bound := stated(entry, kind))]
+    results = [entry.result for entry in entries if entry.result and not entry.result["diverged"]]
+    paid = [method_for(entries[0].fields).search_of(result) for result in results]
     return Pool(
         scope=scope,
         labels={path: entries[0].fields[path] for path in labels},
-        kind=kind,
         entries=entries,
-        num_priors=max(
-            declared, _menu(charged, kind), particle_sets, *(bound["num_priors"] for bound in paid)
-        ),
-        num_candidates=max(
-            [
-                _candidates(drawn if kind == "certificate" else entries),
-                *(bound.get("num_candidates", 1) for bound in paid),
-            ]
-        ),
-        is_adaptive=(is_extended and _menu(seen, kind) > planned)
-        or any((entry.result or {}).get("adaptive") for entry in entries),
+        num_priors=max(declared, _menu(charged, kind), particle_sets, *(priors for priors, _ in paid)),
+        num_candidates=max([_candidates(drawn), *(candidates for _, candidates in paid)]),
+        is_adaptive=is_beyond_plan or any(result.get("adaptive") for result in results),
     )
 
 
-def _menu(entries: Sequence[Entry], kind: str | None) -> int:
+def _menu(entries: Sequence[Entry], kind: Kind) -> int:
     """Counts the priors, whatever task they served. Each plain network is a choice of its own.
 
     A prior that a plain network has screened is no new choice. A plain network that follows a prior is one.
     """
     priors: dict[str, set[str | None]] = {}
     for entry in entries:
-        fields = entry.fields | {path: DEFAULTS[path] for path in _TASK}
-        choice = kernel_choice_id(fields) if is_function_space(fields) else prior_id(fields)
-        is_plain = not is_function_space(fields) and not objective_like(fields["objective"]).is_stochastic
-        priors.setdefault(choice, set()).add(run_id(fields) if is_plain else None)
-    return sum(len(each) if kind == "holdout" else max(1, len(each - {None})) for each in priors.values())
+        config = without(entry.fields, Role.TASK)
+        own = run_id(config) if _kind(entry).is_own_choice else None
+        priors.setdefault(method_for(config).prior_id(config), set()).add(own)
+    return sum(len(each) if kind.is_own_choice else max(1, len(each - {None})) for each in priors.values())
 
 
 def _candidates(entries: Sequence[Entry]) -> int:
-    """The number of runs, unless some joined later: then round k gets at most 1 / (k (k + 1)) of the level.
+    """Counts the runs, unless some joined later: then round k gets at most 1 / (k (k + 1)) of the level.
 
     How many join may depend on earlier draws, which a plain count would not pay for.
     """
@@ -253,3 +254,7 @@ def _candidates(entries: Sequence[Entry]) -> int:
 
 def _values(entry: Entry, paths: Sequence[str]) -> tuple[Any, ...]:
     return tuple(entry.fields[path] for path in paths)
+
+
+def _kind(entry: Entry) -> Kind:
+    return method_for(entry.fields).kind(entry.fields)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pacbayes_jax._progress import progress_bar
+from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp._kernels import cache
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace, mirror_lower, padded
 

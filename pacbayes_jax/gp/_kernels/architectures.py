@@ -3,7 +3,7 @@
 import warnings
 from typing import Any, NamedTuple
 
-from pacbayes_jax._errors import InputError
+from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.gp._kernels.analytic import Pairwise, nngp_of
 from pacbayes_jax.gp._kernels.stax import load_stax
 

@@ -1,7 +1,6 @@
 """Rows of kernels and features on disk, keyed by their content. docs/kernels.md describes the format."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import logging
@@ -10,10 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
 import numpy as np
 
-from pacbayes_jax._atomic import atomic_write
-from pacbayes_jax._errors import RunError
+from pacbayes_jax._base.atomic import atomic_write
+from pacbayes_jax._base.errors import RunError
 
 _log = logging.getLogger(__name__)
 
@@ -69,8 +69,7 @@ def _opened(root: Path, key: Mapping[str, Any], examples: np.ndarray) -> Iterato
     with contextlib.ExitStack() as stack:
         with _explaining_write_errors(root):
             folder.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context((folder / f".{_stem(examples, 0)}.lock").open("a"))
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            stack.enter_context(filelock.FileLock(folder / f".{_stem(examples, 0)}.lock"))
             if not (folder / "key.json").exists():
                 (folder / "key.json").write_bytes(about)  # Only for people to read.
         yield folder

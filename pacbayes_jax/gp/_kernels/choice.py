@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from pacbayes_jax._errors import InputError
-from pacbayes_jax._nets.flax_modules import is_module
-from pacbayes_jax._nets.initialisers import DRAWINGS, Drawing
-from pacbayes_jax._signatures import parameters_of
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.signatures import parameters_of
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, nngp_of
 from pacbayes_jax.gp._kernels.architectures import ANALYTIC, Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.cache import short_hash
@@ -25,6 +23,8 @@ from pacbayes_jax.gp._kernels.keras_zoo import ZOO, KerasNetwork
 from pacbayes_jax.gp._kernels.networks import FINITE, FiniteNetwork
 from pacbayes_jax.gp._kernels.sampled import RandomNetwork, SampledKernel
 from pacbayes_jax.gp._kernels.users_function import users_kernel
+from pacbayes_jax.models._flax import is_module
+from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 
 SHIPPED = (*FINITE, *ZOO)
 

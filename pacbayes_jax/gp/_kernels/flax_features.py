@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen, nnx
 
-from pacbayes_jax._memory import require_memory
-from pacbayes_jax._nets.flax_modules import functions_of
-from pacbayes_jax._nets.initialisers import Drawing
+from pacbayes_jax._base.memory import require_memory
 from pacbayes_jax.gp._kernels.sampled import RandomNetwork
+from pacbayes_jax.models._flax import functions_of
+from pacbayes_jax.models._initialisers import Drawing
 
 DenseCalls = list[tuple[jax.Array, jax.Array]]  # Each call's input and output.
 

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pacbayes_jax._errors import InputError
+from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.gp._kernels.stax import INSTALL
-from pacbayes_jax.gp._kernels.strided_convolution import by_patches
+from pacbayes_jax.models._convolution import strided_convolution
 
 
 class _Listing(NamedTuple):
@@ -110,7 +110,7 @@ def import_keras() -> Any:
 
 
 def _convolve(strides: tuple[int, int], padding: str, x: jax.Array, kernel: Any) -> jax.Array:
-    return by_patches(strides, padding, x, import_keras().ops.convert_to_tensor(kernel))
+    return strided_convolution(strides, padding, x, import_keras().ops.convert_to_tensor(kernel))
 
 
 def _initialiser(layer: Any, name: str) -> Any:

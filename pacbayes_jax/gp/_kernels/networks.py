@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from pacbayes_jax._nets.convolution import valid_convolution
 from pacbayes_jax.gp._kernels.architectures import ANALYTIC, RESIDUAL_FILTER, Architecture
+from pacbayes_jax.models._convolution import valid_convolution
 
 FINITE = (*ANALYTIC, "cnn_max_pool")
 _PAPER_FILTERS = 200

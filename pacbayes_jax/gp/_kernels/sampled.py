@@ -11,12 +11,12 @@ import jax
 import numpy as np
 from scipy.linalg import blas
 
-from pacbayes_jax._errors import InputError
-from pacbayes_jax._nets.initialisers import unseeded_arrays, unseeded_assumption
-from pacbayes_jax._progress import progress_bar
-from pacbayes_jax._tracing import Traced
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.progress import progress_bar
+from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.gp._kernels import cache
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace, mirror_lower, padded
+from pacbayes_jax.models._initialisers import unseeded_arrays, unseeded_assumption
 
 _log = logging.getLogger(__name__)
 

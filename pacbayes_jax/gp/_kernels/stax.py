@@ -5,7 +5,7 @@ import importlib.util
 import sys
 from types import ModuleType
 
-from pacbayes_jax._errors import InputError
+from pacbayes_jax._base.errors import InputError
 
 INSTALL = "In the clone, run: uv pip install '.[gp]'"
 

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from pacbayes_jax._errors import InputError
-from pacbayes_jax._tracing import Traced
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, Pairwise
 
 _TILE_BYTES = 2**28

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from pacbayes_jax._progress import progress_bar
+from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp._marginal.gaussian import NO_PRECISION, Approximation, Sites, hazard, with_sites
 from pacbayes_jax.gp._marginal.orthant import Orthant, new_work
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import blas, lapack
 
-from pacbayes_jax._errors import RunError
+from pacbayes_jax._base.errors import RunError
 from pacbayes_jax.gp._marginal.orthant import Orthant, blocks
 
 NO_PRECISION = 1e-30  # Stands for 0, and can be divided by.

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from pacbayes_jax._progress import progress_bar
+from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp._marginal.gaussian import (
     NO_PRECISION,
     Approximation,

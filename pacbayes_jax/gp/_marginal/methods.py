@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_jax._errors import InputError
+from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.bounds._realizable import markov_lower_limit
 from pacbayes_jax.gp._marginal import ep, laplace, smc
 from pacbayes_jax.gp._marginal.gaussian import Approximation, NotConverged

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from pacbayes_jax._errors import InputError
+from pacbayes_jax._base.errors import InputError
 
 LIKELIHOODS = ("step", "probit")
 JITTER = 1e-8

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from pacbayes_jax._progress import progress_bar
+from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp._marginal.gaussian import Gaussian, factorise
 from pacbayes_jax.gp._marginal.orthant import blocks
 

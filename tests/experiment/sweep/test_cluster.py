@@ -11,8 +11,8 @@ import pytest
 from gp_support import gp_arguments
 from support import assert_close_runs, read_json, run_folders, running, steps_saved, sweep_arguments
 
-from pacbayes_jax._errors import InputError
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._cli.main import main
 from pacbayes_jax._experiment.sweep import cluster, jobs
 
 GRID = {"prior.scale": "0.02,0.03,0.04", "objective": "pb_quad,bbb"}

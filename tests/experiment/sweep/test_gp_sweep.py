@@ -5,8 +5,8 @@ import pytest
 from gp_support import gp_arguments
 from support import read_json, run_folders
 
-from pacbayes_jax._experiment.cli import main
-from pacbayes_jax._experiment.flags import parse_sweep_flags
+from pacbayes_jax._cli.main import main
+from pacbayes_jax._cli.flags import parse_sweep_flags
 from pacbayes_jax._experiment.sweep.plan import make_plan
 
 SIGMAS = {"kernel.sigma_b": "0.1,1,3"}

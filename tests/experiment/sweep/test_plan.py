@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from support import small_config, sweep_arguments
 
-from pacbayes_jax._experiment.cli import main
-from pacbayes_jax._experiment.config import DEFAULTS, is_operational
-from pacbayes_jax._experiment.flags import parse_sweep_flags
+from pacbayes_jax._cli.main import main
+from pacbayes_jax._experiment.config.fields import DEFAULTS, is_operational
+from pacbayes_jax._cli.flags import parse_sweep_flags
 from pacbayes_jax._experiment.sweep import hyper, plan
 
 A, B = hyper.sweep("a", [1, 2]), hyper.sweep("b", [3, 4])

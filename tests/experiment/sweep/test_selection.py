@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from scipy import optimize, special, stats
 
-from pacbayes_jax._experiment.config import DEFAULTS
-from pacbayes_jax._experiment.sweep.manifest import Entry
+from pacbayes_jax._experiment.config.fields import DEFAULTS
+from pacbayes_jax._experiment.store.manifest import Entry
 from pacbayes_jax._experiment.sweep.plan import run_id
 from pacbayes_jax._experiment.sweep.selection import beaten, sweep_result
 from pacbayes_jax.bounds import _certificate

@@ -23,7 +23,7 @@ from support import (
     sweep_arguments,
 )
 
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._cli.main import main
 from pacbayes_jax._experiment.run import train
 from pacbayes_jax._experiment.sweep import capacity
 from pacbayes_jax._nets.grid import Grid
@@ -40,7 +40,7 @@ FOUR_DEVICES = [
 OBSERVED = """
 import json, sys
 import jax
-from pacbayes_jax._experiment.cli import main
+from pacbayes_jax._cli.main import main
 from pacbayes_jax._nets import grid, step
 
 traces, shares, trace, advance = [], set(), step.step, grid.Grid.advance

@@ -1,0 +1,1 @@
+"""The functions that `pacbayes_jax` itself offers. Each is a thin layer over what the command does."""

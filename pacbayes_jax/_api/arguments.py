@@ -1,0 +1,111 @@
+"""From the keyword arguments of `fit` and `sweep` to a config."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from flax import linen, nnx
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.signatures import required_arguments
+from pacbayes_jax._experiment.config.field import Role
+from pacbayes_jax._experiment.config.fields import FIELDS, Fields, completed
+from pacbayes_jax._experiment.config.user_code import Given
+from pacbayes_jax.data import _arrays, _user_arrays
+from pacbayes_jax.models import from_flax
+from pacbayes_jax.models._flax import is_module
+
+_OF_FILES = ("name", "path", "label", "ignore", "categorical", "header", "decimal", "dir")
+_NOT_ARGUMENTS = ("code", "space", "runtime.kernel_cache", *(f"data.{name}" for name in _OF_FILES))
+_RENAMED = {"model.name": "model", "data.seed": "data_seed"}
+
+# A field's argument is the last part of its path, with "prior_" in front for that section.
+PATHS = {
+    _RENAMED.get(path) or path.replace("prior.", "prior_").rpartition(".")[2]: path
+    for path, field in FIELDS.items()
+    if field.space in ("", "weights") and path not in _NOT_ARGUMENTS
+}
+
+
+class Call:
+    """The examples of one call, and the names that its models and functions get in configs."""
+
+    def __init__(self, x: Any, y: Any) -> None:
+        self._x, self.y = _arrays.as_array(x, "the data"), np.asarray(y)
+        _user_arrays.check_lengths(self._x, self.y, "the data")
+        self._data = Given("arrays", (self._x if _arrays.column_names(x) is None else x, self.y))
+        self._given: list[Given] = []
+        self._outputs: dict[tuple[str, bool], int] = {}
+
+    def config(self, arguments: Mapping[str, Any]) -> Fields:
+        for name in arguments.keys() - PATHS.keys():
+            guess = "".join(
+                f" Did you mean {match}?" for match in difflib.get_close_matches(name, PATHS, n=1)
+            )
+            raise TypeError(f"There is no argument {name!r}.{guess} The arguments are: {', '.join(PATHS)}.")
+        following = {
+            "data_seed": arguments["seed"],
+            "prior_batch_size": arguments["batch_size"],
+            "encode": False,
+        }
+        given = {
+            PATHS[name]: self._named(PATHS[name], value)
+            for name, value in (following | dict(arguments)).items()
+        }
+        given["data.classes"] = tuple(map(str, self.declared(given).tolist()))
+        count = len(given["data.classes"]) or len(set(self.y.ravel().tolist()))
+        return completed({"data.name": self._data, "train.p_min": min(1e-3, 0.01 / count)} | given)
+
+    def labels(
+        self, arguments: Mapping[str, Any], classes: tuple[str, ...], numbers: np.ndarray
+    ) -> np.ndarray | None:
+        """Returns each class's label as the caller spelt it, if the examples or `classes` show them all."""
+        if arguments["classes"] is not None:
+            labels = np.asarray(_listed(arguments["classes"]))
+        else:
+            labels = self.y.ravel()[np.unique(numbers, return_index=True)[1]]
+        return labels if len(labels) == len(classes) and not arguments.get("binary") else None
+
+    def declared(self, given: Fields) -> np.ndarray:
+        """Where labels are the numbers of some of a model's outputs, it has declared the classes."""
+        if given["data.classes"] is not None:
+            return np.asarray(_listed(given["data.classes"]))
+        name, pretrained = given["model.name"], given["model.pretrained"]
+        model = getattr(name, "value", None)
+        is_whole = is_module(model) and (not isinstance(model, type) or len(required_arguments(model)) < 2)
+        if self.y.dtype.kind not in "iuf" or not is_whole or given["data.encode"] or given.get("data.binary"):
+            return np.empty(0)
+        if (name, pretrained) not in self._outputs:
+            is_built = isinstance(model, linen.Module | nnx.Module)
+            trace = from_flax(
+                model, _arrays.network_inputs(self._x[:1], "the data"), pretrained=pretrained and is_built
+            ).trace
+            self._outputs[name, pretrained] = trace.output.size if trace else 0
+        outputs, occurring = np.arange(self._outputs[name, pretrained]), np.unique(self.y)
+        return (
+            outputs
+            if 1 < len(occurring) < len(outputs) and np.isin(occurring, outputs).all()
+            else np.empty(0)
+        )
+
+    def _named(self, path: str, value: Any) -> Any:
+        if isinstance(value, str) or not FIELDS[path].roles & Role.CODE:
+            return value
+        if not any(each.value is value for each in self._given):
+            self._given.append(given_as(value, taken=self._given))
+        return next(each for each in self._given if each.value is value)
+
+
+def given_as(value: Any, taken: Any = ()) -> Given:
+    """Names an object for people to read. Nothing is ever imported by that name."""
+    name = getattr(value, "__name__", type(value).__name__)
+    stem = f"python:{name if name.isidentifier() else 'anonymous'}"
+    candidates = (stem, *(f"{stem}_{number}" for number in range(2, len(taken) + 2)))
+    return Given(next(each for each in candidates if each not in taken), value)
+
+
+def _listed(classes: Any) -> list[Any]:
+    if isinstance(classes, str | set) or not hasattr(classes, "__iter__"):
+        raise InputError(f"classes is {classes!r}, but must be a list of labels, in the order of the logits.")
+    return list(classes)

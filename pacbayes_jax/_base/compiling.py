@@ -1,0 +1,40 @@
+"""Compiled code that is reused while it is in demand, and freed when it is not.
+
+`jax.jit` keeps what it compiles for each static argument for as long as the function lives. A process that
+fits hundreds of models would run out of memory mappings, so here each program is a function of its own.
+"""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+
+_MOST_PROGRAMS = 64  # One call of `fit` takes about ten.
+
+
+def compiled(static: int, donate: int | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compiles a function whose first `static` arguments are hashable. All arguments are positional."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            fixed, traced = arguments[:static], arguments[static:]
+            leaves, structure = jax.tree.flatten(traced)
+            shapes = tuple((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
+            return _program(function, fixed, () if donate is None else donate - static, structure, shapes)(
+                *traced
+            )
+
+        return call
+
+    return decorate
+
+
+@functools.lru_cache(_MOST_PROGRAMS)
+def _program(function: Callable[..., Any], fixed: tuple[Any, ...], donate: Any, *_: Hashable) -> Any:
+    def program(*traced: Any) -> Any:
+        return function(*fixed, *traced)
+
+    program.__name__ = function.__name__
+    return jax.jit(program, donate_argnums=donate)

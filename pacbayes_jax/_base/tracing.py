@@ -1,0 +1,105 @@
+"""A user's function as the operations that it performs, which later edits to its code cannot change."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from pacbayes_jax._base.compiling import compiled
+
+
+class Traced:
+    """A function, frozen for arguments of one shape. Two are equal if they perform the same operations."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        # A new lambda, or JAX would reuse an earlier trace of a function whose globals have changed.
+        closed, self.output = jax.make_jaxpr(lambda *each: function(*each), return_shape=True)(*arguments)
+        copies = [
+            value if isinstance(value, jax.Array) else np.array(value, variable.aval.dtype)
+            for variable, value in zip(closed.jaxpr.constvars, closed.consts, strict=True)
+        ]
+        self._closed = core.ClosedJaxpr(closed.jaxpr, copies)
+        self._inputs = str(jax.tree.structure(arguments))
+
+    def __call__(self, *arguments: Any) -> Any:
+        outputs = core.jaxpr_as_fun(self._closed)(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(self.output), outputs)
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Traced) and other.digest == self.digest and self._callbacks == other._callbacks
+        )
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the operations and their constants. Another version of JAX may give another."""
+        digest = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", f"{self._inputs}{self._closed}").encode())
+        for constant in self.constants():
+            digest.update(constant.tobytes())
+        return digest.hexdigest()[:24]
+
+    @property
+    def calls_python(self) -> bool:
+        """Whether it calls back into Python code, which the digest cannot see."""
+        return bool(self._callbacks)
+
+    @functools.cached_property
+    def has_convolution(self) -> bool:
+        return any(step.primitive.name == "conv_general_dilated" for step in self._steps())
+
+    @functools.cached_property
+    def resolution(self) -> float:
+        """The relative rounding error of the coarsest float type that it computes in."""
+        types = {getattr(each.aval, "dtype", bool) for step in self._steps() for each in step.outvars}
+        floats = [kind for kind in types if jnp.issubdtype(kind, jnp.floating)]
+        return max(float(jnp.finfo(kind).eps) for kind in (jnp.float32, *floats))
+
+    def peak_bytes(self) -> int:
+        """Estimates the memory of a call, as a few copies of the largest array that it makes."""
+        arrays = [each.aval for step in self._steps() for each in step.outvars if hasattr(each.aval, "dtype")]
+        return 4 * max((each.size * each.dtype.itemsize for each in arrays), default=0)
+
+    def constants(self) -> Iterator[np.ndarray]:
+        """Yields every number and array that the function holds, as opposed to those that it is given."""
+        for jaxpr in _nested(self._closed):
+            operands = [*(each for step in jaxpr.eqns for each in step.invars), *_open(jaxpr).outvars]
+            literals = [each.val for each in operands if isinstance(each, core.Literal)]
+            for value in (*getattr(jaxpr, "consts", ()), *literals):
+                yield np.asarray(jax.random.key_data(value) if is_key(value) else value)
+
+    @functools.cached_property
+    def _callbacks(self) -> list[int]:
+        return [id(step) for step in self._steps() if "callback" in step.primitive.name]
+
+    def _steps(self) -> Iterator[Any]:
+        return (step for jaxpr in _nested(self._closed) for step in jaxpr.eqns)
+
+
+@compiled(static=1)
+def call_compiled(function: Traced, *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def is_key(value: Any) -> bool:
+    return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _open(jaxpr: Any) -> Any:
+    return getattr(jaxpr, "jaxpr", jaxpr)
+
+
+def _nested(jaxpr: Any) -> Iterator[Any]:
+    yield jaxpr
+    for step in jaxpr.eqns:
+        for inner in jax.tree.leaves(list(step.params.values())):
+            if isinstance(inner, core.Jaxpr | core.ClosedJaxpr):
+                yield from _nested(inner)

@@ -1,0 +1,1 @@
+"""The `pacbayes` command. It is the only layer that knows flags and ml_collections."""

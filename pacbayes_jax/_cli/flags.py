@@ -1,0 +1,210 @@
+"""From a command line to a config, a grid and a folder."""
+
+import importlib
+import logging
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from absl import flags
+from ml_collections import ConfigDict, config_flags
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.paths import local_path
+from pacbayes_jax._cli.grid_flags import grid_from
+from pacbayes_jax._experiment.config.field import Role
+from pacbayes_jax._experiment.config.fields import (
+    DEFAULTS,
+    Fields,
+    check_field_name,
+    completed,
+    flattened,
+    paths_playing,
+    refuse_unread,
+)
+from pacbayes_jax._experiment.methods import COMMANDS
+
+_log = logging.getLogger(__name__)
+
+_SHIPPED = "pacbayes_jax.configs"
+_SUPPLIED = paths_playing(Role.SUPPLIED)
+_OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")
+
+
+class SweepFlags(NamedTuple):
+    config: Fields
+    workdir: Path
+    grid: list[Fields]
+    dry_run: bool
+    scheduler: str | None
+
+
+class _ConfigFile(NamedTuple):
+    config: Fields
+    get_sweep: Any
+    argument: str
+    overridden: set[str]
+
+
+def parse_run_flags(arguments: list[str], space: str) -> tuple[Fields, Path, bool]:
+    """A config of the default space will do for any bound, so that each can be had for one config's data."""
+    values = _flag_values()
+    flags.DEFINE_boolean("dry_run", False, "Only say what would be needed.", flag_values=values)
+    file = _parse_with_config(values, arguments)
+    if (own := file.config.get("space", space)) not in (space, DEFAULTS["space"]) and own in COMMANDS:
+        raise InputError(
+            f"This config is for the bound over {own}. Use pacbayes {COMMANDS[own]} or pacbayes sweep."
+        )
+    refuse_unread(sorted(file.overridden), space)
+    if file.get_sweep is not None:
+        _log.warning(
+            "This config defines a grid, which %s ignores. Use pacbayes sweep to run it.", COMMANDS[space]
+        )
+    return (
+        completed(file.config | {"space": own if own not in COMMANDS else space}),
+        _workdir(values),
+        values.dry_run,
+    )
+
+
+def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
+    values = _flag_values()
+    flags.DEFINE_multi_string("sweep", [], "FIELD=VALUE,VALUE", flag_values=values)
+    flags.DEFINE_boolean("dry_run", False, "Only say what would be done.", flag_values=values)
+    flags.DEFINE_string("scheduler", None, "A Dask scheduler's address.", flag_values=values)
+    file = _parse_with_config(values, arguments)
+    if values.scheduler is not None and not values.scheduler.strip():
+        raise InputError(
+            "--scheduler is empty. Give an address such as tcp://HOST:8786, or leave the flag out."
+        )
+    grid = grid_from(file.get_sweep, file.argument, values.sweep, file.overridden)
+    varied = {path for overrides in grid for path in overrides}
+    refuse_unread(sorted(file.overridden | varied), file.config.get("space", "weights"))
+    return SweepFlags(file.config, _workdir(values), grid, values.dry_run, values.scheduler)
+
+
+def parse_verify_flags(arguments: list[str]) -> tuple[Path, Fields]:
+    values = _flag_values()
+    supplied = _supplied(values, arguments)
+    return _workdir(values), supplied
+
+
+def parse_predict_flags(arguments: list[str]) -> tuple[Path, Path, Fields, str, int | None]:
+    values = _flag_values()
+    flags.DEFINE_string("input", None, "The new examples.", flag_values=values)
+    flags.DEFINE_string("predictor", "stochastic", "stochastic, mean or ensemble.", flag_values=values)
+    flags.DEFINE_integer("seed", None, "Makes the draws repeatable.", flag_values=values)
+    supplied = _supplied(values, arguments)
+    if not values.input:
+        raise InputError(
+            "--input is missing. Name a CSV, TSV, .npz or .npy file, an image, or a folder of images."
+        )
+    return _workdir(values), local_path(values.input, "--input"), supplied, values.predictor, values.seed
+
+
+def _supplied(values: flags.FlagValues, arguments: list[str]) -> Fields:
+    """Returns the fields of --config, which is optional here, and its overrides."""
+    file = _parse_with_config(values, ["--config=table", *arguments])
+    if unread := sorted(file.overridden - set(_SUPPLIED)):
+        raise InputError(
+            f"{unread[0]} comes from the folder. Only these can be set here: {', '.join(_SUPPLIED)}."
+        )
+    return completed(file.config)
+
+
+def parse_report_flags(arguments: list[str]) -> Path:
+    values = _flag_values()
+    _parse(values, ["pacbayes", *_with_flag_files(arguments)])
+    return _workdir(values)
+
+
+def _flag_values() -> flags.FlagValues:
+    """Makes flags of our own, so that a program's global absl flags are left alone."""
+    values = flags.FlagValues()
+    flags.DEFINE_string("workdir", None, "The folder of the results.", flag_values=values)
+    return values
+
+
+def _workdir(values: flags.FlagValues) -> Path:
+    if not values.workdir:
+        raise InputError("--workdir is missing. Name a folder, such as --workdir=runs/first.")
+    return local_path(values.workdir, "--workdir")
+
+
+def _with_flag_files(arguments: list[str]) -> list[str]:
+    try:
+        return flags.FlagValues().read_flags_from_files(arguments)
+    except flags.Error as error:
+        raise InputError(f"{error}. Check the flag file's path.") from error
+
+
+def _parse(values: flags.FlagValues, argv: list[str]) -> None:
+    try:
+        _, *unused = values(argv)
+    except flags.UnrecognizedFlagError as error:
+        raise InputError(f"{error}. See pacbayes --help for each command's flags.") from error
+    except flags.Error as error:
+        raise InputError(f"Bad value in {_without_traceback(error)}. See docs/config.md.") from error
+    if unused:
+        raise InputError(f"Unexpected argument {unused[0]!r}. Write each flag as --name=value.")
+
+
+def _parse_with_config(values: flags.FlagValues, arguments: list[str]) -> _ConfigFile:
+    chosen, rest = _take_config(_with_flag_files(arguments))
+    name, colon, argument = chosen.partition(":")
+    path = _config_path(name)
+    overridden = {override[1] for override in map(_OVERRIDE.match, rest) if override}
+    for field in sorted(overridden):
+        check_field_name(field)
+
+    # config_flags needs a path, and needs it before any override.
+    argv = ["pacbayes", f"--config={path}{colon}{argument}", *rest]
+    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+    try:
+        _parse(values, argv)
+        hasattr(values.config, "lock")  # config_flags holds an OSError back until the config is touched.
+        get_sweep = runpy.run_path(str(path)).get("get_sweep")
+    except InputError:
+        raise
+    except Exception as error:  # A config file is the user's code, and may raise anything.
+        raise InputError(
+            f"Cannot use {argv[1]}: {type(error).__name__}: {error}. Correct the file."
+        ) from error
+    if not isinstance(values.config, ConfigDict):
+        raise InputError(f"Cannot use {argv[1]}: its get_config() must return a ConfigDict.")
+    return _ConfigFile(flattened(values.config.to_dict()), get_sweep, argument, overridden)
+
+
+def _take_config(arguments: list[str]) -> tuple[str, list[str]]:
+    """Returns the value of --config, and the other arguments."""
+    rest, chosen = [], ""
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, has_value, value = argument.partition("=")
+        if name in ("--config", "-config"):
+            chosen = value if has_value else next(remaining, "")
+        else:
+            rest.append(argument)
+    return chosen, rest
+
+
+def _config_path(name: str) -> Path:
+    package = importlib.import_module(_SHIPPED)
+    shipped = sorted(
+        module.name for module in pkgutil.iter_modules(package.__path__) if module.name[0] != "_"
+    )
+    if name in shipped:
+        return Path(package.__path__[0], f"{name}.py")
+    path = Path(name).expanduser()
+    if path.suffix == ".py" and path.is_file():
+        return path
+    problem = f"There is no config {name!r}" if name else "--config is missing"
+    raise InputError(f"{problem}. Give the path of a .py file, or one of: {', '.join(shipped)}.")
+
+
+def _without_traceback(error: flags.Error) -> str:
+    """config_flags pastes a config file's traceback into its message; the last lines hold the cause."""
+    flag, pasted, traceback = str(error).partition("Error whilst parsing config file:")
+    return flag + traceback.strip().splitlines()[-1] if pasted else flag

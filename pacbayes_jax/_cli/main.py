@@ -1,0 +1,132 @@
+"""The `pacbayes` command. Heavy imports wait until a command needs them, so that --help is instant."""
+
+import contextlib
+import functools
+import logging
+import sys
+import warnings
+from collections.abc import Callable
+from typing import TextIO
+
+from pacbayes_jax._base.errors import InputError, RunError
+from pacbayes_jax._base.version import __version__
+from pacbayes_jax._cli.usage import usage
+from pacbayes_jax._experiment.methods import COMMANDS, method_for
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else argv
+    if {"-h", "--help", "--helpshort", "--helpfull"} & set(arguments):
+        return _printed(usage(arguments[0]))
+    if arguments == ["--version"]:
+        return _printed(__version__)
+
+    _log_to_stderr()
+    try:
+        commands: dict[str, Callable[[list[str]], str]] = {
+            **{command: functools.partial(_single, space) for space, command in COMMANDS.items()},
+            "sweep": _sweep,
+            "report": _report,
+            "verify": _verify,
+            "predict": _predict,
+        }
+        if not arguments or arguments[0] not in commands:
+            problem = f"Unknown command {arguments[0]!r}" if arguments else "No command"
+            raise InputError(f"{problem}. The commands are {', '.join(commands)}; see pacbayes --help.")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _complain(f"warning: {message}")
+            output = commands[arguments[0]](arguments[1:])
+    except (InputError, RunError, OSError, MemoryError) as error:
+        _complain(str(error) or "Out of memory.")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        _complain("Stopped. Run the same command to resume.")
+        return 1
+    return _printed(output)
+
+
+def _printed(text: str) -> int:
+    try:
+        print(text, flush=True)
+    except (OSError, UnicodeEncodeError) as error:
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` has simply seen enough.
+            _complain(f"Cannot write the output: {error}. It is incomplete; send it somewhere else.")
+        _abandon(sys.stdout)
+        return 1
+    return 0
+
+
+def _complain(message: str) -> None:
+    try:
+        print(f"pacbayes: {message}", file=sys.stderr, flush=True)
+    except OSError:
+        _abandon(sys.stderr)
+
+
+def _abandon(stream: TextIO) -> None:
+    """Or Python would try to write the stream's buffer again as it exits, and fail aloud."""
+    with contextlib.suppress(OSError):
+        stream.close()
+
+
+def _single(space: str, arguments: list[str]) -> str:
+    from pacbayes_jax._cli.flags import parse_run_flags
+    from pacbayes_jax._experiment import single
+    from pacbayes_jax._experiment.methods.interface import Job
+    from pacbayes_jax._experiment.sweep.standing import standing
+
+    config, workdir, is_dry = parse_run_flags(arguments, space)
+    method = method_for(config)
+    if is_dry:
+        return method.needs([Job(workdir, "train", [config], 1, "")])
+    return f"{method.summary(standing(workdir, single.run(config, workdir)))}\n\nResults are in {workdir}"
+
+
+def _sweep(arguments: list[str]) -> str:
+    from pacbayes_jax._cli.flags import parse_sweep_flags
+    from pacbayes_jax._experiment.report.files import write_report
+    from pacbayes_jax._experiment.sweep.plan import make_plan
+    from pacbayes_jax._experiment.sweep.printout import sweep_summary
+    from pacbayes_jax._experiment.sweep.runner import dry_run, require_a_result, run_sweep
+
+    flags = parse_sweep_flags(arguments)
+    plan = make_plan(flags.config, flags.grid)
+    if flags.dry_run:
+        return dry_run(plan, flags.workdir)
+    entries = run_sweep(plan, flags.workdir, flags.scheduler)
+    write_report(flags.workdir, entries, plan.cells)
+    require_a_result(entries)
+    return f"{sweep_summary(entries, plan.cells)}\n\nResults and report/ are in {flags.workdir}"
+
+
+def _report(arguments: list[str]) -> str:
+    from pacbayes_jax._cli.flags import parse_report_flags
+    from pacbayes_jax._experiment.report.files import read_runs, write_report
+    from pacbayes_jax._experiment.sweep.printout import sweep_summary
+
+    workdir = parse_report_flags(arguments)
+    entries, cells = read_runs(workdir)
+    names = write_report(workdir, entries, cells)
+    return f"{sweep_summary(entries, cells)}\n\nWrote to {workdir / 'report'}: {', '.join(names)}"
+
+
+def _verify(arguments: list[str]) -> str:
+    from pacbayes_jax._cli.flags import parse_verify_flags
+    from pacbayes_jax._experiment.verify import verify
+
+    return verify(*parse_verify_flags(arguments))
+
+
+def _predict(arguments: list[str]) -> str:
+    from pacbayes_jax._cli.flags import parse_predict_flags
+    from pacbayes_jax._cli.predict import predict
+
+    return predict(*parse_predict_flags(arguments))
+
+
+def _log_to_stderr() -> None:
+    """Shows our own messages only, since Orbax and JAX log a great deal at the same level."""
+    logger = logging.getLogger("pacbayes_jax")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,1 +1,0 @@
-"""Runs of the function-space bound, alone or in a sweep."""

@@ -1,0 +1,134 @@
+"""What a config's bound works on: its examples, their binary labels, and its kernel."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.signatures import required_arguments
+from pacbayes_jax._experiment import datasets
+from pacbayes_jax._experiment.config import user_code
+from pacbayes_jax._experiment.config.fields import Fields, section
+from pacbayes_jax.gp import _memory
+from pacbayes_jax.gp._certify import Inference, check_examples
+from pacbayes_jax.gp._kernels import choice
+from pacbayes_jax.gp._kernels.gram import Kernel
+from pacbayes_jax.gp._kernels.keras_zoo import ZOO
+from pacbayes_jax.gp._marginal.methods import check_method
+from pacbayes_jax.gp._marginal.orthant import Conflict
+from pacbayes_jax.models._flax import is_module
+from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
+
+_TEST_ORDER, _TRAIN_COINS, _TEST_COINS = 1, 2, 3  # Streams of data.seed. Never change one.
+_HANDED_ON = ("depth", "sigma_w", "sigma_b", "width")  # To a user's function that asks for them.
+
+
+class Sample(NamedTuple):
+    """Labels are -1/+1. `rows` places each example in the data set's original order."""
+
+    x: np.ndarray
+    labels: np.ndarray
+    x_test: np.ndarray
+    test_labels: np.ndarray
+    rows: np.ndarray
+    fingerprint: str
+    notes: tuple[str, ...]
+    assumptions: tuple[str, ...]
+
+
+def load_inputs(config: Fields, is_logged: bool = False) -> Sample:
+    """A smaller data.train_size gives a prefix of these examples, and no other field reorders them."""
+    data = section(config, "data")
+    dataset = datasets.load_dataset(config)
+    if dataset.classes > 2:
+        raise InputError(
+            f"{datasets.data_title(config)} has more than two classes ({dataset.classes}), but the "
+            "function-space bound is for binary labels. Set data.binary=true to classify the upper half of "
+            "them against the lower."
+        )
+    splits = datasets.split_by(config, dataset, prior_fraction=0)
+    if is_logged:
+        datasets.log_columns(dataset, splits)
+    order = np.arange(len(splits.bound_set.y)) if data["shuffle"] else np.argsort(splits.bound_indices)
+    test_order = np.random.RandomState([data["seed"], _TEST_ORDER]).permutation(len(splits.test.y))
+    test_order = test_order[: data["test_size"] or None]
+    train, test, rows = (
+        splits.bound_set.take(order),
+        splits.test.take(test_order),
+        splits.bound_indices[order],
+    )
+
+    def corrupted(labels: np.ndarray, places: np.ndarray, total: int, stream: int) -> np.ndarray:
+        chance, coin = np.random.RandomState([data["seed"], stream]).random_sample((2, total))[:, places]
+        return np.where(np.where(chance < data["corruption"], coin < 0.5, labels > 0), 1.0, -1.0)
+
+    assumptions, warnings = datasets.class_cautions(config, dataset)
+    return Sample(
+        x=_scaled(train.x),
+        labels=corrupted(train.y, rows, len(dataset.train.y), _TRAIN_COINS),
+        x_test=_scaled(test.x),
+        test_labels=corrupted(test.y, test_order, len(splits.test.y), _TEST_COINS),
+        rows=rows,
+        fingerprint=dataset.fingerprint(),
+        notes=(*splits.notes, *warnings),
+        assumptions=tuple(assumptions),
+    )
+
+
+def _scaled(x: np.ndarray) -> np.ndarray:
+    return x / 255 if x.dtype == np.uint8 else x
+
+
+def inference_of(config: Fields) -> Inference:
+    return Inference(**section(config, "gp"), seed=config["seed"])
+
+
+def settings_of(config: Fields) -> choice.KernelSettings:
+    given = {name: value for name, value in section(config, "kernel").items() if name != "name"}
+    return choice.KernelSettings(**given, seed=config["seed"])
+
+
+def checked_kernel(config: Fields, inputs: Sample, drawing: Drawing = DRAWINGS[0]) -> Kernel:
+    """Meets all the bad input that shows before anything of the kernel is computed."""
+    check_method(*inference_of(config))
+    with naming_original_rows(inputs):
+        check_examples(inputs.x, inputs.labels, config["gp.likelihood"])
+    source = config["kernel.name"]
+    if source not in choice.SHIPPED:
+        if config["sgd.runs"]:
+            raise InputError("Only a shipped kernel has a matching network to train. Set sgd.runs to 0.")
+        source = _users_kernel(config)
+    kernel = choice.kernel_for(source, settings_of(config)._replace(drawing=drawing), inputs.x)
+    _memory.require(kernel.working_bytes(), len(inputs.x))
+    kernel.check(inputs.x)
+    return kernel
+
+
+def _users_kernel(config: Fields) -> Any:
+    """The named thing is the kernel or the module itself, or a function that returns one."""
+    named = user_code.load(config["kernel.name"])
+    is_builder = callable(named) and set(required_arguments(named)) <= set(_HANDED_ON)
+    if is_module(named) or not is_builder:
+        return named
+    offered = {name: config[f"kernel.{name}"] for name in _HANDED_ON}
+    return user_code.called(config["kernel.name"], named, user_code.wanted(named, offered))
+
+
+@contextlib.contextmanager
+def naming_original_rows(inputs: Sample) -> Iterator[None]:
+    try:
+        yield
+    except Conflict as conflict:
+        *rows, why = conflict.args
+        raise Conflict(*sorted(inputs.rows[rows]), why) from None
+
+
+def peak_bytes(config: Fields, inputs: Sample, kernel: Kernel) -> int:
+    particles = config["gp.particles"] if config["gp.method"] == "smc" else 0
+    bound = _memory.peak_bytes(len(inputs.x), len(inputs.x_test), math.prod(inputs.x.shape[1:]), particles)
+    # A draw, its copy on the device and the compiler's; training adds gradients and momentum.
+    weights = 4e6 * ZOO[config["kernel.name"]].millions_of_weights if config["kernel.name"] in ZOO else 0
+    return int(bound + kernel.working_bytes() + weights * (6 if config["sgd.runs"] else 2))

@@ -1,0 +1,57 @@
+"""Checks a function-space run, by computing its kernel and ln P again."""
+
+import dataclasses
+import secrets
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._experiment.methods.audit import Audit
+from pacbayes_jax._experiment.methods.functions import inputs as loading
+from pacbayes_jax._experiment.store.stored import StoredRun
+from pacbayes_jax.bounds._realizable import function_space_bound
+from pacbayes_jax.data._files import kernel_cache
+from pacbayes_jax.gp import _memory
+from pacbayes_jax.gp._kernels.gram import Workspace
+from pacbayes_jax.gp._marginal import methods, orthant
+from pacbayes_jax.models._initialisers import DRAWINGS
+
+
+def check(run: StoredRun, audit: Audit) -> None:
+    config, result = run.config(), run.result
+    if config["gp.method"] != "smc":
+        audit.require(not result["rigorous"], "The result is called rigorous, but its method is not smc.")
+        raise InputError(
+            f"The run in {run.folder.path} states only an estimate, so there is nothing to verify."
+        )
+    inputs = loading.load_inputs(config)
+    audit.require(inputs.fingerprint == result["data"]["fingerprint"], "The data are not those of the run.")
+    audit.passed.append("The data have the run's fingerprint.")
+
+    levels = {name: config[f"certificate.{name}"] for name in ("delta", "gamma", "delta_mc", "num_priors")}
+    expected = function_space_bound(result["log_estimate"], len(inputs.x), rigorous=True, **levels)
+    settings = {"jitter": config["gp.jitter"], "likelihood": config["gp.likelihood"]}
+    audit.require_equal(result, dataclasses.asdict(expected) | settings, "result")
+    audit.passed.append("The arithmetic gives the stated bound.")
+
+    workspace = Workspace(kernel_cache(config["runtime.kernel_cache"]), config["runtime.progress"])
+    result["data"]["notes"] = list(dict.fromkeys([*result["data"]["notes"], *inputs.notes]))
+    # The first folders, whose run.json has no "in_sweep", do not say how a sampled kernel was drawn.
+    is_unsure = result["draws"] and "in_sweep" not in (run.folder.read_json("run.json") or {})
+    for drawing in DRAWINGS if is_unsure else DRAWINGS[:1]:
+        kernel = loading.checked_kernel(config, inputs, drawing)
+        _memory.require(loading.peak_bytes(config, inputs, kernel), len(inputs.x))
+        matrix = kernel.gram(inputs.x, inputs.x[:0], workspace).train
+        problem = orthant.orthant_of(matrix, inputs.labels, config["gp.likelihood"], config["gp.jitter"])
+        guide = methods.approximate(problem, "smc", workspace.shows_progress)
+        particles = max(config["gp.particles"], methods.PARTICLES)
+        fresh = methods.unbiased(guide, particles, secrets.randbits(32), workspace.shows_progress)
+        if result["log_marginal"] <= fresh:
+            break
+    assumptions = [*inputs.assumptions, *kernel.check(inputs.x)]
+    result["assumptions"] = assumptions or result["assumptions"]
+    # An unbiased estimate gives no upper limit on ln P, so this check has no stated level.
+    found, limit = (
+        f"Fresh particles put ln P at {fresh:,.1f}",
+        f"the stated lower limit of {result['log_marginal']:,.1f}",
+    )
+    audit.require(result["log_marginal"] <= fresh, f"{found}, below {limit}.")
+    audit.passed.append(f"{found}, above {limit}.")

@@ -1,0 +1,1 @@
+"""The weight-space certificate, for a trained stochastic network."""

@@ -1,0 +1,226 @@
+"""Checks a trained run: its data, splits, prior, KL, arithmetic and Monte Carlo limit."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._experiment import datasets
+from pacbayes_jax._experiment.config.fields import Fields
+from pacbayes_jax._experiment.methods.audit import Audit, Refuted
+from pacbayes_jax._experiment.methods.interface import Record, with_notes
+from pacbayes_jax._experiment.methods.weights import fresh_draws, parts, protocol, results
+from pacbayes_jax._experiment.methods.weights.fitted import code_match
+from pacbayes_jax._experiment.methods.weights.inputs import Inputs, cautions_of, load_inputs
+from pacbayes_jax._experiment.store.stored import StoredRun, weights_are_intact
+from pacbayes_jax.bounds._inequalities import Certificate, RiskEstimate, after_search
+from pacbayes_jax.certificates import Distribution, estimate_risk, zero_one
+from pacbayes_jax.certificates._distributions import FAMILIES, Weights
+from pacbayes_jax.certificates._monte_carlo import term_size, terms_drawn
+from pacbayes_jax.certificates._network import outputs_of
+from pacbayes_jax.models import _behaviour
+from pacbayes_jax.models._initialisers import DRAWINGS
+from pacbayes_jax.models._users import example_like
+
+_OTHER_PROCESSOR = 1e-5  # How far rounding may move a regenerated weight or a bound, relatively.
+_LOST_IN_SAVING = {"names", "labels_are_text"}  # What a DataFrame knows, and its .npz file may not.
+_COARSE = (
+    "the examples near a tie: the model computes in fewer than 32 bits, and each device rounds in its own way"
+)
+
+
+def check(run: StoredRun, audit: Audit) -> None:
+    config, result = run.config(), run.result
+    if not (result["certificate"] or result["holdout"]):
+        raise InputError(
+            f"The run in {run.folder.path} states no certificate, so there is nothing to verify."
+        )
+    if config["data.name"] == "arrays" and not config["data.path"]:
+        raise InputError(
+            "This run was fitted on arrays. Save them with numpy.savez(FILE, x=x, y=y), and add "
+            "--config.data.path=FILE."
+        )
+    dataset, arrays = datasets.load_dataset(config), run.folder.read_weights()
+    audit.require(
+        dataset.fingerprint() == result["data"]["fingerprint"], "The data are not those of the run."
+    )
+    audit.passed.append("The data have the run's fingerprint.")
+    audit.require(
+        weights_are_intact(result, arrays), "weights.npz has changed since result.json was written."
+    )
+    inputs = load_inputs(config, dataset, result)
+    _check_splits(result, audit, inputs, arrays)
+
+    network, family = inputs.network, parts.family_for(config)
+    posterior, prior = (results.distribution(arrays, which, family) for which in ("posterior", "prior"))
+    spread = protocol.prior_around(prior.loc, config, network).scale
+    random = {name: network.template[name] for name in spread if result["certificate"] or prior.scale}
+    for weights in (posterior, prior):
+        audit.require(
+            (_layout(weights.loc), _layout(weights.scale)) == (_layout(network.template), _layout(random)),
+            f"The arrays of weights.npz are not those of the model {config['model.name']}.",
+        )
+    if result["certificate"]:
+        audit.require(
+            all(np.all(prior.scale[name] == scale) for name, scale in spread.items()),
+            "The prior's scale is not prior.scale.",
+        )
+        _check_certificate(config, result, audit, inputs, posterior, prior)
+    if result["holdout"]:
+        _check_holdout(config, result["holdout"], audit, inputs, prior)
+    audit.require(
+        code_match(config, result, network, posterior) is not _behaviour.Match.DIFFERENT,
+        "The model or noise that you named gives other outputs than the one that was certified.",
+    )
+
+    cautions = cautions_of(config, inputs)
+    result.update(
+        with_notes(result, cautions.notes),
+        assumptions=list(dict.fromkeys([*result["assumptions"], *cautions.assumptions])),
+    )
+    unchecked = {
+        "that the arrays which do not follow from the seed never saw these examples": not config[
+            "model.pretrained"
+        ]
+        and _behaviour.unseeded(network),
+        "how the prior was learnt: that it saw no bound example": config["prior.fraction"] > 0,
+        "that the pretrained weights never saw these examples": config["model.pretrained"],
+        "that the user's noise family has the KL that it claims": config["noise"] not in FAMILIES,
+    }
+    audit.cannot_check(*(claim for claim, applies in unchecked.items() if applies))
+
+
+def _check_splits(result: Record, audit: Audit, inputs: Inputs, arrays: results.Arrays) -> None:
+    splits, own, others = inputs.splits, arrays["bound_indices"], arrays["prior_indices"]
+    audit.require(
+        len(np.union1d(own, others)) == len(own) + len(others), "The splits overlap or repeat a row."
+    )
+    audit.require(
+        np.array_equal(own, splits.bound_indices) and np.array_equal(others, splits.prior_indices),
+        "The splits are not those that data.seed gives.",
+    )
+    audit.passed.append(f"The {len(own):,} bound examples are those of the seed, and none is the prior's.")
+    audit.require(
+        _are_close(results.group(arrays, "fixed/preprocessing/"), splits.preprocessing),
+        "The stored preprocessing is not that of the prior's rows.",
+    )
+    described = datasets.describe_inputs(inputs.dataset, splits, inputs.classes)
+    for name in result.get("inputs", {}).keys() & described.keys() - _LOST_IN_SAVING:
+        audit.require_equal(result["inputs"][name], described[name], f"inputs.{name}")
+
+
+def _check_certificate(
+    config: Fields, result: Record, audit: Audit, inputs: Inputs, posterior: Distribution, prior: Distribution
+) -> None:
+    stated, network, (x, y) = result["certificate"], inputs.network, inputs.splits.bound_set
+    expected = {name: config[f"certificate.{name}"] for name in ("delta", "delta_mc", "num_priors")} | {
+        "num_candidates": max(stated["num_candidates"], config["certificate.num_candidates"]),
+        "kl": posterior.kl(prior),
+        "n": len(y),
+        "mc_method": "kl" if term_size(network, prior.family) == 1 else "bernstein",
+        "mc_terms": terms_drawn(network, prior.family, config["certificate.mc_terms"], len(y)),
+    }
+    audit.require_equal(stated, expected, "certificate")
+    audit.require_equal(stated, _redone(stated), "certificate")
+    audit.passed.append(f"The KL is {stated['kl']:,.1f} nats, and the arithmetic gives the stated bound.")
+
+    if config["prior.fraction"] == 0 and not config["model.pretrained"]:
+        centre = _regenerated_centre(config, result, inputs, prior)
+        audit.require(centre, "The data-free prior is not the one that the seed gives.")
+        # Close is not enough under a tiny scale, so the bound must also hold against the regenerated prior.
+        posterior = dataclasses.replace(
+            posterior, loc=centre | {name: posterior.loc[name] for name in posterior.scale}
+        )
+        kl = posterior.kl(dataclasses.replace(prior, loc=centre))
+        audit.require(
+            _redone(stated | {"kl": kl})["bound"] <= stated["bound"] * (1 + _OTHER_PROCESSOR),
+            f"Against the prior that the seed gives, the KL is {kl:,.1f} nats.",
+        )
+        audit.passed.append("The data-free prior is the one that the seed gives.")
+
+    def check_draws(leeway: float) -> None:
+        def loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
+            return zero_one(logits + leeway * jax.nn.one_hot(labels, logits.shape[1]), labels)
+
+        def estimate(key: jax.Array, terms: int) -> RiskEstimate:
+            options = {
+                "loss": loss if leeway else zero_one,
+                "terms": terms,
+                "progress": config["runtime.progress"],
+            }
+            return estimate_risk(key, network, posterior, x, y, **options)
+
+        first_terms = max(terms_drawn(network, prior.family, 0, len(y)), stated["mc_terms"])
+        fresh_draws.check(Certificate(**stated), estimate, first_terms, audit)
+
+    try:
+        check_draws(0.0)
+    except Refuted:
+        if (rounding := _behaviour.rounding_of(network)) <= _OTHER_PROCESSOR:
+            raise
+        check_draws(rounding * _typical_size(outputs_of(network, posterior.loc, x)))
+        audit.cannot_check(_COARSE)
+
+
+def _regenerated_centre(config: Fields, result: Record, inputs: Inputs, prior: Distribution) -> Weights:
+    """Returns the seed's initial weights if they are close to the stored ones, and otherwise nothing."""
+    example, names = example_like(inputs.splits.bound_set.x), datasets.class_names(inputs.dataset)
+    # The statement names these as an assumption, and another copy of the model may hold other values.
+    assumed = {name: prior.loc[name] for name in _behaviour.unseeded(inputs.network) if name in prior.loc}
+    for drawing in DRAWINGS:
+        network, _ = parts.network_for(config, example, names, result, drawing)
+        centre = protocol.initial_weights(config, network) | assumed
+        for name, _ in network.types:  # Another processor may round a narrow float one step apart.
+            if np.allclose(centre[name], prior.loc[name], rtol=_behaviour.rounding_of(network), atol=0):
+                centre[name] = centre[name] if name in prior.scale else prior.loc[name]
+        if _are_close(prior.loc, centre):
+            return centre
+    return {}
+
+
+def _check_holdout(
+    config: Fields, stated: Mapping[str, Any], audit: Audit, inputs: Inputs, prior: Distribution
+) -> None:
+    audit.require(config["prior.fraction"] > 0, "A hold-out bound is stated, but no examples were held out.")
+    (x, y), rounding = inputs.splits.bound_set, _behaviour.rounding_of(inputs.network)
+    logits = outputs_of(inputs.network, prior.loc, x)
+    sizes = np.maximum(np.abs(logits).max(axis=1, keepdims=True), _typical_size(logits))
+    nudge = rounding * sizes * (np.arange(logits.shape[1]) == y[:, None])
+    fewest, here, most = (int(zero_one(logits + sign * nudge, y).sum()) for sign in (1, 0, -1))
+    audit.require(
+        fewest <= stated["errors"] <= most, f"The hold-out errors are {here:,}, not {stated['errors']}."
+    )
+    audit.require_equal(
+        stated, dataclasses.asdict(protocol.holdout_of(config, stated["errors"], len(y))), "holdout"
+    )
+    if here != stated["errors"] and rounding > _OTHER_PROCESSOR:
+        audit.cannot_check(f"{_COARSE}; here the hold-out errors are {here:,}")
+    audit.passed.append(
+        f"The hold-out bound follows from its {stated['errors']:,} errors, which were counted again."
+    )
+
+
+def _redone(stated: Mapping[str, Any]) -> Any:
+    counts = {name: stated[name] for name in ("num_priors", "num_candidates")}
+    return dataclasses.asdict(after_search(Certificate(**stated), **counts))
+
+
+def _typical_size(logits: np.ndarray) -> float:
+    """A logit near 0 is the difference of larger terms, whose rounding is what moves it."""
+    return float(np.nan_to_num(np.median(np.abs(logits).max(axis=1))))
+
+
+def _layout(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: (array.shape, array.dtype) for name, array in arrays.items()}
+
+
+def _are_close(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    def is_close(left: np.ndarray, right: np.ndarray) -> bool:
+        if left.dtype.kind != "f" or left.shape != right.shape:
+            return np.array_equal(left, right)
+        return np.allclose(left, right, rtol=_OTHER_PROCESSOR, atol=1e-7)
+
+    return ours.keys() == theirs.keys() and all(is_close(ours[name], theirs[name]) for name in ours)

@@ -1,1 +1,0 @@
-"""`pacbayes verify`: checks a stated bound against its folder and the data, trusting neither."""

@@ -1,1 +1,0 @@
-"""Models, noise families, objectives, the training step and Monte Carlo error. Pure JAX."""

@@ -1,0 +1,100 @@
+"""A bound with everything that qualifies it. Bounds are shown rounded up, and confidences rounded down."""
+
+import html
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+
+
+@dataclass(frozen=True, repr=False)
+class Statement:
+    """What a result guarantees. Printing it gives the whole statement in plain words.
+
+    Attributes:
+        name: The kind of bound, such as "risk certificate".
+        bound: The upper limit on the predictor's error.
+        predictor: The predictor that it covers: "stochastic", "prior mean", "mean" or "posterior draw".
+        deltas: The chances of failure, which add up. There are none if the figure is only an estimate.
+        claim: The statement itself, as it goes on after "With probability at least ...".
+        assumptions: What it assumes beyond independent examples, in whole sentences.
+        notes: The warnings and the search that bear on it, in whole sentences.
+        detail: The terms that the bound is made of, laid out for printing.
+        pays_for_search: False if it was chosen by a search that no correction makes up for.
+    """
+
+    name: str
+    bound: float
+    predictor: str
+    deltas: tuple[float, ...]
+    claim: str
+    assumptions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    detail: str = ""
+    pays_for_search: bool = True
+
+    @property
+    def confidence(self) -> float | None:
+        """The probability with which the bound holds, or None if it is no guarantee."""
+        return 1 - sum(self.deltas) if self.deltas and self.pays_for_search else None
+
+    def __repr__(self) -> str:
+        return in_words([self])
+
+    def _repr_html_(self) -> str:
+        return as_html([self])
+
+
+def in_words(statements: Sequence[Statement]) -> str:
+    """Prints statements about the same examples, followed by the qualifications that they share."""
+    sections = []
+    for each in statements:
+        sections += [f"{_title(each)}: {rounded_up(each.bound)}", paragraph(_sentence(each)), each.detail]
+    return "\n\n".join(filter(None, [*sections, *map(paragraph, qualifications(statements))]))
+
+
+def as_html(statements: Sequence[Statement]) -> str:
+    parts = []
+    for each in statements:
+        parts += [
+            ("h4", f"{_title(each)}: {rounded_up(each.bound)}"),
+            ("p", _sentence(each)),
+            ("pre", each.detail),
+        ]
+    parts += [("p", line) for line in qualifications(statements)]
+    return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for tag, text in parts if text)
+
+
+def qualifications(statements: Iterable[Statement]) -> list[str]:
+    listed = list(statements)
+    lines = [f"Assumption: {text}" for each in listed for text in each.assumptions]
+    return list(dict.fromkeys([*lines, *(f"Note: {text}" for each in listed for text in each.notes)]))
+
+
+def rounded_up(bound: float) -> Decimal:
+    return Decimal(repr(bound)).quantize(Decimal("0.0001"), ROUND_CEILING)
+
+
+def percentage(*deltas: float) -> str:
+    """Returns the confidence that these chances of failure leave."""
+    percent = 100 * (Decimal(1) - sum(Decimal(repr(delta)) for delta in deltas))
+    rounded = min(percent.quantize(Decimal("1e-8"), ROUND_FLOOR), Decimal("99.99999999"))
+    return f"{rounded.normalize():f}%"
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, width=100, break_on_hyphens=False, break_long_words=False)
+
+
+def _title(statement: Statement) -> str:
+    return (
+        statement.name[0].upper()
+        + statement.name[1:]
+        + ("" if statement.pays_for_search else " (NOT GUARANTEED)")
+    )
+
+
+def _sentence(statement: Statement) -> str:
+    if not statement.deltas:
+        return statement.claim
+    return f"With probability at least {percentage(*statement.deltas)}, {statement.claim}"

@@ -1,0 +1,236 @@
+"""Measures a stochastic network's loss. Every term has a weight draw of its own, so terms are independent."""
+
+import functools
+import math
+import numbers
+from fractions import Fraction
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacbayes_jax._base.compiling import compiled
+from pacbayes_jax._base.errors import InputError, blaming_user
+from pacbayes_jax._base.progress import progress_bar
+from pacbayes_jax._base.tracing import Traced
+from pacbayes_jax.bounds._inequalities import Certificate, RiskEstimate, certificate_of, check_levels
+from pacbayes_jax.certificates._distributions import GAUSSIAN, Distribution, NoiseFamily, as_sampled
+from pacbayes_jax.certificates._losses import Loss, counted, of_one_example, zero_one
+from pacbayes_jax.certificates._network import (
+    BLOCK,
+    Examples,
+    Layer,
+    Network,
+    examples_of,
+    in_parts,
+    past_fixed_layers,
+)
+
+_BATCH_TERM_SIZE = 128
+_BATCH_TERMS_PER_CALL = 16
+
+
+def certify(
+    key: jax.Array,
+    network: Network,
+    posterior: Distribution,
+    prior: Distribution,
+    x: Any,
+    y: Any,
+    *,
+    loss: Loss = zero_one,
+    delta: float = 0.025,
+    delta_mc: float = 0.01,
+    num_priors: int = 1,
+    num_candidates: int = 1,
+    terms: int = 0,
+    progress: bool = False,
+) -> Certificate:
+    """Proves a bound on the mean loss, on new examples, of a network that draws its weights afresh for each.
+
+    The bound is true only if the examples are independent, and if neither the prior nor the network, the
+    loss or the scaling of `x` has depended on them. This function cannot check that.
+
+    Args:
+        key: A JAX random key that played no part in training.
+        network: The network whose weights the distributions describe.
+        posterior: The distribution to certify. It may have been trained on these examples in any way.
+        prior: The distribution that the KL divergence is measured from.
+        x: The n bound examples, along the first axis. uint8 is divided by 255.
+        y: Their targets, as an array or a tuple of arrays, each with n rows.
+        loss: Any loss into [0, 1]. A NaN counts as 1, and any other value outside that range is refused.
+        delta: The chance that the PAC-Bayes inequality fails.
+        delta_mc: The chance that the Monte Carlo limit fails.
+        num_priors: The number of priors, fixed in advance, that this one is chosen among.
+        num_candidates: The number of posteriors that you may certify and choose among.
+        terms: The least number of weight draws. 0 takes enough for a slack of about 0.003.
+        progress: Whether to show a progress bar on standard error.
+
+    Returns:
+        The certificate, whose `.bound` holds with probability 1 - delta - delta_mc.
+    """
+    levels: dict[str, Any] = {
+        "delta": delta,
+        "delta_mc": delta_mc,
+        "num_priors": num_priors,
+        "num_candidates": num_candidates,
+    }
+    check_levels(**levels)
+    posterior, data = as_sampled(posterior), examples_of(x, y)
+    kl = posterior.kl(as_sampled(prior))
+    estimate = estimate_risk(key, network, posterior, *data, loss=loss, terms=terms, progress=progress)
+    return certificate_of(estimate, kl, len(data.x), **levels)
+
+
+def estimate_risk(
+    key: jax.Array,
+    network: Network,
+    posterior: Distribution,
+    x: Any,
+    y: Any,
+    *,
+    loss: Loss = zero_one,
+    terms: int = 0,
+    progress: bool = False,
+) -> RiskEstimate:
+    """Estimates a stochastic network's mean loss on the given examples, by independent draws of its weights.
+
+    With a shipped network and Gaussian noise, each draw meets one example, in whole passes over them.
+    Otherwise each draw meets 128 examples that are sampled with replacement.
+
+    Args:
+        key: A JAX random key that played no part in training.
+        network: The network whose weights the distribution describes.
+        posterior: The distribution to draw the weights from.
+        x: The examples, along the first axis. uint8 is divided by 255.
+        y: Their targets, as an array or a tuple of arrays, each with a row for every example.
+        loss: Any loss into [0, 1]. A NaN counts as 1, and any other value outside that range is refused.
+        terms: The least number of weight draws. 0 takes enough for a slack of about 0.003.
+        progress: Whether to show a progress bar on standard error.
+
+    Returns:
+        The estimate. Its `.upper(delta)` is a limit that any PAC-Bayes inequality can take as the
+        empirical risk.
+    """
+    if not (isinstance(terms, numbers.Integral) and (terms == 0 or terms >= 2)):
+        raise InputError(f"terms is {terms!r}, but must be 0 or a whole number from 2 up.")
+    posterior, data = jax.device_put(as_sampled(posterior)), examples_of(x, y)
+    example_loss = _frozen_loss(network, loss, posterior, data)
+    network, data = past_fixed_layers(network, posterior.loc, posterior.scale, data)
+    size, terms = (
+        term_size(network, posterior.family),
+        terms_drawn(network, posterior.family, terms, len(data.x)),
+    )
+    draw, per_call = (_example_terms, BLOCK) if size == 1 else (_batch_terms, _BATCH_TERMS_PER_CALL)
+    total = total_of_squares = Fraction(0)
+    for start in progress_bar(range(0, terms, per_call), label="weight draws", shown=progress):
+        losses = draw(network, example_loss, key, start // per_call, posterior, data, start % len(data.x))
+        sums = counted(losses)[: terms - start].reshape(-1, size).sum(axis=1)
+        total += Fraction(sums.sum())
+        total_of_squares += Fraction((sums**2).sum())
+    return RiskEstimate(terms, size, total, total_of_squares)
+
+
+def term_size(network: Network, family: NoiseFamily) -> int:
+    """Returns the examples per draw. A draw for each example takes Gaussian noise and known layers."""
+    return 1 if family is GAUSSIAN and network.layers else _BATCH_TERM_SIZE
+
+
+def terms_drawn(network: Network, family: NoiseFamily, asked: int, n: int) -> int:
+    """Single examples are taken in whole passes, so that all of them weigh the same."""
+    return math.ceil((asked or 150_000) / n) * n if term_size(network, family) == 1 else int(asked) or 10_000
+
+
+def per_example_outputs(key: jax.Array, network: Network, posterior: Distribution, x: jax.Array) -> jax.Array:
+    """Returns outputs that are distributed as if each example had its own draw of the Gaussian weights."""
+    keys = jax.random.split(key, len(network.layers))
+    layers = [
+        functools.partial(_sampled_layer, layer_key, layer, posterior)
+        for layer, layer_key in zip(network.layers, keys, strict=True)
+    ]
+    return network.connect(layers, x)
+
+
+def _sampled_layer(key: jax.Array, layer: Layer, posterior: Distribution, x: jax.Array) -> jax.Array:
+    loc, scale = (
+        {name: part[name] for name in layer.names if name in part}
+        for part in (posterior.loc, posterior.scale)
+    )
+    if not scale:
+        return layer.apply(loc, x)
+    if layer.is_dense and x.ndim == 2:
+        # Each weight meets the example once, so the outputs are independent N(x mu + b, x^2 s^2 + s_b^2).
+        variances = {name: jnp.broadcast_to(scale.get(name, 0.0), loc[name].shape) ** 2 for name in loc}
+        mean, variance = layer.apply(loc, x), layer.apply(variances, x**2)
+        sampled = mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape, jnp.float32)
+        return jax.lax.optimization_barrier(sampled)  # Or XLA generates the noise anew for each reader.
+
+    # A shared weight correlates the outputs, so the weights themselves are drawn.
+    def one_example(key: jax.Array, example: jax.Array) -> jax.Array:
+        return layer.apply(Distribution(loc, scale).sample(key), example[None])[0]
+
+    return jax.vmap(one_example)(jax.random.split(key, len(x)), x)
+
+
+def uniform_indices(key: jax.Array, n: int, count: int) -> jax.Array:
+    """Exactly uniform on range(n), by rejection. `jax.random.randint` is off by up to n / 2^32."""
+    largest = np.uint32(2**32 - 2**32 % n - 1)
+
+    def redraw(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        attempt, bits = state
+        return attempt + 1, jnp.where(bits > largest, draw(attempt), bits)
+
+    def draw(attempt: jax.Array | int) -> jax.Array:
+        return jax.random.bits(jax.random.fold_in(key, attempt), (count,), jnp.uint32)
+
+    _, bits = jax.lax.while_loop(lambda state: jnp.any(state[1] > largest), redraw, (jnp.int32(1), draw(0)))
+    return (bits % np.uint32(n)).astype(jnp.int32)
+
+
+def _frozen_loss(network: Network, loss: Loss, posterior: Distribution, data: Examples) -> Traced:
+    def first(weights: Any, data: Examples) -> Any:
+        x, y = data.take(jnp.arange(1))
+        return jax.tree.map(lambda array: array[0], (network.apply(weights, x), y))
+
+    with blaming_user(
+        "Cannot run the network", "Give it its own weights, and examples like those it was made for."
+    ):
+        output, target = jax.eval_shape(first, posterior.loc, data)
+    return of_one_example(loss, output, target)
+
+
+@compiled(static=2)
+def _example_terms(
+    network: Network,
+    loss: Traced,
+    key: jax.Array,
+    call: int,
+    posterior: Distribution,
+    data: Examples,
+    start: int,
+) -> jax.Array:
+    """Returns the loss of each of the next examples, going round the data from `start`."""
+
+    def outputs(part: jax.Array, x: jax.Array) -> jax.Array:
+        return per_example_outputs(
+            jax.random.fold_in(jax.random.fold_in(key, call), part), network, posterior, x
+        )
+
+    block = data.take((start + jnp.arange(BLOCK)) % len(data.x))
+    return jax.vmap(loss)(in_parts(network, outputs, block.x), block.y)
+
+
+@compiled(static=2)
+def _batch_terms(
+    network: Network, loss: Traced, key: jax.Array, call: int, posterior: Distribution, data: Examples, _: int
+) -> jax.Array:
+    """Returns the losses of i.i.d. terms. Each is one draw, on a batch that is sampled with replacement."""
+
+    def term(key: jax.Array) -> jax.Array:
+        weights_key, batch_key = jax.random.split(key)
+        weights = posterior.sample(weights_key)
+        batch = data.take(uniform_indices(batch_key, len(data.x), _BATCH_TERM_SIZE))
+        return jax.vmap(loss)(in_parts(network, lambda _, x: network.apply(weights, x), batch.x), batch.y)
+
+    return jax.lax.map(term, jax.random.split(jax.random.fold_in(key, call), _BATCH_TERMS_PER_CALL))

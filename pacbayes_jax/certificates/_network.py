@@ -1,0 +1,171 @@
+"""What a certificate needs to know of a network: its outputs as a pure function of a flat set of weights."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacbayes_jax._base.compiling import compiled
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.tracing import Traced
+from pacbayes_jax.certificates._distributions import Weights
+
+Apply = Callable[[Mapping[str, jax.Array], jax.Array], jax.Array]
+LayerFunction = Callable[[jax.Array], jax.Array]
+
+BLOCK = 1024  # Examples per call. It is constant, because the draws depend on it.
+_MOST_FEATURE_BYTES = 2**29
+
+
+class Examples(NamedTuple):
+    """Inputs, and their targets, which may be any pytree of arrays with a row for each example."""
+
+    x: Any
+    y: Any
+
+    def take(self, indices: jax.Array) -> "Examples":
+        x, y = jax.tree.map(lambda array: array[indices], tuple(self))
+        return Examples(scaled(x), y)
+
+
+def scaled(x: Any) -> Any:
+    """Divides uint8 by 255. Pixels stay uint8 until a batch is taken, which quarters their memory."""
+    return x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x
+
+
+def examples_of(x: Any, y: Any) -> Examples:
+    """Checks that every example has its target, and moves both to the device."""
+    x, y = (np.asarray(each) if isinstance(each, list) else each for each in (x, y))
+    data = jax.tree.map(
+        lambda each: each if isinstance(each, jax.Array) else np.asarray(each), Examples(x, y)
+    )
+    lengths = {array.shape[:1] for array in jax.tree.leaves(data)}
+    if not hasattr(data.x, "shape") or len(lengths) != 1 or lengths & {(), (0,)}:
+        raise InputError("x must be one array of examples, and y must have one row for each of them.")
+    return jax.device_put(data)
+
+
+class Layer(NamedTuple):
+    """`apply` reads the weights in `names`. Those of a dense layer are its bias and its kernel."""
+
+    names: tuple[str, ...]
+    apply: Apply
+    is_dense: bool
+
+
+def dense_chain(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+    """Flattens each example, and applies the layers with ReLU between them."""
+    x = x.reshape(len(x), -1)
+    for layer in layers[:-1]:
+        x = jax.nn.relu(layer(x))
+    return layers[-1](x)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """A model as pure functions. Make one with `models.from_flax` or `models.shipped`.
+
+    Networks that compute the same function are equal, and share compiled code. Only the attributes below
+    are public.
+
+    Attributes:
+        init: A function from a random key to the initial weights, which are float32 arrays by their names.
+        apply: A function from such weights and a batch of inputs to the batch's outputs, in inference mode.
+        trainable: The names of the parameters that are meant to be trained.
+    """
+
+    identity: Hashable
+    init: Callable[[jax.Array], Weights]
+    apply: Apply
+    trainable: tuple[str, ...]
+    template: Mapping[str, jax.ShapeDtypeStruct]
+    # A shipped network has `layers`. `connect` applies each exactly once, and with them equals `apply`.
+    layers: tuple[Layer, ...] = ()
+    connect: Callable[[Sequence[LayerFunction], jax.Array], jax.Array] = dense_chain
+    micro_batch: int | None = None
+    # A plain network learns through this. It also takes a key and a dropout rate, and returns new statistics.
+    apply_in_training: Callable[..., tuple[jax.Array, Weights]] | None = None
+    statistics: tuple[str, ...] = ()
+    initialisation: str = "own"  # By its "own" initialisers, Flax's "defaults", or "pretrained".
+    trace: Traced | None = None  # A user's module, on one example.
+    types: tuple[tuple[str, str], ...] = ()  # The arrays that it rounds, as to bfloat16.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Network) and self._compared == other._compared
+
+    def __hash__(self) -> int:
+        return hash(self._compared)
+
+    def __repr__(self) -> str:
+        return f"Network({', '.join(f'{name}: {array.shape}' for name, array in self.template.items())})"
+
+    @property
+    def _compared(self) -> Hashable:
+        return self.identity, self.trainable, self.micro_batch
+
+
+def outputs_of(network: Network, weights: Mapping[str, Any], x: Any) -> np.ndarray:
+    """Returns one fixed network's outputs for all the inputs."""
+    return _in_blocks(network, None, weights, x)
+
+
+def in_parts(
+    network: Network, function: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array
+) -> jax.Array:
+    """Calls `function(part number, inputs)` on a micro-batch at a time, at full float32 precision."""
+    parts = x.reshape(-1, network.micro_batch or len(x), *x.shape[1:])
+    with jax.default_matmul_precision("highest"):
+        result = jax.lax.map(lambda numbered: function(*numbered), (jnp.arange(len(parts)), parts))
+    return result.reshape(len(x), *result.shape[2:])
+
+
+def input_of(network: Network, index: int, weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
+    """Returns what reaches the dense layer with this index."""
+    earlier = [functools.partial(layer.apply, weights) for layer in network.layers[:index]]
+    return network.connect([*earlier, lambda x: x], x)
+
+
+def fixed_layers(network: Network, changing: Collection[str]) -> int:
+    """Counts the layers before the first that changes."""
+    return next((i for i, layer in enumerate(network.layers) if set(layer.names) & set(changing)), 0)
+
+
+def past_fixed_layers(
+    network: Network, weights: Mapping[str, Any], changing: Collection[str], data: Examples
+) -> tuple[Network, Examples]:
+    """Returns the same function of the `changing` arrays as a shorter network, where that pays."""
+    fixed = fixed_layers(network, changing)
+    layers = network.layers[fixed:]
+    is_shorter = fixed or network.connect is not dense_chain
+    if not (layers and is_shorter and all(layer.is_dense for layer in layers)):
+        return network, data
+    if not 0 < 4 * len(data.x) * len(weights[layers[0].names[1]]) <= _MOST_FEATURE_BYTES:
+        return network, data
+
+    def apply(weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
+        return dense_chain([functools.partial(layer.apply, weights) for layer in layers], x)
+
+    rest = Network(
+        (network.identity, fixed), network.init, apply, network.trainable, network.template, layers
+    )
+    return rest, Examples(jax.device_put(_in_blocks(network, fixed, weights, data.x)), data.y)
+
+
+def _in_blocks(network: Network, stop: int | None, weights: Mapping[str, Any], x: Any) -> np.ndarray:
+    weights, x = jax.device_put((dict(weights), x))
+    blocks = [_block(network, stop, weights, x, start) for start in range(0, len(x), BLOCK)]
+    return np.concatenate(blocks)[: len(x)]
+
+
+@compiled(static=2)
+def _block(network: Network, stop: int | None, weights: Weights, x: jax.Array, start: int) -> jax.Array:
+    """Takes whole micro-batches, going round the inputs from `start`, as far as the layer `stop`."""
+    size = min(BLOCK, len(x) + -len(x) % (network.micro_batch or 1))
+    apply = network.apply if stop is None else functools.partial(input_of, network, stop)
+    return in_parts(
+        network, lambda _, part: apply(weights, part), scaled(x[(start + jnp.arange(size)) % len(x)])
+    )

@@ -1,0 +1,100 @@
+"""Turns the containers that people keep examples in, such as DataFrames, into NumPy arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from scipy import sparse
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.memory import require_memory
+
+
+def column_names(x: Any) -> list[str] | None:
+    """Returns the column names of a pandas, Polars or Arrow table, and None for anything else."""
+    names = getattr(x, "column_names", getattr(x, "columns", None))
+    return None if names is None else list(map(str, names))
+
+
+def with_columns(x: Any, wanted: Sequence[str] | None, source: str) -> Any:
+    """Picks a table's columns by name. If either side has no names, they count by position."""
+    names = column_names(x)
+    if wanted is None or names is None or names == list(wanted):
+        return x
+    places = {name: index for index, name in enumerate(names)}
+    if lacking := [name for name in wanted if name not in places]:
+        raise InputError(
+            f"{source} lacks the column {', '.join(map(repr, lacking[:10]))}. Give every column that the "
+            "examples had, under the same name, or give an array with the columns in their order."
+        )
+    if len(places) < len(names) or len(set(wanted)) < len(wanted):
+        raise InputError(f"Several columns share a name, so those of {source} must be in the original order.")
+    chosen = [places[name] for name in wanted]
+    return x.iloc[:, chosen] if hasattr(x, "iloc") else x.select(list(wanted))
+
+
+def as_array(x: Any, source: str) -> np.ndarray:
+    """Returns one dense array. The callers check its type and shape."""
+    if sparse.issparse(x):
+        require_memory(8 * x.shape[0] * x.shape[1], f"A dense copy of the sparse matrix in {source}")
+        return x.toarray()
+    several = "x must be one array. Join several inputs into one, and let the model take it apart."
+    if isinstance(x, Mapping):
+        raise InputError(f"The examples of {source} are a dictionary, but {several}")
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise InputError(f"The examples of {source} differ in shape, but {several}") from error
+    if array.dtype == object and array.ndim == 2:
+        return _numbers_in(array, column_names(x), source)
+    return widened(array)
+
+
+def widened(array: np.ndarray) -> np.ndarray:
+    """Returns floats of fewer than 32 bits, such as bfloat16, as float32, which holds them exactly."""
+    try:
+        return array.astype(np.float32) if ml_dtypes.finfo(array.dtype).bits < 32 else array
+    except ValueError:
+        return array
+
+
+def network_inputs(x: np.ndarray, source: str) -> np.ndarray:
+    """Returns finite examples as uint8, int32 or float32, which are the types that a network takes."""
+    x = checked_numbers(x, source, allows_nan=False)
+    if x.dtype.kind in "iu" and x.dtype != np.uint8:
+        if np.any(x != x.astype(np.int32)):
+            raise InputError(
+                f"The examples of {source} hold integers beyond 32 bits. Convert them to floats."
+            )
+        return x.astype(np.int32)
+    return x if x.dtype == np.uint8 else x.astype(np.float32)
+
+
+def checked_numbers(x: np.ndarray, source: str, allows_nan: bool) -> np.ndarray:
+    """Returns `x` with at least two axes, unless it holds something that float32 cannot."""
+    if x.dtype.kind not in "biuf" or not x.size or x.ndim < 1:
+        raise InputError(f"The examples of {source} have type {x.dtype} and shape {x.shape}. Give numbers.")
+    x = x[:, None] if x.ndim == 1 else x
+    if x.dtype.kind == "f":
+        is_bad = np.abs(x) > np.finfo(np.float32).max
+        if not allows_nan:
+            is_bad |= np.isnan(x)
+        if is_bad.any():
+            row, *within = np.argwhere(is_bad)[0].tolist()
+            raise InputError(f"Row {row} of {source} is infinite or NaN at {within}. Replace that value.")
+    return x
+
+
+def _numbers_in(cells: np.ndarray, names: Sequence[str] | None, source: str) -> np.ndarray:
+    """A table whose columns differ in type, such as floats beside booleans, arrives as Python objects."""
+    numbers = np.empty(cells.shape)
+    for index, column in enumerate(cells.T):
+        try:
+            numbers[:, index] = column
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"Column {names[index] if names else index!r} of {source} holds text or missing values. Give "
+                "numbers, or save the table and use --config=table, which encodes it safely."
+            ) from error
+    return numbers

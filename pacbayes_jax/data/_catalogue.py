@@ -1,0 +1,64 @@
+"""From `data.name` to a data set."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _cifar10 as cifar10
+from pacbayes_jax.data import _idx as idx
+from pacbayes_jax.data import _uci as uci
+from pacbayes_jax.data import _user_arrays as user_arrays
+from pacbayes_jax.data import _user_table as user_table
+from pacbayes_jax.data._dataset import Dataset, Labelled
+
+
+def load(name: str, root: Path) -> Dataset:
+    if name.startswith("tfds/"):
+        from pacbayes_jax.data._prepared_tfds import read_prepared  # Slow to import.
+
+        return read_prepared(name.removeprefix("tfds/"), root)
+    if name == "table":
+        raise InputError("data.path is missing. Name your table or .npz file with --config.data.path=FILE.")
+    if name not in _READERS:
+        raise InputError(f"Unknown data.name {name!r}. Valid names: {', '.join(_READERS)}, tfds/<name>.")
+    return _READERS[name](root)
+
+
+def load_file(path: Path, reading: user_table.Reading) -> Dataset:
+    is_arrays = path.suffix.lower() in (".npz", ".npy")
+    return (user_arrays.read_npz if is_arrays else user_table.read_table)(path, reading)
+
+
+def binarised(dataset: Dataset) -> Dataset:
+    """The upper half of the classes against the lower: for digits, 5 to 9 against 0 to 4."""
+
+    def halve(part: Labelled) -> Labelled:
+        return Labelled(part.x, (part.y >= dataset.classes // 2).astype(np.int32))
+
+    test = None if dataset.test is None else halve(dataset.test)
+    middle = dataset.classes // 2
+    names = tuple(
+        " or ".join(half) for half in (dataset.class_names[:middle], dataset.class_names[middle:]) if half
+    )
+    return dataclasses.replace(dataset, train=halve(dataset.train), test=test, classes=2, class_names=names)
+
+
+def _read_digits(root: Path) -> Dataset:
+    from sklearn.datasets import load_digits  # Slow to import.
+
+    digits = load_digits()
+    images = (digits.images[..., None] / 16).astype(np.float32)
+    return Dataset(Labelled(images, digits.target.astype(np.int32)), test=None, classes=10)
+
+
+_READERS: dict[str, Callable[[Path], Dataset]] = {
+    "digits": _read_digits,
+    "mnist": idx.read_mnist,
+    "fashion_mnist": idx.read_fashion_mnist,
+    "cifar10": cifar10.read_cifar10,
+    **{f"uci/{name}": functools.partial(uci.read_uci, name) for name in uci.LAYOUTS},
+}

@@ -1,0 +1,117 @@
+"""Splits the text of a CSV or TSV file into cells: finds its separator, and what its quotes mean."""
+
+import contextlib
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data._sheet import Expected, Row, Sheet, sample_of, table_among, usual_width
+
+_DELIMITERS = ("\t", ";", "|", ",", " ")  # A tie goes to the first, since commas may be decimal ones.
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+
+
+def read_delimited(path: Path, text: str, expected: Expected) -> Sheet:
+    """Quotes enclose values, unless the file is a table only when they are taken as text."""
+    try:
+        return _read(path, text, expected, has_quoting=True)
+    except InputError:
+        with contextlib.suppress(InputError):
+            if '"' in text and _quotes_are_text(sheet := _read(path, text, expected, has_quoting=False)):
+                note = f"The quotes in {path.name} do not enclose values, so they were kept as text."
+                return sheet._replace(notes=(*sheet.notes, note))
+        raise
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Unlike `splitlines`, this makes no copy of the text, and ends lines only where a CSV file does."""
+    return (match[0] for match in _LINE.finditer(text))
+
+
+def _read(path: Path, text: str, expected: Expected, has_quoting: bool) -> Sheet:
+    samples = {each: sample_of(_rows_until_error(text, each, has_quoting)) for each in _DELIMITERS}
+    delimiter = _likeliest(samples)
+    rows = _rows(path, text, delimiter, has_quoting, usual_width(samples[delimiter]))
+    sheet = table_among(path, rows, samples[delimiter], expected)
+    return sheet._replace(favours_commas=delimiter == ";")
+
+
+def _reader(
+    lines: Iterable[str], delimiter: str, has_quoting: bool, strict: bool = False
+) -> Iterator[list[str]]:
+    quote = '"' if has_quoting else None
+    return csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict)
+
+
+def _rows_until_error(text: str, delimiter: str, has_quoting: bool) -> Iterator[Row]:
+    with contextlib.suppress(csv.Error):
+        yield from ((line, cells) for line, cells, _ in _records(text, delimiter, has_quoting))
+
+
+def _records(text: str, delimiter: str, has_quoting: bool) -> Iterator[tuple[int, list[str], list[str]]]:
+    """Each row's last line, its cells, and the lines that it was made from."""
+    taken: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in lines_of(text):
+            taken.append(line)
+            yield line
+
+    count = 0
+    for cells in _reader(remembered(), delimiter, has_quoting):
+        count += len(taken)
+        yield count, cells, taken
+        taken.clear()
+
+
+def _rows(path: Path, text: str, delimiter: str, has_quoting: bool, width: int) -> Iterator[Row]:
+    line = 0
+    try:
+        for line, cells, lines in _records(text, delimiter, has_quoting):
+            if len(lines) > 1 and _swallows_rows(lines, delimiter, width):
+                raise InputError(
+                    f"A quote that opens after line {line - len(lines)} of {path} takes in the rows below "
+                    "it. Close or remove it."
+                )
+            yield line, cells
+    except csv.Error as error:
+        raise InputError(f"Line {line + 1} of {path}: {error}. Check its quotes.") from error
+
+
+def _likeliest(samples: dict[str, list[Row]]) -> str:
+    def agreement(delimiter: str) -> float:
+        sample, width = samples[delimiter], usual_width(samples[delimiter])
+        share = sum(len(row) == width for _, row in sample) / len(sample) if width > 1 else 0
+        return min(share, 0.1 if delimiter == " " else 0.8)  # One ragged row must not tip the choice.
+
+    best = max(samples, key=agreement)
+    return best if agreement(best) else ","
+
+
+def _swallows_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Tells a quote that was left open from a value with line breaks. Both may leave the width right."""
+    if not all(line.count(delimiter) >= width - 1 for line in lines if line.strip()):
+        return False
+    try:
+        cells = next(_reader((line.rstrip() + "\n" for line in lines), delimiter, True, strict=True))
+    except csv.Error:
+        return True
+    # Another stray quote may happen to close it. Then the value holds whole rows, or at least tabs.
+    below = [part for cell in cells for part in cell.splitlines()[1:] if part]
+    return bool(below) and (delimiter == "\t" or all(part.count(delimiter) >= width - 1 for part in below))
+
+
+def _quotes_are_text(sheet: Sheet) -> bool:
+    """They are not if they enclose a heading, or are all that sets a value apart from another."""
+    if any(re.fullmatch('".*"', cell) for cell in sheet.cells[0].tolist()):
+        return False
+    for column in sheet.cells.T:
+        values = set(column.tolist())
+        bare = set(np.strings.strip(column, '"').tolist())
+        if any(value.count('"') == 1 for value in values) and len(bare - {""}) < len(values - {"", '"'}):
+            return False
+    return True

@@ -1,0 +1,86 @@
+"""Finds files, unpacks them and turns their bytes into text."""
+
+import io
+import os
+from pathlib import Path
+
+from pacbayes_jax._base.errors import InputError
+
+MOST_BYTES = 2 * 10**9
+
+_SUFFIXES = ("", ".gz", ".xz", ".bz2", ".zst")
+_BLOCK_BYTES = 10**7
+_FETCH_AGAIN = "Replace it with the original file, or delete it to have it downloaded."
+
+
+def data_root(configured: str) -> Path:
+    """`data.dir`, else $PACBAYES_DATA_DIR, else the user's cache."""
+    chosen = configured or os.environ.get("PACBAYES_DATA_DIR")
+    return Path(chosen).expanduser() if chosen else user_cache()
+
+
+def kernel_cache(configured: str) -> Path:
+    return Path(configured).expanduser() if configured else user_cache() / "kernels"
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "pacbayes_jax").expanduser()
+
+
+def find(folder: Path, name: str) -> Path | None:
+    """The file `name` in `folder`, with or without a packer's suffix."""
+    candidates = (folder / (name + suffix) for suffix in _SUFFIXES)
+    return next((path for path in candidates if os.path.isfile(path)), None)
+
+
+def read_unpacked(path: Path, cure: str = _FETCH_AGAIN) -> bytes:
+    """Reads a plain or packed file. `cure` says what to do about a damaged one."""
+    from xopen import xopen
+
+    try:
+        refuse_large(path, path.stat().st_size)
+        # Given no name, xopen goes by the content. Browsers often unpack a download and keep its suffix.
+        packed = io.BytesIO(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check its name and permissions.") from error
+    content = io.BytesIO()
+    try:
+        with xopen(packed, "rb", threads=0) as file:
+            while content.tell() <= MOST_BYTES and (block := file.read(_BLOCK_BYTES)):
+                content.write(block)
+    except Exception as error:  # Each packer's library has its own kinds of error.
+        raise damaged(path, str(error), cure) from error
+    refuse_large(path, content.tell())
+    return content.getvalue()
+
+
+def decoded(path: Path, content: bytes) -> tuple[str, str]:
+    """The text and its encoding: UTF-16 with its mark, or else UTF-8, or else Windows-1252."""
+    import charset_normalizer
+
+    # With no sample to judge by, the first encoding that fits every byte wins. Judging by how natural the
+    # text looks would misread tables, which are seldom prose.
+    match = charset_normalizer.from_bytes(
+        content.removesuffix(b"\x1a"),  # The end-of-file mark of DOS.
+        cp_isolation=["utf_16", "utf_8", "cp1252"],
+        steps=1,
+        chunk_size=0,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None or ("\0" in str(match) and not match.bom):
+        raise InputError(
+            f"{path} is not a text file in UTF-8, Windows-1252 or UTF-16 with its mark. Save it as CSV in "
+            "UTF-8, or as Parquet, Excel or ARFF."
+        )
+    return str(match), match.encoding
+
+
+def refuse_large(path: Path, size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{path} holds over {MOST_BYTES / 1e9:g} GB, the limit. Use a random sample of its rows."
+        )
+
+
+def damaged(path: Path, problem: str, cure: str = _FETCH_AGAIN) -> InputError:
+    return InputError(f"{path} is truncated or damaged: {problem}. {cure}")

@@ -1,0 +1,99 @@
+"""From a user's labels to class numbers. The list of classes is declared, or read from the labels."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _numerals as numerals
+
+_MOST_CLASSES = 1000
+_MOST_NUMERIC_CLASSES = 200
+_MOST_FRACTIONAL_CLASSES = 10
+
+
+def classes_of(
+    texts: np.ndarray, what: str, place: Callable[[int], str], declared: Sequence[str] = ()
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each row's class, and the classes' names: as declared, or else sorted, by value if all are numbers."""
+    if (is_missing := numerals.is_missing(texts)).any():
+        raise InputError(
+            f"{place(int(is_missing.argmax()))}: the label is missing ({is_missing.sum():,} in all). Fill it "
+            "in. Removing such rows is right only if new examples are chosen in the same way."
+        )
+    spellings, first_rows, classes = np.unique(texts, return_index=True, return_inverse=True)
+    if declared:
+        return _among_declared(spellings, first_rows, declared, place)[classes], tuple(declared)
+    names, most = spellings.tolist(), min(_MOST_CLASSES, max(len(texts) // 3, 2))
+    for mark in ".,":
+        numbers, is_bad = numerals.values(spellings, mark)
+        if not is_bad.any():
+            if not np.isfinite(numbers).all():
+                raise InputError(
+                    f"{place(first_rows[np.isinf(numbers)][0])}: the label is infinite. Correct it."
+                )
+            distinct, merged = np.unique(numbers, return_inverse=True)  # "1" and "1.0" are one class.
+            is_whole = bool(np.all(distinct % 1 == 0))
+            names, classes = [f"{value:.15g}" for value in distinct], merged[classes]
+            if not np.array_equal(distinct, np.arange(len(distinct))):  # Those are class numbers.
+                most = min(most, _MOST_NUMERIC_CLASSES if is_whole else _MOST_FRACTIONAL_CLASSES)
+            break
+    if len(names) > most:
+        raise InputError(
+            f"{what} has {len(names):,} different values in {len(texts):,} rows, so it looks continuous, or "
+            "like an identifier. Certificates are for classification: choose another label, or bin it. "
+            "If these really are classes, declare them, as data.classes or fit's classes."
+        )
+    if len(names) < 2:
+        raise InputError(f"{what} has only one class, {names[0]!r}. Classification needs two or more.")
+    seen: dict[str, str] = {}
+    for index, name in enumerate(names):
+        # Single letters are often codes, in which case matters.
+        if len(name) > 1 and (other := seen.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f"{place(first_rows[index])}: the label {name!r} differs from {other!r} only in letter case. "
+                "Spell each class in one way."
+            )
+    return classes.astype(np.int32), tuple(names)
+
+
+def _among_declared(
+    spellings: np.ndarray, first_rows: np.ndarray, declared: Sequence[str], place: Callable[[int], str]
+) -> np.ndarray:
+    """Finds each spelling among the declared classes. If those are numbers, "1.0" is the class "1"."""
+    texts = numerals.as_text(np.array([unicodedata.normalize("NFC", name) for name in declared]))
+    keys, found = texts.tolist(), [unicodedata.normalize("NFC", name) for name in spellings.tolist()]
+    numbers, _ = numerals.values(texts, ".")
+    if np.isfinite(numbers).all():
+        by_point, by_comma = (numerals.values(spellings, mark)[0] for mark in ".,")
+        keys, found = numbers.tolist(), np.where(np.isnan(by_point), by_comma, by_point).tolist()
+    places = {key: index for index, key in enumerate(keys)}
+    if len(places) < max(2, len(declared)):
+        raise InputError(f"The declared classes are {listed(declared)}. List two or more, and each once.")
+    for key, spelling, row in zip(found, spellings.tolist(), first_rows, strict=True):
+        if key not in places:
+            raise InputError(
+                f"{place(row)}: the label {spelling!r} is not among the declared classes, which are "
+                f"{listed(declared)}. Correct the label, or declare it too."
+            )
+    return np.array([places[key] for key in found], np.int32)
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """Quotes the first few names, and counts the others."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
+
+
+def lookalike_warnings(names: Sequence[str]) -> list[str]:
+    """Of classes that may be one. Only closing marks are overlooked: "A+" and "A-" are meant to differ."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(unicodedata.normalize("NFKC", name).rstrip(".,; "), []).append(name)
+    return [
+        f"The labels {' and '.join(map(repr, alike))} look alike, but count as separate classes. "
+        "If they are one class, spell it in one way."
+        for alike in spellings.values()
+        if len(alike) > 1
+    ]

@@ -1,0 +1,137 @@
+"""The shipped architectures, as ordinary Flax modules."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import jax
+from flax import nnx
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.certificates._network import LayerFunction, dense_chain
+from pacbayes_jax.models import _histograms
+from pacbayes_jax.models._convolution import valid_convolution
+
+
+class LayerChain(nnx.Module):
+    """A model whose `connect` applies each of `layers` exactly once, and holds no other weights.
+
+    That promise is what makes sampling layer by layer an exact draw of the whole network. From its first
+    dense layer on, the model is an MLP, so a pass can start at any of those.
+    """
+
+    # Examples at a time on a CPU, where larger batches' activations would fall out of the cache.
+    cpu_micro_batch: ClassVar[int | None] = None
+    layers: nnx.List
+
+    @staticmethod
+    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.connect(list(self.layers), x)
+
+
+class MLP(LayerChain):
+    """Dense layers with ReLU between."""
+
+    def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
+        self.layers = nnx.List(_dense_layers((math.prod(shape), *hidden, classes), rngs))
+
+    connect = staticmethod(dense_chain)
+
+
+class CNN(LayerChain):
+    """32 and 64 filters of 3 x 3, each with ReLU, then 2 x 2 max pooling, then an MLP."""
+
+    cpu_micro_batch = 16
+
+    def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
+        height, width, channels = _image_shape("cnn", shape, least=6)
+        convolutions = [_convolution(*sizes, 3, rngs) for sizes in itertools.pairwise((channels, 32, 64))]
+        features = (height - 4) // 2 * ((width - 4) // 2) * 64
+        self.layers = nnx.List([*convolutions, *_dense_layers((features, *hidden, classes), rngs)])
+
+    @staticmethod
+    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+        x = layers[1](jax.nn.relu(layers[0](x)))
+        # ReLU commutes with max pooling, and after it has a quarter of the work.
+        return dense_chain(layers[2:], jax.nn.relu(_max_pool(x)))
+
+
+class BatchNormCNN(LayerChain):
+    """32 filters of 5 x 5, pooling, twice 64 of 3 x 3, pooling, then an MLP. BatchNorm precedes each ReLU."""
+
+    cpu_micro_batch = 16
+
+    def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
+        height, width, channels = _image_shape("cnn_bn", shape, least=16)
+        layers: list[nnx.Module] = []
+        for inputs, outputs, side in ((channels, 32, 5), (32, 64, 3), (64, 64, 3)):
+            layers.append(_convolution(inputs, outputs, side, rngs, use_bias=False))
+            layers.append(nnx.BatchNorm(outputs, use_running_average=True, momentum=0.98, rngs=rngs))
+        features = math.prod(((side - 4) // 2 - 4) // 2 for side in (height, width)) * 64
+        self.layers = nnx.List([*layers, *_dense_layers((features, *hidden, classes), rngs)])
+
+    @staticmethod
+    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+        x = jax.nn.relu(layers[1](_max_pool(layers[0](x))))
+        x = jax.nn.relu(layers[3](layers[2](x)))
+        return dense_chain(layers[6:], jax.nn.relu(layers[5](_max_pool(layers[4](x)))))
+
+
+class Histograms(LayerChain):
+    """An MLP on fixed histograms of edge directions."""
+
+    cpu_micro_batch = 64
+
+    def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
+        _image_shape("histograms", shape, least=7)
+        self.layers = nnx.List(_dense_layers((_histograms.SIZE, *hidden, classes), rngs))
+
+    @staticmethod
+    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+        return dense_chain(layers, _histograms.histogram_features(x, aligns=False))
+
+
+class AlignedHistograms(Histograms):
+    """For one bright figure on black, such as a digit, which is first centred and set upright."""
+
+    @staticmethod
+    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+        return dense_chain(layers, _histograms.histogram_features(x, aligns=True))
+
+
+def _image_shape(model: str, shape: tuple[int, ...], least: int) -> tuple[int, ...]:
+    if len(shape) != 3 or min(shape[:2]) < least:
+        raise InputError(
+            f"model.name={model} needs images of at least {least} x {least} pixels, but an example has shape "
+            f"{shape}. Use model.name=mlp."
+        )
+    return shape
+
+
+def _convolution(inputs: int, outputs: int, side: int, rngs: nnx.Rngs, use_bias: bool = True) -> nnx.Conv:
+    settings: dict[str, Any] = {"padding": "VALID", "conv_general_dilated": valid_convolution}
+    return nnx.Conv(inputs, outputs, (side, side), use_bias=use_bias, rngs=rngs, **settings)
+
+
+def _dense_layers(widths: Sequence[int], rngs: nnx.Rngs) -> list[nnx.Linear]:
+    return [nnx.Linear(inputs, outputs, rngs=rngs) for inputs, outputs in itertools.pairwise(widths)]
+
+
+def _max_pool(x: jax.Array) -> jax.Array:
+    """2 x 2 pooling as a reshape, whose gradient needs no scatter."""
+    batch, height, width, channels = x.shape
+    x = x[:, : height // 2 * 2, : width // 2 * 2]
+    return x.reshape(batch, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))
+
+
+MODELS: dict[str, Callable[..., LayerChain]] = {
+    "mlp": MLP,
+    "cnn": CNN,
+    "cnn_bn": BatchNormCNN,
+    "histograms": Histograms,
+    "aligned_histograms": AlignedHistograms,
+}

@@ -1,0 +1,61 @@
+"""A convolution that is fast on a CPU, where XLA's own gradient is up to 50 times slower inside a loop."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def valid_convolution(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """Stands in for `conv_general_dilated` in a Flax layer with stride 1, VALID padding and NHWC inputs."""
+    if jax.default_backend() == "cpu":
+        return _by_patches(x, kernel)
+    return _stock(x, kernel)
+
+
+def _stock(x: jax.Array, kernel: jax.Array, padding: Any = "VALID") -> jax.Array:
+    return jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def strided_convolution(strides: tuple[int, int], padding: str, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Computes it as one matrix product, which on a CPU beats XLA's own on deep networks' tiny images."""
+    pads = jax.lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
+    patches = _patches(jnp.pad(x, [(0, 0), *pads, (0, 0)]), kernel, strides)
+    products = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
+    return products.reshape(*patches.shape[:3], -1)
+
+
+def _patches(x: jax.Array, kernel: jax.Array, strides: tuple[int, int] = (1, 1)) -> jax.Array:
+    """Returns each output position's window of x, flattened in the kernel's order."""
+    rows, columns = kernel.shape[:2]
+    height, width = x.shape[1] - rows + 1, x.shape[2] - columns + 1
+    shifts = [
+        jax.lax.slice(x, (0, i, j, 0), (len(x), i + height, j + width, x.shape[3]), (1, *strides, 1))
+        for i in range(rows)
+        for j in range(columns)
+    ]
+    return jnp.concatenate(shifts, axis=-1)
+
+
+@jax.custom_vjp
+def _by_patches(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _forward(x, kernel)[0]
+
+
+def _forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    patches = _patches(x, kernel)
+    return patches @ kernel.reshape(-1, kernel.shape[-1]), (patches, kernel)
+
+
+def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The input's gradient as a forward convolution, the kernel's as one matrix product."""
+    patches, kernel = saved
+    full_padding = [(size - 1, size - 1) for size in kernel.shape[:2]]
+    x_gradient = _stock(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), full_padding)
+    kernel_gradient = patches.reshape(-1, patches.shape[-1]).T @ cotangent.reshape(-1, kernel.shape[-1])
+    return x_gradient, kernel_gradient.reshape(kernel.shape)
+
+
+_by_patches.defvjp(_forward, _backward)

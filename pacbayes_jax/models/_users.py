@@ -1,0 +1,177 @@
+"""Any Flax module as a network. Nothing is assumed of its layers, so its weights are drawn for each batch."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from pacbayes_jax._base.errors import InputError, blaming_user
+from pacbayes_jax._base.tracing import Traced, call_compiled, is_key
+from pacbayes_jax.certificates._distributions import Weights
+from pacbayes_jax.certificates._network import Network
+from pacbayes_jax.models._flax import functions_of, is_module
+from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
+from pacbayes_jax.models._names import matching
+
+
+def from_flax(model: Any, x: Any, *, trainable: str = "", pretrained: bool = False) -> Network:
+    """Turns any Flax module into a network. The module is never changed, and its code is read once, here.
+
+    Args:
+        model: A Linen module, an NNX module, or a function from `rngs` to an NNX module. It maps a batch to
+            one array of outputs.
+        x: A batch of examples. Only the shape and type of one example are read, and uint8 stands for the
+            floats that dividing by 255 gives.
+        trainable: A regular expression for the names of the parameters to train. Empty means all.
+        pretrained: Whether `init` returns the module's own weights instead of drawing new ones. Pass a
+            Linen module as `model.bind(variables)`. They must never have seen the bound examples.
+
+    Returns:
+        The network. It runs each example through the module alone, so no output depends on another example.
+    """
+    return users_network(model, example_like(x), trainable, pretrained)
+
+
+def example_like(x: Any) -> jax.ShapeDtypeStruct:
+    """Describes one example as the network gets it, with its pixels scaled."""
+    is_integer = jnp.issubdtype(x.dtype, jnp.integer) and x.dtype != jnp.uint8
+    return jax.ShapeDtypeStruct(x.shape[1:], jnp.int32 if is_integer else jnp.float32)
+
+
+def users_network(
+    model: Any,
+    example: jax.ShapeDtypeStruct,
+    trainable: str,
+    pretrained: bool,
+    drawing: Drawing = DRAWINGS[0],
+    types: Iterable[tuple[str, str]] = (),
+) -> Network:
+    """Its arrays are float32 even where the module's, or `types`, are narrower: the network rounds them."""
+    if not is_module(model):
+        raise InputError(
+            f"Cannot use a {type(model).__name__} as a model. Give a Linen module, an NNX module, or a "
+            "function from `rngs` to an NNX module."
+        )
+    functions = functions_of(model, example, pretrained, drawing)
+    own = jax.eval_shape(functions.init, jax.random.key(0))
+    floats = {name: array.dtype for name, array in own.items() if jnp.issubdtype(array.dtype, jnp.floating)}
+    narrow = {name: kind.name for name, kind in floats.items() if kind.itemsize < 4} | dict(types)
+    moving = matching(trainable, [name for name in functions.parameters if name in floats])
+
+    def widened(arrays: Mapping[str, Any]) -> Weights:
+        return {
+            name: jnp.asarray(each, jnp.float32 if name in floats else None) for name, each in arrays.items()
+        }
+
+    def rounded(weights: Mapping[str, jax.Array]) -> Weights:
+        return {name: each.astype(narrow.get(name, each.dtype)) for name, each in weights.items()}
+
+    def init(key: jax.Array) -> Weights:
+        return widened(functions.init(key))
+
+    def alone(weights: Weights, x: jax.Array) -> jax.Array:
+        # Each example is a batch of its own, so no module can let one prediction depend on another example.
+        batch = jnp.broadcast_to(x, (functions.least_batch, *x.shape))
+        return functions.infer(rounded(weights), batch)[0].astype(jnp.float32)
+
+    # The code is traced once, here, so that what predicts later is what was certified.
+    template, traces = jax.eval_shape(init, jax.random.key(0)), {}
+    for precision in (None, "highest"):
+        with jax.default_matmul_precision(precision):
+            traces[precision] = Traced(alone, template, example)
+
+    def apply(weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
+        trace = traces["highest" if jax.config.values["jax_default_matmul_precision"] else None]
+        return jax.vmap(trace, (None, 0))(dict(weights), x)
+
+    def in_training(
+        weights: Weights, x: jax.Array, key: jax.Array, dropout: float = 0
+    ) -> tuple[jax.Array, Weights]:
+        cure = "Correct it, or use a data-free prior, which runs it in inference mode only."
+        with blaming_user("The model failed in training mode", cure):
+            output, statistics = functions.train(rounded(weights), x, key)
+            return output.astype(jnp.float32).reshape(len(x), *traces[None].output.shape), widened(statistics)
+
+    key, training = jax.random.key(0, impl="threefry2x32"), None
+    with contextlib.suppress(InputError):  # It is raised again if that mode is ever needed.
+        training = Traced(
+            in_training, template, jax.ShapeDtypeStruct((2, *example.shape), example.dtype), key
+        )
+    # A frozen layer's statistics stay frozen, and there is one mode for the whole module.
+    can_train = _owners(functions.statistics) <= _owners(moving) or not trainable
+    return Network(
+        identity=(traces["highest"], training, can_train),
+        init=init if pretrained else _compiled_init(init, drawing),
+        apply=apply,
+        trainable=moving,
+        template=template,
+        apply_in_training=in_training if can_train else None,
+        statistics=functions.statistics if can_train else (),
+        initialisation="pretrained" if pretrained else "defaults" if isinstance(model, nnx.Module) else "own",
+        trace=traces["highest"],
+        types=tuple(narrow.items()),
+    )
+
+
+def _compiled_init(init: Callable[[jax.Array], Weights], drawing: Drawing) -> Callable[[jax.Array], Weights]:
+    @functools.cache
+    def traced(kind: Any) -> Traced:
+        return Traced(init, jax.ShapeDtypeStruct((), kind))
+
+    def draw(key: jax.Array) -> Weights:
+        key = key if is_key(key) else jax.random.wrap_key_data(key)
+        with drawing.in_force():
+            return call_compiled(traced(key.dtype), key)
+
+    return draw
+
+
+def classifier(network: Network, names: Sequence[str], keeps_all: bool) -> tuple[Network, tuple[str, ...]]:
+    """Returns the network with one logit for each class, and the names of those classes.
+
+    Where labels are the numbers of outputs, every output is a class, whether or not it occurs: to pick
+    outputs by the labels would let the prior see them. Only a stored run may say that it did not keep all.
+    """
+    assert network.trace
+    shape = network.trace.output.shape
+    is_numbered = len(shape) == 1 and all(name.isdecimal() and int(name) < shape[0] for name in names)
+    if shape in ((), (1,)) and len(names) == 2:
+        return _with_columns(network, None), tuple(names)
+    if shape == (len(names),):
+        return network, tuple(names)
+    if is_numbered and keeps_all:
+        return network, tuple(map(str, range(shape[0])))
+    if is_numbered:
+        return _with_columns(network, tuple(map(int, names))), tuple(names)
+    raise InputError(
+        f"For one example the model returns shape {(1, *shape)}, but the labels have {len(names)} classes. "
+        f"Make it return (1, {len(names)}) logits, or declare a class for each output."
+    )
+
+
+def _with_columns(network: Network, columns: tuple[int, ...] | None) -> Network:
+    """Picks these outputs. With None, the one output becomes the second of two logits, against 0."""
+
+    def logits(output: jax.Array) -> jax.Array:
+        return output[:, jnp.array(columns)] if columns else jnp.pad(output.reshape(-1, 1), [(0, 0), (1, 0)])
+
+    def in_training(*arguments: Any) -> tuple[jax.Array, Weights]:
+        assert network.apply_in_training
+        outputs, statistics = network.apply_in_training(*arguments)
+        return logits(outputs), statistics
+
+    return dataclasses.replace(
+        network,
+        identity=(network.identity, columns),
+        apply=lambda weights, x: logits(network.apply(weights, x)),
+        apply_in_training=network.apply_in_training and in_training,
+    )
+
+
+def _owners(names: Sequence[str]) -> set[str]:
+    return {name.removeprefix("batch_stats/").rpartition("/")[0] for name in names}

@@ -1,0 +1,45 @@
+"""The procedure released with "PAC-Bayes with Backprop". It trains the prior too, so it certifies nothing."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from pacbayes_jax.certificates._distributions import Distribution, Weights
+from pacbayes_jax.certificates._losses import Loss
+from pacbayes_jax.certificates._network import Examples, Network
+from pacbayes_jax.training._recipe import PosteriorLearner, Run
+from pacbayes_jax.training._step import Parameters, Slopes, State, zeros
+from pacbayes_jax.training._surrogates import bounded_cross_entropy
+
+
+@dataclasses.dataclass(frozen=True)
+class MovingPriorLearner(PosteriorLearner):
+    def start(self, network: Network, prior: Distribution) -> Parameters:
+        return super().start(network, prior)._replace(prior_offset=zeros(prior, prior.scale))
+
+    def slopes(
+        self, network: Network, run: Run, state: State, batch: Examples, key: jax.Array, pool: jax.Array
+    ) -> tuple[Slopes, Weights]:
+        offset, log_ratio, prior_offset = state.parameters
+        from_moved = Parameters(jax.tree.map(jnp.subtract, offset, prior_offset), log_ratio, {})
+        run, state = run._replace(prior=moved_prior(run.prior, state)), state._replace(parameters=from_moved)
+        found, _ = super().slopes(network, run, state, batch, key, pool)
+        gradient = found.gradient._replace(prior_offset=jax.tree.map(jnp.negative, found.pull))
+        return found._replace(gradient=gradient), {}
+
+
+def moved_prior(prior: Distribution, state: State) -> Distribution:
+    moved = {name: prior.loc[name] + offset for name, offset in state.parameters.prior_offset.items()}
+    return dataclasses.replace(prior, loc=prior.loc | moved)
+
+
+def released_cross_entropy(p_min: float) -> Loss:
+    """The released code divides by sqrt(ln(1 / p_min)), so its loss can exceed 1."""
+    return Partial(_rescaled, bounded_cross_entropy(p_min), np.sqrt(-np.log(np.float32(p_min))))
+
+
+def _rescaled(loss: Loss, factor: jax.Array, logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return loss(logits, labels) * factor

@@ -1,0 +1,186 @@
+"""The step that the driver takes: `_step`'s, with a minibatch, cheap noise and a schedule added."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from pacbayes_jax._base.compiling import compiled
+from pacbayes_jax.certificates._distributions import Distribution, Weights
+from pacbayes_jax.certificates._losses import Loss
+from pacbayes_jax.certificates._network import Examples, Network
+from pacbayes_jax.models._images import Augmentation
+from pacbayes_jax.training import _step
+from pacbayes_jax.training._noise import pooled_noise
+from pacbayes_jax.training._objectives import Objective
+from pacbayes_jax.training._optimizers import Optimizer
+from pacbayes_jax.training._step import Metrics, Parameters, Slopes, State
+
+
+class Run(NamedTuple):
+    """What one run keeps constant. It is traced, so runs that differ only here share one compiled step."""
+
+    key: jax.Array
+    prior: Distribution  # A plain network starts from its locations, and has no scales.
+    objective: Objective | None
+    loss: Loss
+    learning_rate: Any
+    momentum: Any
+    steps: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class PosteriorLearner:
+    """Trains a posterior. A learner says which parameters there are, and what their gradient is."""
+
+    integrates_last_layer: bool = False
+
+    def start(self, network: Network, prior: Distribution) -> Parameters:
+        return Parameters(_step.zeros(prior, prior.scale), _step.zeros(prior, prior.scale), {})
+
+    def slopes(
+        self, network: Network, run: Run, state: State, batch: Examples, key: jax.Array, pool: jax.Array
+    ) -> tuple[Slopes, Weights]:
+        """Also returns BatchNorm's new statistics, of which a posterior has none."""
+        assert run.objective
+        noise = pooled_noise(key, pool, state.parameters.log_ratio)
+        integrated = network.layers[-1].names if self.integrates_last_layer else ()
+        return _step.slopes(
+            network, run.prior, state.parameters, noise, batch, run.loss, run.objective, state.lam, integrated
+        ), {}
+
+    @property
+    def changes_inputs(self) -> bool:
+        return False
+
+
+@dataclasses.dataclass(frozen=True)
+class PlainLearner:
+    """Trains a plain network, with dropout, augmentation and each batch's own statistics."""
+
+    dropout: float = 0.0
+    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
+
+    def start(self, network: Network, prior: Distribution) -> Parameters:
+        return Parameters(_step.zeros(prior, network.trainable + network.statistics), {}, {})
+
+    def slopes(
+        self, network: Network, run: Run, state: State, batch: Examples, key: jax.Array, pool: jax.Array
+    ) -> tuple[Slopes, Weights]:
+        if self.augmentation:
+            key, augmentation_key = jax.random.split(key)
+            batch = batch._replace(
+                x=self.augmentation.fading(augmentation_key, batch.x, state.step / run.steps)
+            )
+        centre, in_training = run.prior.loc, network.apply_in_training
+        weights = {name: centre[name] + offset for name, offset in state.parameters.offset.items()}
+
+        def loss_of(weights: Weights) -> tuple[jax.Array, Weights]:
+            assert in_training
+            logits, statistics = in_training(centre | weights, batch.x, key, self.dropout)
+            return run.loss(logits, batch.y).mean(), statistics
+
+        if in_training and (network.trace or network.statistics or self.dropout):
+            (loss, statistics), gradient = jax.value_and_grad(loss_of, has_aux=True)(weights)
+        else:
+            statistics, (loss, (gradient, _)) = (
+                {},
+                _step.batch_loss(network, centre, (weights, {}), batch, run.loss),
+            )
+        return Slopes(
+            Parameters(gradient, {}, {}), {}, state.lam, Metrics(loss, loss, jnp.float32(0))
+        ), statistics
+
+    @property
+    def changes_inputs(self) -> bool:
+        """Says whether the layers see other inputs at each step, so that none can be applied ahead."""
+        return bool(self.dropout or self.augmentation)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """What is compiled into the step."""
+
+    network: Network
+    learner: PosteriorLearner | PlainLearner
+    batch_size: int
+    optimizer: Optimizer
+
+
+@compiled(static=1)
+def initial_state(recipe: Recipe, run: Run) -> State:
+    parameters = recipe.learner.start(recipe.network, run.prior)
+    optimizer = recipe.optimizer.build(run.learning_rate, run.momentum)
+    return _step.first_state(parameters, optimizer.init(_as_optimised(recipe, run, parameters)))
+
+
+def advance(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array, steps: int) -> State:
+    """Takes `steps` steps, and may use up the state's arrays. It does not wait for the device."""
+    if not loops_badly(recipe.network):
+        return _compiled_steps(recipe, run, state, data, pool, steps)
+    for _ in range(steps):
+        state = _compiled_step(recipe, run, state, data, pool)
+    return state
+
+
+def loops_badly(network: Network) -> bool:
+    """On a CPU, a stock convolution's gradient crawls inside a compiled loop or a vmap."""
+    return bool(network.trace and network.trace.has_convolution) and jax.default_backend() == "cpu"
+
+
+def many_steps(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array, steps: int) -> State:
+    """The count is traced, so every way of cutting a run up executes the same code."""
+    return jax.lax.fori_loop(0, steps, lambda _, state: one_step(recipe, run, state, data, pool), state)
+
+
+def one_step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array) -> State:
+    """The run's key and the step's number decide the minibatch and the noise."""
+    batch_key, noise_key = jax.random.split(jax.random.fold_in(run.key, state.step))
+    size = len(data.x)
+    is_whole = recipe.batch_size >= size
+    batch = data.take(
+        jnp.arange(size) if is_whole else jax.random.randint(batch_key, (recipe.batch_size,), 0, size)
+    )
+    found, statistics = recipe.learner.slopes(recipe.network, run, state, batch, noise_key, pool)
+
+    rate = run.learning_rate * recipe.optimizer.schedule(state.step, run.steps)
+    updates, optimizer = recipe.optimizer.build(rate, run.momentum).update(
+        _by_unit(recipe, run, jnp.multiply, found.gradient),
+        state.optimizer,
+        _as_optimised(recipe, run, state.parameters),
+    )
+    parameters = optax.apply_updates(state.parameters, _by_unit(recipe, run, jnp.multiply, updates))
+    centre, decay = run.prior.loc, recipe.optimizer.weight_decay
+    for name, offset in state.parameters.offset.items():
+        if decay and offset.ndim > 1:
+            parameters.offset[name] -= (rate * decay) * (centre[name] + offset)
+    parameters.offset.update({name: array - centre[name] for name, array in statistics.items()})
+    return _step.next_state(state, parameters, optimizer, found)
+
+
+_compiled_steps = compiled(static=1, donate=2)(many_steps)
+_compiled_step = compiled(static=1)(one_step)
+posterior_of = compiled(static=0)(_step.posterior)
+
+
+def _as_optimised(recipe: Recipe, run: Run, parameters: Parameters) -> Parameters:
+    """An optimiser that reads the parameters gets a plain network's weights, or a posterior's offsets."""
+    if run.prior.scale:
+        return _by_unit(recipe, run, jnp.divide, parameters)
+    return parameters._replace(
+        offset={name: run.prior.loc[name] + each for name, each in parameters.offset.items()}
+    )
+
+
+def _by_unit(recipe: Recipe, run: Run, operation: Callable[..., jax.Array], tree: Any) -> Parameters:
+    """Multiplies or divides the locations by the unit that the optimiser moves them in."""
+    if not (recipe.optimizer.in_prior_units and run.prior.scale):
+        return tree
+    offset, prior_offset = (
+        {name: operation(array, run.prior.scale[name]) for name, array in part.items()}
+        for part in (tree.offset, tree.prior_offset)
+    )
+    return Parameters(offset, tree.log_ratio, prior_offset)

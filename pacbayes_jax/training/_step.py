@@ -1,0 +1,258 @@
+"""One step of a posterior's training, as pure functions."""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.certificates._distributions import Distribution, Weights, ready
+from pacbayes_jax.certificates._losses import Loss
+from pacbayes_jax.certificates._network import Examples, Network, scaled
+from pacbayes_jax.training import _gibbs
+from pacbayes_jax.training._objectives import Objective, next_lambda
+from pacbayes_jax.training._surrogates import bounded_cross_entropy
+
+_DIVERGED_LOSS = 1e6  # A blow-up can kill every ReLU and then stay finite.
+_DEFAULT_LOSS = bounded_cross_entropy()
+
+
+class Parameters(NamedTuple):
+    """What the optimiser moves: loc = prior loc + offset, and scale = prior scale * exp(log_ratio).
+
+    Measuring from the prior keeps float32's digits where the KL needs them. A plain network has offsets
+    alone, and only the released procedure, which is no certificate, has a `prior_offset`.
+    """
+
+    offset: Weights
+    log_ratio: Weights
+    prior_offset: Weights
+
+
+class Metrics(NamedTuple):
+    """Scalars from one step's minibatch, before its update. None of them is a bound.
+
+    Attributes:
+        objective: The value of the objective.
+        loss: The mean loss under one draw of the weights.
+        kl: The KL divergence in nats, summed in float32.
+    """
+
+    objective: jax.Array
+    loss: jax.Array
+    kl: jax.Array
+
+
+# Checkpoints name each array by its path in here, so a renamed field needs a migration.
+class State(NamedTuple):
+    """The state of training. It is a pytree, and only the attributes below are public.
+
+    Attributes:
+        step: The number of steps that have been taken.
+        diverged_at: The first step, counting from 1, whose objective was not finite or whose loss was above
+            a million. It is 0 while training is sound.
+    """
+
+    step: jax.Array
+    parameters: Parameters
+    optimizer: optax.OptState
+    lam: jax.Array
+    metrics: Metrics
+    diverged_at: jax.Array
+
+
+class Slopes(NamedTuple):
+    """The objective's gradient, with the part of it that pulls the locations back to the prior."""
+
+    gradient: Parameters
+    pull: Weights
+    lam: jax.Array
+    metrics: Metrics
+
+
+def init(prior: Distribution, optimizer: optax.GradientTransformation) -> State:
+    """Starts training, with the posterior equal to the prior.
+
+    Args:
+        prior: Any distribution, such as an earlier posterior. Only its random arrays are trained.
+        optimizer: Any optax transformation. It moves the locations' offsets from the prior and the
+            logarithms of the scales' ratios, so weight decay pulls towards the prior.
+
+    Returns:
+        The state at step 0.
+    """
+    if not prior.scale:
+        raise InputError("The prior has no random array, so there is nothing to train. Give one a scale.")
+    parameters = Parameters(zeros(prior, prior.scale), zeros(prior, prior.scale), {})
+    return first_state(parameters, optimizer.init(parameters))
+
+
+def step(
+    key: jax.Array,
+    state: State,
+    batch: tuple[Any, Any],
+    *,
+    network: Network,
+    prior: Distribution,
+    optimizer: optax.GradientTransformation,
+    objective: Objective | Callable[[jax.Array, jax.Array], jax.Array],
+    loss: Loss = _DEFAULT_LOSS,
+) -> tuple[State, Metrics]:
+    """Takes one step, with one draw of the weights. It is pure, so you may `jit`, `scan` and `vmap` it.
+
+    Args:
+        key: A JAX random key for this step's draw.
+        state: The state from `init`, or from the last step.
+        batch: The inputs and their targets, with a row for each example. uint8 inputs are divided by 255.
+            Any examples will do, augmented ones too.
+        network: The network whose weights the prior describes.
+        prior: The prior that `init` was given.
+        optimizer: The transformation that `init` was given.
+        objective: A shipped objective, or any function in JAX from the mean loss and the KL to a scalar.
+        loss: A function with a gradient, from the outputs and the targets to one loss for each example. The
+            default is `bounded_cross_entropy()`.
+
+    Returns:
+        The next state, and this step's metrics.
+    """
+    formula = (
+        objective if isinstance(objective, Objective) else Objective(lambda loss, kl, _: objective(loss, kl))
+    )
+    data = jax.tree.map(jnp.asarray, Examples(scaled(batch[0]), batch[1]))
+
+    def slopes_at(parameters: Parameters) -> Slopes:
+        unit = Distribution(zeros(prior, prior.scale), dict.fromkeys(prior.scale, 1.0), prior.family)
+        return slopes(network, prior, parameters, unit.sample(key), data, loss, formula, state.lam)
+
+    found = slopes_at(state.parameters)
+    updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
+        found.gradient,
+        state.optimizer,
+        state.parameters,
+        value=found.metrics.objective,
+        grad=found.gradient,
+        value_fn=lambda parameters: _with_gradient(slopes_at, parameters),
+    )
+    return next_state(
+        state, optax.apply_updates(state.parameters, updates), optimizer_state, found
+    ), found.metrics
+
+
+def posterior(state: State, prior: Distribution) -> Distribution:
+    """Reads the posterior out of the state.
+
+    Args:
+        state: Any state of training.
+        prior: The prior that `init` was given.
+
+    Returns:
+        The posterior, with a scale for each weight of the random arrays. It can be the next prior.
+    """
+    offset, log_ratio, _ = state.parameters
+    return Distribution(
+        prior.loc | {name: prior.loc[name] + offset[name] for name in offset},
+        {name: prior.scale[name] * jnp.exp(log_ratio[name]) for name in log_ratio},
+        prior.family,
+    )
+
+
+def zeros(prior: Distribution, names: Collection[str]) -> Weights:
+    return {name: jnp.zeros(prior.loc[name].shape, jnp.float32) for name in names}
+
+
+def first_state(parameters: Parameters, optimizer: optax.OptState) -> State:
+    metrics = Metrics(jnp.float32(0), jnp.float32(0), jnp.float32(0))
+    return State(jnp.int32(0), parameters, optimizer, jnp.float32(1), metrics, jnp.int32(0))
+
+
+def next_state(state: State, parameters: Parameters, optimizer: optax.OptState, found: Slopes) -> State:
+    is_sound = jnp.isfinite(found.metrics.objective) & (found.metrics.loss < _DIVERGED_LOSS)
+    diverged_at = jnp.where((state.diverged_at == 0) & ~is_sound, state.step + 1, state.diverged_at)
+    return State(state.step + 1, parameters, optimizer, found.lam, found.metrics, diverged_at)
+
+
+def slopes(
+    network: Network,
+    prior: Distribution,
+    parameters: Parameters,
+    noise: Weights,
+    batch: Examples,
+    loss: Loss,
+    objective: Objective,
+    lam: jax.Array,
+    integrated: Collection[str] = (),
+) -> Slopes:
+    """Differentiates by hand around the network's own gradient, which spares several passes over the weights.
+
+    `noise` is the draw's unit noise. That of the arrays in `integrated` is averaged over instead.
+    """
+    (offset, log_ratio, _), scales, family = parameters, prior.scale, ready(prior.family)
+    weights = {name: prior.loc[name] + offset[name] for name in offset}
+    distance = {name: offset[name] * (1 / scales[name]) for name in offset}
+    kl_terms = [family.kl(distance[name], log_ratio[name]).ravel() for name in offset]
+    variances = {}
+    for name in offset:
+        deviation = jnp.exp(log_ratio[name] + jnp.log(scales[name]))
+        if name in integrated:
+            variances[name] = deviation**2
+        else:
+            weights[name] += deviation * noise[name]
+    # Without the barrier, XLA on a CPU fuses the terms into a reduction that is several times slower.
+    kl = jnp.maximum(sum(terms.sum() for terms in jax.lax.optimization_barrier(kl_terms)), jnp.float32(0))
+
+    mean_loss, (by_weight, by_variance) = batch_loss(network, prior.loc, (weights, variances), batch, loss)
+    lam = next_lambda(objective, mean_loss, kl, lam)
+    value, (per_loss, per_kl) = jax.value_and_grad(lambda loss, kl: objective(loss, kl, lam), (0, 1))(
+        mean_loss, kl
+    )
+
+    gradient, pull = Parameters({}, {}, {}), {}
+    for name in offset:
+        by_distance, by_log_ratio = family.kl_gradient(distance[name], log_ratio[name])
+        if name in variances:
+            through_loss = (2 * per_loss) * by_variance[name] * variances[name]
+        else:
+            through_loss = by_weight[name] * (
+                (per_loss * scales[name]) * jnp.exp(log_ratio[name]) * noise[name]
+            )
+        pull[name] = (per_kl / scales[name]) * by_distance
+        gradient.offset[name] = per_loss * by_weight[name] + pull[name]
+        gradient.log_ratio[name] = through_loss + per_kl * by_log_ratio
+    return Slopes(gradient, pull, lam, Metrics(value, mean_loss, kl))
+
+
+def batch_loss(
+    network: Network, fixed: Weights, arrays: tuple[Weights, Weights], batch: Examples, loss: Loss
+) -> Any:
+    """Returns the mean loss, and its gradient by the weights and by the variances that are in `arrays`."""
+    size = len(batch.x)
+
+    @jax.value_and_grad
+    def share_of_loss(arrays: tuple[Weights, Weights], part: Examples, counts: jax.Array) -> jax.Array:
+        weights, variances = fixed | arrays[0], arrays[1]
+        if variances:
+            losses = -jnp.expm1(_gibbs.log_chance_right(network, weights, variances, *part))
+        else:
+            losses = loss(network.apply(weights, part.x), part.y)
+        if losses.size != len(counts):
+            raise InputError(f"The loss has shape {losses.shape}, but must be one number for each example.")
+        return jnp.sum(losses.ravel(), where=counts) / size
+
+    micro_batch = network.micro_batch
+    if micro_batch is None or size <= micro_batch:
+        return share_of_loss(arrays, batch, jnp.ones(size, bool))
+
+    def add_part(total: Any, rows: jax.Array) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, share_of_loss(arrays, batch.take(rows % size), rows < size)), None
+
+    rows = jnp.arange(size + -size % micro_batch).reshape(-1, micro_batch)
+    return jax.lax.scan(add_part, (jnp.float32(0), jax.tree.map(jnp.zeros_like, arrays)), rows)[0]
+
+
+def _with_gradient(slopes_at: Callable[[Parameters], Slopes], parameters: Parameters) -> jax.Array:
+    """Returns the objective in a form that a line search can differentiate."""
+    still = jax.lax.stop_gradient(parameters)
+    found = slopes_at(still)
+    return found.metrics.objective + optax.tree.vdot(found.gradient, optax.tree.sub(parameters, still))
