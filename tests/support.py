@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 
 from pacbayes_jax.data import _catalogue as catalogue
-from pacbayes_jax.configs import quickstart
 
 SMALL = {
     "model.hidden": (8,),
@@ -49,15 +48,15 @@ FULL_STRENGTH = {
 }
 
 
-def small_config(overrides=None):
-    config = quickstart.get_config()
-    config.update_from_flattened_dict(SMALL | (overrides or {}))
-    return config
-
-
 def small_arguments(workdir, overrides=None):
     flags = [f"--config.{path}={value}" for path, value in (SMALL | (overrides or {})).items()]
     return ["train", "--config=quickstart", f"--workdir={workdir}", *flags]
+
+
+def small_run(workdir, overrides=None):
+    """Trains by the command, and returns result.json."""
+    assert pacbayes(*small_arguments(workdir, overrides)) == 0
+    return read_json(workdir / "result.json")
 
 
 def small_command(workdir, overrides=None):

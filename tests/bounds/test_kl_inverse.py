@@ -61,5 +61,5 @@ def test_refuses_values_out_of_range(q, c):
 
 
 def test_imports_without_jax():
-    code = "import sys, pacbayes_jax.bounds._certificate; sys.exit('jax' in sys.modules)"
+    code = "import sys, pacbayes_jax.bounds; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -7,8 +7,8 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from PIL import Image
 
-from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _catalogue as catalogue
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (9, 6, 7, 3), dtype=np.uint8)
 IMAGE = tfds.features.Image(shape=(None, None, 3), encoding_format="png")

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
 from pacbayes_jax.data._preprocessing import TableEncoder
 from pacbayes_jax.data._splits import split
-from pacbayes_jax._base.errors import InputError
 
 DEFAULTS = {"seed": 0, "train_size": 0, "shuffle": True, "test_fraction": 0.2, "prior_fraction": 0.0}
 

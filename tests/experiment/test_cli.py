@@ -6,10 +6,10 @@ from pathlib import Path
 
 import jax
 import pytest
-from support import contents, small_arguments, write_idx_set
+from support import contents, pacbayes, small_arguments, write_idx_set
 
-from pacbayes_jax._experiment import config, summary
-from pacbayes_jax._cli.main import main
+from pacbayes_jax._experiment.config.fields import DEFAULTS
+from pacbayes_jax.bounds._statement import percentage, rounded_up
 
 
 def test_the_installed_command_certifies_quickstart_from_any_folder(tmp_path):
@@ -74,7 +74,7 @@ def test_help_needs_no_jax():
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_no_folder(tmp_path, capsys, flag, message):
-    assert main([*small_arguments(tmp_path / "run"), flag]) == 2
+    assert pacbayes(*small_arguments(tmp_path / "run"), flag) == 2
     printed = capsys.readouterr()
     assert message in printed.err
     assert "Traceback" not in printed.err
@@ -84,7 +84,7 @@ def test_bad_input_gets_one_message_and_leaves_no_folder(tmp_path, capsys, flag,
 
 @pytest.mark.parametrize("arguments", [[], ["fly"], ["train"]])
 def test_a_missing_command_or_config_is_bad_input(arguments, capsys):
-    assert main(arguments) == 2
+    assert pacbayes(*arguments) == 2
     assert re.search(
         "commands are train, sweep, gp, report, verify, predict|--config is missing", capsys.readouterr().err
     )
@@ -92,7 +92,7 @@ def test_a_missing_command_or_config_is_bad_input(arguments, capsys):
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a machine without an accelerator")
 def test_a_job_can_insist_on_an_accelerator(tmp_path, capsys):
-    assert main(small_arguments(tmp_path, {"runtime.require_accelerator": True})) == 2
+    assert pacbayes(*small_arguments(tmp_path, {"runtime.require_accelerator": True})) == 2
     assert "only the CPU" in capsys.readouterr().err
     assert contents(tmp_path) == {}
 
@@ -100,7 +100,7 @@ def test_a_job_can_insist_on_an_accelerator(tmp_path, capsys):
 def test_a_truncated_data_file_leaves_no_folder(tmp_path, capsys):
     write_idx_set(tmp_path / "mnist", packed=True)
     (tmp_path / "mnist" / "train-labels-idx1-ubyte.gz").write_bytes(b"\x1f\x8b\x08")
-    assert main(small_arguments(tmp_path / "run", {"data.name": "mnist", "data.dir": tmp_path})) == 2
+    assert pacbayes(*small_arguments(tmp_path / "run", {"data.name": "mnist", "data.dir": tmp_path})) == 2
     assert "train-labels-idx1-ubyte.gz is truncated" in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
 
@@ -117,7 +117,7 @@ def test_a_truncated_data_file_leaves_no_folder(tmp_path, capsys):
 def test_a_folder_that_cannot_be_used_is_left_alone(tmp_path, capsys, existing, workdir, message):
     (tmp_path / existing).write_text("{}")
     before = contents(tmp_path)
-    assert main(small_arguments(tmp_path / workdir)) == 2
+    assert pacbayes(*small_arguments(tmp_path / workdir)) == 2
     assert message in capsys.readouterr().err
     assert contents(tmp_path) == before
 
@@ -133,7 +133,7 @@ def test_a_folder_that_cannot_be_used_is_left_alone(tmp_path, capsys, existing, 
 )
 def test_a_diverged_run_says_where_and_has_no_certificate(tmp_path, capsys, overrides, where):
     for _ in range(2):
-        assert main(small_arguments(tmp_path, overrides)) == 1
+        assert pacbayes(*small_arguments(tmp_path, overrides)) == 1
         printed = capsys.readouterr()
         assert f"diverged at {where}" in printed.err
         assert printed.out == ""
@@ -155,7 +155,7 @@ def get_config(objective):
 def test_a_users_file_takes_an_argument_and_overrides_in_any_order(tmp_path, capsys):
     (tmp_path / "mine.py").write_text(USER_CONFIG.format(line="config.prior.fraction = 0"))
     flags = ["--config.train.steps=5", "--config", f"{tmp_path}/mine.py:sgd", f"--workdir={tmp_path}/run"]
-    assert main(["train", *flags]) == 0
+    assert pacbayes("train", *flags) == 0
     assert "No PAC-Bayes certificate" in capsys.readouterr().out
     assert json.loads((tmp_path / "run" / "config.json").read_text())["train"]["steps"] == 5
 
@@ -173,20 +173,20 @@ def test_a_users_file_takes_an_argument_and_overrides_in_any_order(tmp_path, cap
 )
 def test_a_broken_config_file_is_bad_input(tmp_path, capsys, line, message):
     (tmp_path / "mine.py").write_text(USER_CONFIG.format(line=line))
-    assert main(["train", f"--config={tmp_path}/mine.py:sgd", f"--workdir={tmp_path}/run"]) == 2
+    assert pacbayes("train", f"--config={tmp_path}/mine.py:sgd", f"--workdir={tmp_path}/run") == 2
     messages = capsys.readouterr().err
     assert message in messages
     assert "Traceback" not in messages
 
 
 def test_what_is_printed_is_rounded_against_us():
-    assert str(summary.rounded_up(0.31550001)) == "0.3156"
-    assert summary.confidence(0.025, 0.01) == "96.5%"
-    assert summary.confidence(1e-40, 1e-40) == "99.99999999%"
-    assert summary.confidence(1 / 3) == "66.66666666%"
+    assert str(rounded_up(0.31550001)) == "0.3156"
+    assert percentage(0.025, 0.01) == "96.5%"
+    assert percentage(1e-40, 1e-40) == "99.99999999%"
+    assert percentage(1 / 3) == "66.66666666%"
 
 
 def test_the_reference_lists_every_field_with_its_default():
     text = (Path(__file__).parents[2] / "docs" / "config.md").read_text()
     documented = dict(re.findall(r"^\| `([\w.]+)` \| `([^`]*)` \|", text, re.MULTILINE))
-    assert documented == {path: repr(field.default) for path, field in config._FIELDS.items()}
+    assert documented == {path: repr(default) for path, default in DEFAULTS.items()}

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import pytest
 from scipy import stats
-from support import reference_draw, reference_logits, saved, small_config, use_dataset
+from support import reference_draw, reference_logits, saved, small_run, use_dataset
 
+from pacbayes_jax._experiment import datasets
 from pacbayes_jax.data._dataset import Dataset, Labelled
-from pacbayes_jax._experiment import datasets, run
 
 FLIP = 0.15
 
@@ -48,9 +48,9 @@ def gaps(tmp_path, monkeypatch, *, runs, dimension, size, overrides):
             "runtime.log_every": 1000,
         }
         effort = {"prior.steps": 300, "train.steps": 300, "certificate.mc_terms": 2000}
-        config = small_config(linear | effort | overrides | {"seed": seed, "data.seed": seed})
-        bound = run.train(config, tmp_path / str(seed))["certificate"]["bound"]
-        found.append(bound - true_risk(tmp_path / str(seed), config.noise, points))
+        fields = linear | effort | overrides | {"seed": seed, "data.seed": seed}
+        bound = small_run(tmp_path / str(seed), fields)["certificate"]["bound"]
+        found.append(bound - true_risk(tmp_path / str(seed), fields.get("noise", "gaussian"), points))
     return np.array(found)
 
 

@@ -5,10 +5,9 @@ import users_models
 from flax import linen, nnx
 from gp_support import digits
 from sklearn.datasets import load_digits
-from support import read_json, saved
+from support import pacbayes, read_json, saved
 
 import pacbayes_jax
-from pacbayes_jax._cli.main import main
 
 QUICK = {"prior_steps": 30, "steps": 30, "mc_terms": 50, "batch_size": 32, "progress": False}
 X = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
@@ -27,7 +26,7 @@ def fitted_arrays(folder, *arguments, **options):
 def verified(folder, x, y, model, *flags):
     np.savez(folder / "data.npz", x=x, y=y)
     supplied = [f"--config.data.path={folder / 'data.npz'}", f"--config.model.name=users_models:{model}"]
-    return main(["verify", f"--workdir={folder}", *supplied, *flags]) == 0
+    return pacbayes("verify", f"--workdir={folder}", *supplied, *flags) == 0
 
 
 def test_a_linen_cnn_with_batch_norm_is_certified_saved_and_verified(tmp_path, capsys):
@@ -42,7 +41,7 @@ def test_a_linen_cnn_with_batch_norm_is_certified_saved_and_verified(tmp_path, c
     fitted.save(tmp_path)
     assert np.all(saved(tmp_path)["fixed/batch_stats/BatchNorm_0/var"] != 1)
     assert verified(tmp_path, x, y, "ConvNet")
-    assert main(["verify", f"--workdir={tmp_path}"]) == 2
+    assert pacbayes("verify", f"--workdir={tmp_path}") == 2
     assert "a folder's code is never run" in capsys.readouterr().err
 
 
@@ -83,13 +82,11 @@ def test_pretrained_weights_are_the_centre_and_frozen_layers_stay_out_of_the_kl(
     assert result["initialisation"] == "pretrained" and "user's word" in result["data"]["notes"][0]
     np.save(tmp_path / "new.npy", x[:3])
     assert (
-        main(
-            [
-                "predict",
-                f"--workdir={tmp_path}",
-                f"--input={tmp_path / 'new.npy'}",
-                "--config.model.name=users_models:ConvNet",
-            ]
+        pacbayes(
+            "predict",
+            f"--workdir={tmp_path}",
+            f"--input={tmp_path / 'new.npy'}",
+            "--config.model.name=users_models:ConvNet",
         )
         == 0
     )
@@ -150,12 +147,13 @@ def test_a_module_cannot_let_one_prediction_depend_on_another_example():
 @pytest.mark.parametrize(
     ("model", "options", "cause"),
     [
-        ("mlp", {}, "Cannot use a str"),
+        ("vit", {}, "one of: mlp, cnn"),
+        (3, {}, "Cannot use a int"),
         (linen.Dense(5), {}, r"shape \(1, 5\), but the labels have 2 classes"),
-        (linen.BatchNorm(use_running_average=False), {}, "Cannot run the model"),
+        (linen.Sequential([lambda x: x @ np.ones((4, 4)), linen.Dense(2)]), {}, "Cannot run the model"),
         (linen.Dense(2), {"pretrained": True}, "bind"),
         (linen.Dense(2), {"trainable": "head"}, "matches no parameter.*kernel"),
-        (linen.Dense(2), {"objective": "sgd"}, "pb_quad"),
+        (linen.Dense(2), {"objective": "pb_cubic"}, "pb_quad"),
         (linen.Dense(2), {"objective": lambda loss: loss}, r"\(loss, kl, n\)"),
         (
             linen.Dense(2),

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gp_support import SMALL, fc_kernel, gp_arguments
-from support import contents, read_json, use_dataset
+from support import contents, pacbayes, read_json, use_dataset
 
 from pacbayes_jax import gp
-from pacbayes_jax.data._dataset import Dataset, Labelled
-from pacbayes_jax._cli.main import main
-from pacbayes_jax._experiment.function_space.inputs import load_inputs
+from pacbayes_jax._base import memory
+from pacbayes_jax._experiment.config.fields import completed, flattened
+from pacbayes_jax._experiment.methods.functions.inputs import load_inputs
 from pacbayes_jax.configs import gp_mnist
-from pacbayes_jax import _memory
+from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.gp import _sgd
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel
 from pacbayes_jax.gp._marginal import ep
@@ -23,13 +23,11 @@ FIXTURES = Path(__file__).parent / "format_1"
 
 
 def inputs_for(overrides=None):
-    config = gp_mnist.get_config()
-    config.update_from_flattened_dict(SMALL | (overrides or {}))
-    return load_inputs(config)
+    return load_inputs(completed(flattened(gp_mnist.get_config().to_dict()) | SMALL | (overrides or {})))
 
 
 def test_a_run_states_the_rigorous_bound_and_a_second_command_only_prints_it(tmp_path, capsys):
-    assert main(gp_arguments(tmp_path, {"certificate.num_priors": 3})) == 0
+    assert pacbayes(*gp_arguments(tmp_path, {"certificate.num_priors": 3})) == 0
     printed, result, inputs = capsys.readouterr().out, read_json(tmp_path / "result.json"), inputs_for()
     log_z = gp.log_marginal_likelihood(fc_kernel(inputs.x.astype(float)), inputs.labels, particles=100).value
     assert result["log_marginal"] == pytest.approx(log_z - math.log(3 / 0.01), abs=1e-4)
@@ -42,16 +40,16 @@ def test_a_run_states_the_rigorous_bound_and_a_second_command_only_prints_it(tmp
     assert "at least 97%" in printed
 
     before = contents(tmp_path)
-    assert main(gp_arguments(tmp_path, {"certificate.num_priors": 3})) == 0
+    assert pacbayes(*gp_arguments(tmp_path, {"certificate.num_priors": 3})) == 0
     assert (capsys.readouterr().out, contents(tmp_path)) == (printed, before)
-    assert main(gp_arguments(tmp_path)) == 2
-    assert main(["report", f"--workdir={tmp_path}"]) == 0
+    assert pacbayes(*gp_arguments(tmp_path)) == 2
+    assert pacbayes("report", f"--workdir={tmp_path}") == 0
     assert "rigorous" in (tmp_path / "report" / "table.md").read_text()
 
 
 @pytest.mark.parametrize("method", ["ep", "laplace"])
 def test_an_estimate_is_never_called_rigorous(tmp_path, capsys, method):
-    assert main(gp_arguments(tmp_path, {"gp.method": method, "gp.likelihood": "probit"})) == 0
+    assert pacbayes(*gp_arguments(tmp_path, {"gp.method": method, "gp.likelihood": "probit"})) == 0
     result = read_json(tmp_path / "result.json")
     assert capsys.readouterr().out.startswith("Estimated bound (NOT rigorous)")
     assert (result["rigorous"], result["log_marginal"]) == (False, result["log_approximation"])
@@ -59,10 +57,10 @@ def test_an_estimate_is_never_called_rigorous(tmp_path, capsys, method):
 
 def test_unconverged_ep_fails_as_a_method_and_is_reported_as_a_guide(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(ep, "MOST_SWEEPS", 2)
-    assert main(gp_arguments(tmp_path / "ep", {"gp.method": "ep"})) == 1
+    assert pacbayes(*gp_arguments(tmp_path / "ep", {"gp.method": "ep"})) == 1
     assert "did not converge" in capsys.readouterr().err
     assert read_json(tmp_path / "ep" / "result.json")["bound"] is None
-    assert main(gp_arguments(tmp_path / "smc")) == 0
+    assert pacbayes(*gp_arguments(tmp_path / "smc")) == 0
     assert "NOT CONVERGED" in capsys.readouterr().out
 
 
@@ -80,17 +78,18 @@ def test_corruption_is_a_fair_coin_in_both_splits_and_leaves_the_examples_alone(
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_corruption_and_smaller_sizes_compute_no_kernel(tmp_path, monkeypatch, shuffle):
     shared = {"runtime.kernel_cache": tmp_path / "cache", "data.shuffle": shuffle}
-    assert main(gp_arguments(tmp_path / "first", shared)) == 0
+    assert pacbayes(*gp_arguments(tmp_path / "first", shared)) == 0
     monkeypatch.delattr(AnalyticKernel, "_block")
     assert (
-        main(gp_arguments(tmp_path / "second", shared | {"data.corruption": 0.3, "data.train_size": 51})) == 0
+        pacbayes(*gp_arguments(tmp_path / "second", shared | {"data.corruption": 0.3, "data.train_size": 51}))
+        == 0
     )
 
 
 def test_networks_fit_every_label_and_a_stop_loses_only_the_one_in_training(tmp_path, monkeypatch, capsys):
     arguments, train, started = (
         gp_arguments(tmp_path, {"sgd.runs": 2, "sgd.learning_rate": 0.1}),
-        _sgd.Trainer.train,
+        _sgd.Fitter.train,
         [],
     )
 
@@ -100,8 +99,8 @@ def test_networks_fit_every_label_and_a_stop_loses_only_the_one_in_training(tmp_
             raise KeyboardInterrupt
         return train(self, *args)
 
-    monkeypatch.setattr(_sgd.Trainer, "train", stopping_once)
-    assert (main(arguments), main(arguments), started) == (1, 0, [0, 1, 1])
+    monkeypatch.setattr(_sgd.Fitter, "train", stopping_once)
+    assert (pacbayes(*arguments), pacbayes(*arguments), started) == (1, 0, [0, 1, 1])
     sgd = read_json(tmp_path / "result.json")["sgd"]
     assert [run["train_error"] for run in sgd["runs"]] == [0, 0]
     assert sgd["runs"][0] != sgd["runs"][1]
@@ -112,7 +111,7 @@ def test_networks_fit_every_label_and_a_stop_loses_only_the_one_in_training(tmp_
 
 @pytest.mark.parametrize("setting", [{"sgd.max_epochs": 1}, {"sgd.learning_rate": 1e30}])
 def test_a_network_that_does_not_fit_is_left_out_and_reported(tmp_path, capsys, setting):
-    assert main(gp_arguments(tmp_path, {"sgd.runs": 1} | setting)) == 0
+    assert pacbayes(*gp_arguments(tmp_path, {"sgd.runs": 1} | setting)) == 0
     assert read_json(tmp_path / "result.json")["sgd"]["test_error"] is None
     assert "1 of 1 networks did not reach zero training error" in capsys.readouterr().out
 
@@ -126,24 +125,24 @@ def test_a_users_kernel_gets_its_settings_and_an_edit_is_noticed(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     arguments = gp_arguments("run", {"kernel.name": "my_kernels:polynomial", "kernel.depth": 3})
-    assert main(arguments) == 0
+    assert pacbayes(*arguments) == 0
     x, labels = inputs_for()[:2]
     flat = x.reshape(80, -1).astype(float)
     expected = gp.log_marginal_likelihood((1 + flat @ flat.T) ** 3, labels, method="ep").value
     assert read_json(tmp_path / "run" / "result.json")["log_approximation"] == pytest.approx(expected)
     source.write_text(source.read_text().replace("1 +", "2 +"))
-    assert main(arguments) == 2
+    assert pacbayes(*arguments) == 2
     assert "your code has been edited" in capsys.readouterr().err
 
 
 def test_a_dry_run_predicts_memory_and_a_job_that_cannot_fit_never_starts(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(_memory, "_LIMIT_FILES", [tmp_path / "limit"])
+    monkeypatch.setattr(memory, "_LIMIT_FILES", [tmp_path / "limit"])
     (tmp_path / "limit").write_text("500000000\n")
     for grid in (None, {"seed": "0,1"}):
         arguments = gp_arguments(tmp_path / "run", {"runtime.kernel_cache": tmp_path / "cache"}, grid)
-        assert main([*arguments, "--dry_run"]) == 0
+        assert pacbayes(*arguments, "--dry_run") == 0
         assert re.search(r"Memory: 0\.\d\d GB .* does NOT fit", capsys.readouterr().out)
-        assert main(arguments) == 2
+        assert pacbayes(*arguments) == 2
         assert "this machine has 0.5 GB" in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["limit"]
 
@@ -152,9 +151,9 @@ def test_a_contradiction_is_named_by_its_rows_in_the_data(tmp_path, monkeypatch,
     x, y = np.random.default_rng(0).random((80, 4), np.float32), np.arange(80) % 2
     x[61] = x[12]
     use_dataset(monkeypatch, Dataset(Labelled(x, y), Labelled(x[:5], y[:5]), classes=2))
-    assert main(gp_arguments(tmp_path / "run")) == 2
+    assert pacbayes(*gp_arguments(tmp_path / "run")) == 2
     assert re.search("Rows 12 and 61 .*probit", capsys.readouterr().err)
-    assert main(gp_arguments(tmp_path / "run", {"gp.likelihood": "probit"})) == 0
+    assert pacbayes(*gp_arguments(tmp_path / "run", {"gp.likelihood": "probit"})) == 0
 
 
 @pytest.mark.parametrize(
@@ -172,14 +171,14 @@ def test_a_contradiction_is_named_by_its_rows_in_the_data(tmp_path, monkeypatch,
     ],
 )
 def test_bad_input_is_refused_before_the_folder_is_made(tmp_path, capsys, overrides, cause):
-    assert main(gp_arguments(tmp_path / "run", overrides)) == 2
+    assert pacbayes(*gp_arguments(tmp_path / "run", overrides)) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
 
 
 def test_train_refuses_what_belongs_to_gp(tmp_path, capsys):
-    assert main(["train", "--config=gp_mnist", f"--workdir={tmp_path}"]) == 2
-    assert main(["train", "--config=quickstart", f"--workdir={tmp_path}", "--config.kernel.depth=2"]) == 2
+    assert pacbayes("train", "--config=gp_mnist", f"--workdir={tmp_path}") == 2
+    assert pacbayes("train", "--config=quickstart", f"--workdir={tmp_path}", "--config.kernel.depth=2") == 2
     assert capsys.readouterr().err.count("pacbayes gp") == 2
 
 
@@ -189,12 +188,12 @@ def test_a_sweep_and_a_kernel_cache_of_format_1_still_open_and_grow(tmp_path, mo
     stored = read_json(tmp_path / "gp_sweep" / "result.json")["best"]
     settings = {"runtime.kernel_cache": tmp_path / "kernel_cache", "data.test_size": 5}
     monkeypatch.delattr(AnalyticKernel, "_block")
-    assert main(gp_arguments(tmp_path / "gp_sweep", settings, {"data.train_size": "20,30"})) == 0
+    assert pacbayes(*gp_arguments(tmp_path / "gp_sweep", settings, {"data.train_size": "20,30"})) == 0
     [best] = read_json(tmp_path / "gp_sweep" / "result.json")["best"]
     assert best["certificate"] == pytest.approx(stored[0]["certificate"])
-    assert main(gp_arguments(tmp_path / "gp_sweep", settings, {"data.train_size": "20,25,30"})) == 0
+    assert pacbayes(*gp_arguments(tmp_path / "gp_sweep", settings, {"data.train_size": "20,25,30"})) == 0
 
-    assert main(gp_arguments(tmp_path / "again", settings | {"data.train_size": 30})) == 0
+    assert pacbayes(*gp_arguments(tmp_path / "again", settings | {"data.train_size": 30})) == 0
     old = read_json(tmp_path / "gp_sweep" / "runs" / stored[0]["run"] / "result.json")
     new = read_json(tmp_path / "again" / "result.json")
     assert old.keys() <= new.keys()

@@ -3,13 +3,13 @@
 import jax
 import numpy as np
 import pytest
-from support import FULL_STRENGTH, assert_identical, saved, small_config, use_dataset
+from support import FULL_STRENGTH, assert_identical, saved, small_run, use_dataset
 
+from pacbayes_jax import certificates
+from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
+from pacbayes_jax.certificates import _monte_carlo
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
-from pacbayes_jax._experiment import loop
-from pacbayes_jax._experiment.run import train
-from pacbayes_jax._nets import monte_carlo
-from pacbayes_jax._nets.keys import Stream, stream_key
+from pacbayes_jax.training import _grid
 
 
 def dataset(kind, redrawn=()):
@@ -28,17 +28,13 @@ def dataset(kind, redrawn=()):
 
 def run_on(monkeypatch, examples, config, workdir):
     use_dataset(monkeypatch, examples)
-    return train(config, workdir)
+    return small_run(workdir, config)
 
 
 @pytest.mark.parametrize("fraction", [0.0, 0.5])
 @pytest.mark.parametrize("kind", ["images", "table"])
 def test_changing_the_bound_examples_leaves_the_prior_bit_identical(tmp_path, monkeypatch, kind, fraction):
-    config, first, second = (
-        small_config({"prior.fraction": fraction}),
-        tmp_path / "first",
-        tmp_path / "second",
-    )
+    config, first, second = ({"prior.fraction": fraction}, tmp_path / "first", tmp_path / "second")
     run_on(monkeypatch, dataset(kind), config, first)
     run_on(monkeypatch, dataset(kind, saved(first)["bound_indices"]), config, second)
     before, after = saved(first), saved(second)
@@ -48,7 +44,7 @@ def test_changing_the_bound_examples_leaves_the_prior_bit_identical(tmp_path, mo
 
 
 def test_a_prior_at_full_strength_and_its_statistics_ignore_the_bound_examples(tmp_path, monkeypatch):
-    config, first, second = small_config(FULL_STRENGTH), tmp_path / "first", tmp_path / "second"
+    config, first, second = FULL_STRENGTH, tmp_path / "first", tmp_path / "second"
     run_on(monkeypatch, dataset("images"), config, first)
     run_on(monkeypatch, dataset("images", saved(first)["bound_indices"]), config, second)
     before, after = saved(first), saved(second)
@@ -61,13 +57,13 @@ def test_a_prior_at_full_strength_and_its_statistics_ignore_the_bound_examples(t
 
 def test_a_learnt_prior_does_depend_on_its_own_examples(tmp_path, monkeypatch):
     first, second = tmp_path / "first", tmp_path / "second"
-    run_on(monkeypatch, dataset("images"), small_config(), first)
-    run_on(monkeypatch, dataset("images", saved(first)["prior_indices"]), small_config(), second)
+    run_on(monkeypatch, dataset("images"), {}, first)
+    run_on(monkeypatch, dataset("images", saved(first)["prior_indices"]), {}, second)
     assert not np.array_equal(*(saved(folder)["prior/loc/layers/0/kernel"] for folder in (first, second)))
 
 
 def test_sgd_never_sees_its_held_out_examples(tmp_path, monkeypatch):
-    config, first, second = small_config({"objective": "sgd"}), tmp_path / "first", tmp_path / "second"
+    config, first, second = {"objective": "sgd"}, tmp_path / "first", tmp_path / "second"
     run_on(monkeypatch, dataset("table"), config, first)
     run_on(monkeypatch, dataset("table", saved(first)["bound_indices"]), config, second)
     assert_identical(saved(first), saved(second))
@@ -75,9 +71,9 @@ def test_sgd_never_sees_its_held_out_examples(tmp_path, monkeypatch):
 
 def test_the_test_set_chooses_nothing(tmp_path, monkeypatch):
     first, second = tmp_path / "first", tmp_path / "second"
-    before = run_on(monkeypatch, dataset("table"), small_config(), first)
+    before = run_on(monkeypatch, dataset("table"), {}, first)
     others = np.setdiff1d(np.arange(600), [*saved(first)["bound_indices"], *saved(first)["prior_indices"]])
-    after = run_on(monkeypatch, dataset("table", others), small_config(), second)
+    after = run_on(monkeypatch, dataset("table", others), {}, second)
     assert_identical(saved(first), saved(second))
     assert before["certificate"] == after["certificate"]
     assert before["test_error"] != after["test_error"]
@@ -91,14 +87,14 @@ def test_posterior_settings_leave_the_prior_alone(tmp_path):
         "train.batch_size": 5,
         "train.p_min": 0.01,
     }
-    train(small_config(), tmp_path / "first")
-    train(small_config(other), tmp_path / "second")
+    small_run(tmp_path / "first")
+    small_run(tmp_path / "second", other)
     assert_identical(saved(tmp_path / "first", "prior/"), saved(tmp_path / "second", "prior/"))
 
 
 def test_the_certificates_key_is_used_once_and_for_nothing_else(tmp_path, monkeypatch):
-    keys = {"training": [], "tallies": []}
-    advance, tally_errors = loop.step.advance, monte_carlo.tally_errors
+    keys = {"training": [], "estimates": []}
+    advance, estimate_risk = _grid.advance, certificates.estimate_risk
 
     def record(purpose, key):
         keys[purpose].append(jax.random.key_data(key).tolist())
@@ -107,14 +103,16 @@ def test_the_certificates_key_is_used_once_and_for_nothing_else(tmp_path, monkey
         record("training", run.key)
         return advance(recipe, run, *args)
 
-    def spy_on_tallies(key, *args, **kwargs):
-        record("tallies", key)
-        return tally_errors(key, *args, **kwargs)
+    def spy_on_estimates(key, *args, **kwargs):
+        record("estimates", key)
+        return estimate_risk(key, *args, **kwargs)
 
-    monkeypatch.setattr(loop.step, "advance", spy_on_training)
-    monkeypatch.setattr(monte_carlo, "tally_errors", spy_on_tallies)
-    train(small_config(), tmp_path)
+    monkeypatch.setattr(_grid, "advance", spy_on_training)
+    for module in (certificates, _monte_carlo):
+        monkeypatch.setattr(module, "estimate_risk", spy_on_estimates)
+    small_run(tmp_path)
     certificate_key = jax.random.key_data(stream_key(0, Stream.CERTIFICATE)).tolist()
     assert keys["training"]
     assert certificate_key not in keys["training"]
-    assert keys["tallies"].count(certificate_key) == 1
+    assert len(keys["estimates"]) > 1  # The test errors and the metrics draw too.
+    assert keys["estimates"].count(certificate_key) == 1

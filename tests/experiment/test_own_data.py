@@ -9,10 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import read_json, reference_draw, reference_logits, run_folders, saved
+from support import pacbayes, read_json, reference_draw, reference_logits, run_folders, saved
 from table_support import HEADER, as_csv, people, table_arguments, write_csv
-
-from pacbayes_jax._cli.main import main
 
 ROWS = people()
 
@@ -21,14 +19,14 @@ ROWS = people()
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("table")
     data = write_csv(folder / "people.csv", [HEADER, *ROWS])
-    assert main(table_arguments(folder / "run", data, {"prior.scale": 0.2})) == 0
+    assert pacbayes(*table_arguments(folder / "run", data, {"prior.scale": 0.2})) == 0
     data.unlink()  # Predicting needs the folder alone.
     return folder / "run"
 
 
 def predicted(capsys, workdir, path, *flags):
     capsys.readouterr()
-    assert main(["predict", f"--workdir={workdir}", f"--input={path}", *flags]) == 0
+    assert pacbayes("predict", f"--workdir={workdir}", f"--input={path}", *flags) == 0
     header, *rows = csv.reader(io.StringIO(capsys.readouterr().out))
     return header[1], [label for _, label in rows]
 
@@ -48,7 +46,7 @@ def test_a_table_is_described_certified_and_never_stale(tmp_path, capsys):
         tmp_path / "people.csv", [["id", *HEADER], *([str(index), *row] for index, row in enumerate(ROWS))]
     )
     arguments = table_arguments(tmp_path / "run", data, {"data.ignore": "ID"})
-    assert main(arguments) == 0
+    assert pacbayes(*arguments) == 0
     described = capsys.readouterr().err
     for line in (
         "Numbers: 'age', 'income'",
@@ -67,10 +65,10 @@ def test_a_table_is_described_certified_and_never_stale(tmp_path, capsys):
         f"--config.data.path={data}",
         "--config.data.label=-1",
     ]
-    assert main(bound) == 0
+    assert pacbayes(*bound) == 0
     assert read_json(tmp_path / "gp" / "result.json")["m"] == 270 - 20  # Some rows fit the encoding.
     data.write_text(data.read_text(encoding="utf-8").replace("Oslo", "Bergen"), encoding="utf-8")
-    assert (main(arguments), main(bound)) == (2, 2)
+    assert (pacbayes(*arguments), pacbayes(*bound)) == (2, 2)
     assert capsys.readouterr().err.count("different data") == 2
 
 
@@ -115,7 +113,8 @@ def test_the_stochastic_predictor_draws_fresh_weights_for_each_row(run, tmp_path
 )
 def test_bad_input_to_predict_is_named(run, tmp_path, capsys, rows, flags, cause):
     assert (
-        main(["predict", f"--workdir={run}", f"--input={write_csv(tmp_path / 'new.csv', rows)}", *flags]) == 2
+        pacbayes("predict", f"--workdir={run}", f"--input={write_csv(tmp_path / 'new.csv', rows)}", *flags)
+        == 2
     )
     assert cause in capsys.readouterr().err
 
@@ -126,7 +125,7 @@ def test_images_are_labelled_alike_from_arrays_and_files(tmp_path, capsys):
         np.random.default_rng(0).integers(0, 100, (200, 4, 4)) + 150 * (np.arange(4) == y[:, None])[..., None]
     )
     np.savez(tmp_path / "data.npz", x=x, y=np.array(["cat", "dog"])[y])
-    assert main(table_arguments(tmp_path / "run", tmp_path / "data.npz", {"data.label": "y"})) == 0
+    assert pacbayes(*table_arguments(tmp_path / "run", tmp_path / "data.npz", {"data.label": "y"})) == 0
     (tmp_path / "new").mkdir()
     for index in range(4):
         Image.fromarray(x[index]).save(tmp_path / "new" / f"{index}.png")
@@ -147,19 +146,19 @@ def test_a_users_model_and_objective_are_swept_and_an_edit_makes_new_runs(tmp_pa
         "certificate.mc_terms": 100,
     }
     arguments = [*table_arguments("sweep", data, fields, "sweep"), "--sweep=prior.scale=0.01,0.03"]
-    assert main(arguments) == 0
+    assert pacbayes(*arguments) == 0
     [best] = read_json(tmp_path / "sweep" / "result.json")["best"]
     assert (best["certificate"]["num_priors"], best["certificate"]["mc_method"]) == (2, "bernstein")
     assert len(predicted(capsys, "sweep", data, "--config.model.name=my_parts:Normalised")[1]) == 300
 
     with (tmp_path / "my_layers.py").open("a") as file:
         file.write("# An edit to a file that the named one imports.\n")
-    assert main(arguments) == 0
+    assert pacbayes(*arguments) == 0
     [best] = read_json(tmp_path / "sweep" / "result.json")["best"]
     assert (len(run_folders(tmp_path / "sweep")), best["certificate"]["num_priors"], best["adaptive"]) == (
         4,
         4,
         True,
     )
-    assert main(["verify", "--workdir=sweep", "--config.model.name=my_parts:Normalised"]) == 1
+    assert pacbayes("verify", "--workdir=sweep", "--config.model.name=my_parts:Normalised") == 1
     assert "extended beyond its menu" in capsys.readouterr().err

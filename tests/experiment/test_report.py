@@ -3,13 +3,14 @@ import statistics
 
 import pytest
 from matplotlib import image
-from support import read_json, run_folders, small_arguments, sweep_arguments, use_dataset
+from support import pacbayes, read_json, run_folders, small_arguments, sweep_arguments, use_dataset
 
-from pacbayes_jax.data import _catalogue as catalogue
-from pacbayes_jax._cli.main import main
-from pacbayes_jax._experiment.report import files, formats, plots
-from pacbayes_jax._experiment.report.tables import Spread, Table
+from pacbayes_jax._experiment.methods.weights import plots
+from pacbayes_jax._experiment.report import files, formats
+from pacbayes_jax._experiment.report.spread import Spread
+from pacbayes_jax._experiment.report.tables import Listing
 from pacbayes_jax._experiment.sweep.selection import pools
+from pacbayes_jax.data import _catalogue as catalogue
 
 AWKWARD = r"=a|b_ $\frac{$ 5% <i>&"
 
@@ -24,7 +25,7 @@ def sweep(tmp_path_factory):
     grid = {"prior.scale": "0.02,0.05", "seed": "0,1,2", "data.name": f"digits,{AWKWARD}"}
     with pytest.MonkeyPatch.context() as patch:
         use_dataset(patch, catalogue.load("digits", workdir))
-        assert main(sweep_arguments(workdir, grid, {"objective": "pb_lambda"})) == 0
+        assert pacbayes(*sweep_arguments(workdir, grid, {"objective": "pb_lambda"})) == 0
     return workdir
 
 
@@ -64,7 +65,7 @@ def test_the_plots_show_the_logged_values(sweep):
 
 
 def test_names_stay_text_and_bounds_round_up():
-    table = Table([{"name": f"{AWKWARD}\npb_quad", "bound": Spread(0.12341, 0.01, is_bound=True)}], [])
+    table = Listing([{"name": f"{AWKWARD}\npb_quad", "bound": Spread(0.12341, 0.01, is_bound=True)}], [])
     assert (
         formats.markdown(table).splitlines()[2]
         == r"| =a\|b\_ \$\\frac{\$ 5% \<i\>\& pb_quad | 0.1235 ± 0.0100 |"
@@ -77,22 +78,22 @@ def test_names_stay_text_and_bounds_round_up():
 
 @pytest.mark.parametrize("overrides", [{}, {"objective": "sgd"}, {"objective": "sgd", "prior.fraction": 0.0}])
 def test_a_single_run_is_reported_finished_or_not(tmp_path, capsys, overrides):
-    assert main(small_arguments(tmp_path, overrides)) == 0
+    assert pacbayes(*small_arguments(tmp_path, overrides)) == 0
     result = read_json(tmp_path / "result.json")
-    assert main(["report", f"--workdir={tmp_path}"]) == 0
+    assert pacbayes("report", f"--workdir={tmp_path}") == 0
     [row] = rows_of(tmp_path / "report" / "table.csv")
     assert row["bound"] == str((result["certificate"] or result["holdout"] or {"bound": ""})["bound"])
 
     (tmp_path / "result.json").unlink()
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"stage": "tr')
-    assert main(["report", f"--workdir={tmp_path}"]) == 0
+    assert pacbayes("report", f"--workdir={tmp_path}") == 0
     [row] = rows_of(tmp_path / "report" / "table.csv")
     assert (row["bound"], row["pending"]) == ("", "1")
     assert "curves.png" in capsys.readouterr().out
 
 
 def test_a_folder_with_nothing_to_report_is_bad_input(tmp_path, capsys):
-    assert main(["report", f"--workdir={tmp_path}/absent"]) == 2
+    assert pacbayes("report", f"--workdir={tmp_path}/absent") == 2
     assert "neither a run nor a sweep" in capsys.readouterr().err
     assert not (tmp_path / "absent").exists()

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import read_json, saved, small_arguments
+from support import pacbayes, read_json, saved, small_arguments
 
-from pacbayes_jax._cli.main import main
 from pacbayes_jax._cli.flags import parse_sweep_flags
 from pacbayes_jax._experiment.sweep.plan import make_plan
 
@@ -36,7 +35,10 @@ def test_the_paper_size_is_the_papers_grid_and_cpu_is_the_default(name, runs, st
 
 
 def test_the_released_procedure_is_never_called_a_certificate(tmp_path, capsys):
-    assert main(small_arguments(tmp_path, {"objective": "pb_quad_as_published", "prior.fraction": 0.0})) == 0
+    assert (
+        pacbayes(*small_arguments(tmp_path, {"objective": "pb_quad_as_published", "prior.fraction": 0.0}))
+        == 0
+    )
     assert capsys.readouterr().out.startswith("NOT A CERTIFICATE")
     result = read_json(tmp_path / "result.json")
     assert result["certificate"] is None

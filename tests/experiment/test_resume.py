@@ -13,20 +13,21 @@ import pytest
 from support import (
     assert_identical,
     contents,
+    pacbayes,
+    read_json,
     running,
     saved,
     small_arguments,
     small_command,
-    small_config,
+    small_run,
     steps_saved,
     use_dataset,
 )
 
+from pacbayes_jax._experiment import single
+from pacbayes_jax._experiment.config.fields import flattened
+from pacbayes_jax._experiment.store import checkpoints
 from pacbayes_jax.data import _catalogue as catalogue
-from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment import checkpoints
-from pacbayes_jax._cli.main import main
-from pacbayes_jax._experiment.run import train
 
 RUN = {"objective": "pb_lambda"}
 EVERY_STEP = RUN | {"runtime.chunk_steps": 1, "runtime.checkpoint_seconds": 0}
@@ -35,12 +36,12 @@ EVERY_STEP = RUN | {"runtime.chunk_steps": 1, "runtime.checkpoint_seconds": 0}
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("unbroken")
-    train(small_config(RUN), workdir)
+    small_run(workdir, RUN)
     return workdir
 
 
 def assert_resumes_like(unbroken, workdir, capsys, stage):
-    assert main(small_arguments(workdir, RUN)) == 0
+    assert pacbayes(*small_arguments(workdir, RUN)) == 0
     assert f"Resuming {stage} from step" in capsys.readouterr().err
     assert_identical(saved(workdir), saved(unbroken))
     assert (workdir / "metrics.jsonl").read_text() == (unbroken / "metrics.jsonl").read_text()
@@ -76,7 +77,7 @@ def test_a_second_process_is_refused_and_sigterm_takes_a_checkpoint(tmp_path, ca
         process.send_signal(signal.SIGSTOP)
         time.sleep(0.5)
         before = contents(tmp_path)
-        assert main(small_arguments(tmp_path, endless)) == 2
+        assert pacbayes(*small_arguments(tmp_path, endless)) == 2
         assert "Another process" in capsys.readouterr().err
         assert contents(tmp_path) == before
         assert not steps_saved(tmp_path, "prior")
@@ -101,7 +102,7 @@ def stopped(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "save", save_some)
-        assert main(small_arguments(tmp_path, EVERY_STEP)) == 1
+        assert pacbayes(*small_arguments(tmp_path, EVERY_STEP)) == 1
     assert steps_saved(tmp_path, "train") == [38, 39]
     return tmp_path
 
@@ -111,11 +112,12 @@ def test_a_failed_write_keeps_the_checkpoints(stopped, unbroken, capsys, is_fore
     """A limit on file size fails writes as a full disk does: before Orbax starts, or half way through."""
     code = f"""
 import resource, sys
-from pacbayes_jax._experiment import checkpoints, cli
+from pacbayes_jax._cli.main import main
+from pacbayes_jax._experiment.store import checkpoints
 if not {is_foreseen}:
     checkpoints._check_room = lambda folder, size: None
 resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))  # Under one array, however Orbax packs them.
-sys.exit(cli.main())
+sys.exit(main())
 """
     command = [sys.executable, "-B", "-c", code, *small_arguments(stopped, EVERY_STEP)]
     failed = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -135,20 +137,20 @@ def test_falls_back_from_a_damaged_checkpoint_and_a_torn_line(stopped, unbroken,
     assert_resumes_like(unbroken, stopped, capsys, "train")
 
 
-def test_refuses_to_resume_on_other_data(stopped, monkeypatch):
+def test_refuses_to_resume_on_other_data(stopped, monkeypatch, capsys):
     digits = catalogue.load("digits", stopped)
     digits.train.y[0] += 1
     use_dataset(monkeypatch, digits)
     before = contents(stopped)
-    with pytest.raises(InputError, match="different data"):
-        train(small_config(RUN), stopped)
+    assert pacbayes(*small_arguments(stopped, RUN)) == 2
+    assert "different data" in capsys.readouterr().err
     assert contents(stopped) == before
 
 
 def test_a_finished_run_prints_again_whatever_its_operational_settings(unbroken, capsys):
     before = contents(unbroken)
     operational = {"data.dir": "elsewhere", "runtime.log_every": 3, "runtime.chunk_steps": 9}
-    assert main(small_arguments(unbroken, RUN | operational)) == 0
+    assert pacbayes(*small_arguments(unbroken, RUN | operational)) == 0
     bound = json.loads((unbroken / "result.json").read_text())["certificate"]["bound"]
     assert bound <= float(capsys.readouterr().out.split()[2]) < bound + 1e-4
     assert contents(unbroken) == before
@@ -156,7 +158,7 @@ def test_a_finished_run_prints_again_whatever_its_operational_settings(unbroken,
 
 def test_a_different_config_is_refused_by_name(unbroken, capsys):
     before = contents(unbroken)
-    assert main(small_arguments(unbroken, RUN | {"prior.scale": 0.25})) == 2
+    assert pacbayes(*small_arguments(unbroken, RUN | {"prior.scale": 0.25})) == 2
     assert "and 0.25 here" in capsys.readouterr().err.partition("prior.scale is")[2]
     assert contents(unbroken) == before
 
@@ -165,19 +167,14 @@ def test_a_stopped_run_of_format_1_still_resumes(tmp_path, capsys):
     """The fixture is a released format: never regenerate it."""
     fixture = Path(__file__).parent / "format_1"
     shutil.copytree(fixture / "stopped", tmp_path, dirs_exist_ok=True)
-    config = small_config()
-    config.update(json.loads((tmp_path / "config.json").read_text(), object_hook=_with_tuples))
-    result = train(config, tmp_path)
+    config = flattened(read_json(tmp_path / "config.json"))
+    result = single.run(config, tmp_path)
     rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     assert [row["step"] for row in rows] == [20, 40, 60, 20, 40, 60]
     for name, array in saved(fixture / "finished").items():
         np.testing.assert_allclose(saved(tmp_path)[name], array, rtol=1e-3, atol=1e-5)
 
     shutil.copytree(fixture / "finished", tmp_path / "finished")
-    assert train(config, tmp_path / "finished")["certificate"]["kl"] == pytest.approx(
+    assert single.run(config, tmp_path / "finished")["certificate"]["kl"] == pytest.approx(
         result["certificate"]["kl"], rel=0.01
     )
-
-
-def _with_tuples(fields):
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from scipy import special, stats
 from sklearn.datasets import load_digits
-from support import reference_draw, reference_logits, saved, small_config, write_idx_set
+from support import reference_draw, reference_logits, saved, small_run, write_idx_set
 from tensorboardX.proto.event_pb2 import Event
 
-from pacbayes_jax.data._prepared_tfds import _tfrecords
-from pacbayes_jax._experiment.run import train
+from pacbayes_jax._experiment import single
+from pacbayes_jax._experiment.config.fields import flattened
 from pacbayes_jax.configs import binary_mnist, mnist
+from pacbayes_jax.data._prepared_tfds import _tfrecords
 
 DIGITS = load_digits()
 
@@ -65,7 +66,7 @@ def audit_certificate(certificate, workdir, noise, x, y):
 def test_every_combination_leaves_files_that_support_its_result(tmp_path, model, noise, objective, fraction):
     choices = {"model.name": model, "noise": noise, "objective": objective, "prior.fraction": fraction}
     effort = {"data.test_fraction": 0.0, "certificate.mc_terms": 1000 if noise == "gaussian" else 64}
-    train(small_config(choices | effort | {"certificate.num_priors": 3}), tmp_path)
+    small_run(tmp_path, choices | effort | {"certificate.num_priors": 3})
     result, arrays = strict_json((tmp_path / "result.json").read_text()), saved(tmp_path)
     bound_rows, prior_rows = arrays["bound_indices"], arrays["prior_indices"]
     x, y = DIGITS.images[bound_rows, :, :, None] / 16, DIGITS.target[bound_rows]
@@ -90,9 +91,7 @@ def test_every_combination_leaves_files_that_support_its_result(tmp_path, model,
 
 
 def test_metrics_go_to_json_lines_and_tensorboard(tmp_path):
-    result = train(
-        small_config({"objective": "pb_lambda", "train.steps": 50, "runtime.tensorboard": True}), tmp_path
-    )
+    result = small_run(tmp_path, {"objective": "pb_lambda", "train.steps": 50, "runtime.tensorboard": True})
     rows = [strict_json(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
     expected = [("prior", 20), ("prior", 40), ("prior", 60), ("train", 20), ("train", 40), ("train", 50)]
     assert [(row["stage"], row["step"]) for row in rows] == expected
@@ -111,7 +110,7 @@ def test_metrics_go_to_json_lines_and_tensorboard(tmp_path):
 
 def test_a_batch_larger_than_the_data_is_the_whole_data(tmp_path):
     results = [
-        train(small_config({"train.batch_size": size, "prior.batch_size": size}), tmp_path / str(size))
+        small_run(tmp_path / str(size), {"train.batch_size": size, "prior.batch_size": size})
         for size in (200, 10**9)
     ]
     assert results[0]["certificate"] == results[1]["certificate"]
@@ -132,7 +131,7 @@ def test_the_mnist_configs_build_the_papers_networks_on_pixels_over_255(tmp_path
         }
     )
     config.train.learning_rate = 0
-    train(config, tmp_path / "run")
+    single.run(flattened(config.to_dict()), tmp_path / "run")
     weights = saved(tmp_path / "run", "fixed/")
     shapes = [weights[f"layers/{index}/kernel"].shape for index in range(4)]
     assert shapes == [(784, 600), (600, 600), (600, 600), (600, classes)]
@@ -153,9 +152,7 @@ def test_real_data_are_certified_between_their_test_error_and_guessing(tmp_path,
         "model.hidden": (32,),
         "prior.steps": 500,
     }
-    result = train(
-        small_config(source | size | {"certificate.mc_terms": 20_000, "runtime.log_every": 999}), tmp_path
-    )
+    result = small_run(tmp_path, source | size | {"certificate.mc_terms": 20_000, "runtime.log_every": 999})
     assert (
         result["test_error"]["stochastic"] < result["certificate"]["bound"] < result["majority_class_error"]
     )

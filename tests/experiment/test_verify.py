@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gp_support import gp_arguments
-from support import read_json, saved
+from support import pacbayes, read_json, saved
 from table_support import HEADER, people, table_arguments, write_csv
 
-from pacbayes_jax._cli.main import main
-from pacbayes_jax.bounds import _certificate, _realizable
+from pacbayes_jax.bounds import Certificate, _realizable
+from pacbayes_jax.bounds._inequalities import after_search
 
 FIXTURES = Path(__file__).parent / "format_1"
 
@@ -25,12 +25,12 @@ def originals(tmp_path_factory):
             "certificate.mc_terms": 50_000,
             "model.trainable": "layers/1|bias",
         }
-        assert main(table_arguments(folder / name, data, fields)) == 0
+        assert pacbayes(*table_arguments(folder / name, data, fields)) == 0
     return folder
 
 
 def verify(folder, *flags):
-    return main(["verify", f"--workdir={folder}", *flags])
+    return pacbayes("verify", f"--workdir={folder}", *flags)
 
 
 def edit_json(path, change):
@@ -51,10 +51,8 @@ def restate(folder, **changes):
     """With the arithmetic redone, so that only the changed figure is false."""
 
     def change(result):
-        forged = _certificate.Certificate(**result["certificate"] | changes)
-        result["certificate"] = dataclasses.asdict(
-            _certificate.after_search(forged, num_priors=1, num_candidates=1)
-        )
+        forged = Certificate(**result["certificate"] | changes)
+        result["certificate"] = dataclasses.asdict(after_search(forged, num_priors=1, num_candidates=1))
 
     edit_json(folder / "result.json", change)
 
@@ -162,7 +160,7 @@ def test_no_pickle_is_loaded_and_no_code_that_the_folder_names(originals, tmp_pa
     edit_json(folder / "config.json", lambda config: config.update(objective="named_here:objective"))
     assert verify(".") == 0
     edit_json(folder / "config.json", lambda config: config["model"].update(name="named_here:model"))
-    assert (verify("."), main(["report", "--workdir=."])) == (2, 0)
+    assert (verify("."), pacbayes("report", "--workdir=.")) == (2, 0)
     assert not (folder / "imported").exists()
     edit_json(folder / "config.json", lambda config: config["model"].update(name="mlp"))
     np.savez(folder / "weights.npz", pickled=np.array([{}], object))
@@ -170,19 +168,8 @@ def test_no_pickle_is_loaded_and_no_code_that_the_folder_names(originals, tmp_pa
     assert "Object arrays cannot be loaded" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("kind", ["kl", "bernstein"])
-def test_the_lower_limit_fails_no_more_often_than_its_level(kind):
-    rng, size = np.random.default_rng(0), 1 if kind == "kl" else 8
-    limits = []
-    for counts in rng.binomial(size, 0.3, (400, 2000)):
-        tally = _certificate.ErrorTally(2000, size, int(counts.sum()), int((counts**2).sum()))
-        limits.append(_certificate.lower_limit(tally, 0.05))
-    assert np.mean(np.array(limits) > 0.3) <= 0.05
-    assert np.mean(limits) > 0.27
-
-
 def test_a_function_space_bound_is_computed_again(tmp_path, capsys):
-    assert main(gp_arguments(tmp_path)) == verify(tmp_path) == 0
+    assert pacbayes(*gp_arguments(tmp_path)) == verify(tmp_path) == 0
     levels = dict.fromkeys(("delta", "gamma", "delta_mc"), 0.01)
     estimate = read_json(tmp_path / "result.json")["log_estimate"] + 8
     forged = _realizable.function_space_bound(estimate, 80, rigorous=True, num_priors=1, **levels)
@@ -219,8 +206,8 @@ def test_runs_of_format_1_always_open(tmp_path, capsys):
         ),
     ):
         folder = shutil.copytree(FIXTURES / name, tmp_path / name)
-        assert main(["report", f"--workdir={folder}"]) == verify(folder, *flags) == 0
+        assert pacbayes("report", f"--workdir={folder}") == verify(folder, *flags) == 0
         capsys.readouterr()
-        assert main(["predict", f"--workdir={folder}", f"--input={new}"]) == 0
+        assert pacbayes("predict", f"--workdir={folder}", f"--input={new}") == 0
         assert len(capsys.readouterr().out.splitlines()) == 1 + {"finished": 3, "table": 300}[name]
     assert verify(FIXTURES / "stopped") == 2

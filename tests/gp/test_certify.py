@@ -139,7 +139,7 @@ def test_contradictory_rows_are_named_and_probit_accepts_them():
         (lambda a, b: (a * b).sum(axis=1), {}, "one number for each pair"),
         (lambda a: a, {}, "kernel function failed"),
         (Centring(), {}, "depend on the data"),
-        (linen.BatchNorm(use_running_average=False), {}, "inference mode"),
+        (linen.Sequential([lambda x: x @ np.ones((3, 3)), linen.Dense(2)]), {}, "Cannot run"),
         (Centring(), {"draws": 1}, "too few .* full rank.* at least 2"),
         ("cnn", {}, "needs images"),
         ("cnn", {"x": IMAGES}, "at least 9 x 9"),

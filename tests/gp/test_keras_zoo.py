@@ -5,7 +5,7 @@ import pytest
 from pacbayes_jax import gp
 from pacbayes_jax.gp._kernels import keras_zoo
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO, KerasNetwork, import_keras
-from pacbayes_jax.gp._kernels.strided_convolution import by_patches
+from pacbayes_jax.models._convolution import strided_convolution
 
 IMAGES = np.random.default_rng(0).random((4, 32, 32, 3), np.float32)
 
@@ -46,7 +46,7 @@ def test_the_convolution_by_patches_is_xlas(size, stride, padding):
     stock = jax.lax.conv_general_dilated(
         x, kernel, (stride, stride), padding, None, None, ("NHWC", "HWIO", "NHWC")
     )
-    ours = jax.jit(by_patches, static_argnums=(0, 1))((stride, stride), padding, x, kernel)
+    ours = jax.jit(strided_convolution, static_argnums=(0, 1))((stride, stride), padding, x, kernel)
     np.testing.assert_allclose(ours, stock, atol=1e-4)
 
 

@@ -9,11 +9,12 @@ import distributed
 import psutil
 import pytest
 from gp_support import gp_arguments
-from support import assert_close_runs, read_json, run_folders, running, steps_saved, sweep_arguments
+from support import assert_close_runs, pacbayes, read_json, run_folders, running, steps_saved, sweep_arguments
 
+import pacbayes_jax
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._cli.main import main
-from pacbayes_jax._experiment.sweep import cluster, jobs
+from pacbayes_jax._experiment.methods.interface import Job
+from pacbayes_jax._experiment.sweep import cluster
 
 GRID = {"prior.scale": "0.02,0.03,0.04", "objective": "pb_quad,bbb"}
 CELLS = {"sweep.cells": "objective"}
@@ -22,7 +23,7 @@ CELLS = {"sweep.cells": "objective"}
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("local")
-    assert main(sweep_arguments(workdir, GRID, CELLS)) == 0
+    assert pacbayes(*sweep_arguments(workdir, GRID, CELLS)) == 0
     return workdir
 
 
@@ -59,7 +60,9 @@ def assert_same_tables(local, workdir):
 
 def test_two_workers_give_the_local_table(local, client, tmp_path):
     with distributed.get_task_stream(client) as stream:
-        assert main([*sweep_arguments(tmp_path, GRID, CELLS), f"--scheduler={client.scheduler.address}"]) == 0
+        assert (
+            pacbayes(*sweep_arguments(tmp_path, GRID, CELLS), f"--scheduler={client.scheduler.address}") == 0
+        )
     assert len({task["worker"] for task in stream.data}) == 2
     assert_same_tables(local, tmp_path)
 
@@ -67,10 +70,11 @@ def test_two_workers_give_the_local_table(local, client, tmp_path):
 def test_workers_share_one_kernel_for_function_space_runs(client, tmp_path):
     grid, cache = {"data.corruption": "0,0.5"}, {"runtime.kernel_cache": tmp_path / "cache"}
     assert (
-        main([*gp_arguments(tmp_path / "there", cache, grid), f"--scheduler={client.scheduler.address}"]) == 0
+        pacbayes(*gp_arguments(tmp_path / "there", cache, grid), f"--scheduler={client.scheduler.address}")
+        == 0
     )
     assert len(list((tmp_path / "cache").glob("*/*.npz"))) == 3  # The triangle, test columns and variances.
-    assert main(gp_arguments(tmp_path / "here", None, grid)) == 0
+    assert pacbayes(*gp_arguments(tmp_path / "here", None, grid)) == 0
     here, there = (read_json(tmp_path / name / "result.json")["best"] for name in ("here", "there"))
     assert len(here) == 2
     for ours, theirs in zip(here, there, strict=True):
@@ -101,7 +105,7 @@ def test_an_unreachable_scheduler_is_reported_at_once(tmp_path, capsys):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         address, started = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}", time.monotonic()
-        assert main([*sweep_arguments(tmp_path / "sweep", GRID), f"--scheduler={address}"]) == 2
+        assert pacbayes(*sweep_arguments(tmp_path / "sweep", GRID), f"--scheduler={address}") == 2
     assert time.monotonic() - started < 30
     assert f"Cannot reach a Dask scheduler at {address}" in capsys.readouterr().err
     assert not (tmp_path / "sweep").exists()
@@ -109,13 +113,13 @@ def test_an_unreachable_scheduler_is_reported_at_once(tmp_path, capsys):
 
 @pytest.mark.parametrize("address", ["foo://127.0.0.1:1", "127.0.0.1:port", "127.0.0.1"])
 def test_a_malformed_address_is_bad_input(tmp_path, capsys, address):
-    assert main([*sweep_arguments(tmp_path / "sweep", GRID), f"--scheduler={address}"]) == 2
+    assert pacbayes(*sweep_arguments(tmp_path / "sweep", GRID), f"--scheduler={address}") == 2
     assert "correct --scheduler" in capsys.readouterr().err
 
 
 def test_a_worker_refuses_another_version_or_a_folder_that_it_cannot_see(tmp_path):
-    job = jobs.Job(tmp_path, "train", [], 1, "")
+    job = Job(tmp_path, "train", [], 1, "")
     with pytest.raises(InputError, match="Install old on all"):
         cluster._work(job, "old")
     with pytest.raises(InputError, match="shared file system"):
-        cluster._work(job, cluster.pacbayes_jax.__version__)
+        cluster._work(job, pacbayes_jax.__version__)

@@ -3,9 +3,8 @@ import math
 
 import pytest
 from gp_support import gp_arguments
-from support import read_json, run_folders
+from support import pacbayes, read_json, run_folders
 
-from pacbayes_jax._cli.main import main
 from pacbayes_jax._cli.flags import parse_sweep_flags
 from pacbayes_jax._experiment.sweep.plan import make_plan
 
@@ -13,7 +12,7 @@ SIGMAS = {"kernel.sigma_b": "0.1,1,3"}
 
 
 def swept(workdir, grid, overrides=None):
-    assert main(gp_arguments(workdir, overrides, grid)) == 0
+    assert pacbayes(*gp_arguments(workdir, overrides, grid)) == 0
     return read_json(workdir / "result.json")
 
 
@@ -50,13 +49,13 @@ def test_labels_corrupted_differently_are_different_tasks(tmp_path):
 
 @pytest.mark.parametrize("grid", [{"prior.scale": "0.1,0.2"}, {"space": "weights,functions"}])
 def test_a_field_without_effect_cannot_be_swept(tmp_path, capsys, grid):
-    assert main(gp_arguments(tmp_path, None, grid)) == 2
+    assert pacbayes(*gp_arguments(tmp_path, None, grid)) == 2
     assert next(iter(grid)) in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("figure", ["corruption", "learning_curve", "depth", "architectures"])
 def test_each_figures_smoke_size_runs_and_is_drawn(tmp_path, figure):
-    assert main(["sweep", f"--config=gp_{figure}:smoke", f"--workdir={tmp_path}"]) == 0
+    assert pacbayes("sweep", f"--config=gp_{figure}:smoke", f"--workdir={tmp_path}") == 0
     assert [path.stem for path in (tmp_path / "report").glob("*.png")] == [figure]
     with (tmp_path / "report" / "table.csv").open() as file:
         points = [row for row in csv.DictReader(file) if row["L"] == "1"]

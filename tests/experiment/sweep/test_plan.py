@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from support import small_config, sweep_arguments
+from support import SMALL, pacbayes, sweep_arguments
 
-from pacbayes_jax._cli.main import main
-from pacbayes_jax._experiment.config.fields import DEFAULTS, is_operational
 from pacbayes_jax._cli.flags import parse_sweep_flags
+from pacbayes_jax._experiment.config.fields import DEFAULTS
+from pacbayes_jax._experiment.methods.weights.method import METHOD
 from pacbayes_jax._experiment.sweep import hyper, plan
 
 A, B = hyper.sweep("a", [1, 2]), hyper.sweep("b", [3, 4])
@@ -27,7 +27,7 @@ def test_hyper_combines_grids(call):
 def test_duplicates_merge_however_they_are_spelt():
     scales = [1, 1.0, np.float64(1), np.int32(1)]
     grid = [{"prior.scale": scale} for scale in scales] + [{"prior.scale": 1, "model.hidden": [8]}, {}]
-    made = plan.make_plan(small_config(), grid)
+    made = plan.make_plan(SMALL, grid)
     assert [fields["prior.scale"] for fields in made.runs.values()] == [1.0, 0.03]
     assert made.merged == 4
 
@@ -41,7 +41,7 @@ def test_flags_replace_a_files_axis_and_multiply_the_rest(tmp_path):
     parsed = parse_sweep_flags(
         [f"--config={tmp_path}/mine.py", "--workdir=w", "--config.train.eta=7", *flags]
     )
-    assert parsed.config.train.eta == 7
+    assert parsed.config["train.eta"] == 7
     assert parsed.grid == [
         {"seed": seed, "noise": "gaussian", "model.hidden": hidden}
         for seed in (1, 2)
@@ -50,11 +50,14 @@ def test_flags_replace_a_files_axis_and_multiply_the_rest(tmp_path):
 
 
 def test_which_fields_make_a_new_prior():
+    def changed(path):
+        return "other" if isinstance(DEFAULTS[path], str) else 0.123
+
     def fields_that_matter(base):
         return {
             path
             for path in DEFAULTS
-            if not is_operational(path) and plan.prior_id(base | {path: 0.123}) != plan.prior_id(base)
+            if METHOD.prior_id(base | {path: changed(path)}) != METHOD.prior_id(base)
         }
 
     data_free = {"seed", "noise", "prior.scale", "prior.scale_factors", "prior.fraction"} | {
@@ -85,7 +88,7 @@ def test_which_fields_make_a_new_prior():
     ],
 )
 def test_a_bad_grid_gets_one_message_and_leaves_no_folder(tmp_path, capsys, flags, message):
-    assert main([*sweep_arguments(tmp_path / "sweep", {}), *flags]) == 2
+    assert pacbayes(*sweep_arguments(tmp_path / "sweep", {}), *flags) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "sweep").exists()
 
@@ -104,5 +107,5 @@ def test_a_bad_grid_gets_one_message_and_leaves_no_folder(tmp_path, capsys, flag
 )
 def test_a_bad_get_sweep_is_bad_input(tmp_path, capsys, grid, message):
     (tmp_path / "mine.py").write_text(USER_GRID.format(grid=grid))
-    assert main(["sweep", f"--config={tmp_path}/mine.py", f"--workdir={tmp_path}/sweep"]) == 2
+    assert pacbayes("sweep", f"--config={tmp_path}/mine.py", f"--workdir={tmp_path}/sweep") == 2
     assert message in capsys.readouterr().err

@@ -8,10 +8,11 @@ import pytest
 from scipy import optimize, special, stats
 
 from pacbayes_jax._experiment.config.fields import DEFAULTS
+from pacbayes_jax._experiment.config.identity import run_id
 from pacbayes_jax._experiment.store.manifest import Entry
-from pacbayes_jax._experiment.sweep.plan import run_id
 from pacbayes_jax._experiment.sweep.selection import beaten, sweep_result
-from pacbayes_jax.bounds import _certificate
+from pacbayes_jax.bounds import RiskEstimate, holdout_bound
+from pacbayes_jax.bounds._inequalities import certificate_of
 
 N, TERMS, KL = 1000, 2000, 30.0
 
@@ -20,13 +21,14 @@ def made_up(errors, fields, round=0):
     """`errors` is a count, "diverged" or "pending"."""
     fields = DEFAULTS | fields
     result = {"certificate": None, "holdout": None, "diverged": {"step": 1} if errors == "diverged" else None}
+    result |= {"assumptions": [], "data": {"fingerprint": fields["data.name"], "notes": []}}
     declared = fields["certificate.num_priors"]
     if isinstance(errors, int) and fields["objective"] == "sgd":
-        result["holdout"] = dataclasses.asdict(_certificate.holdout_bound(errors, N, delta=0.035))
+        result["holdout"] = dataclasses.asdict(holdout_bound(errors, N, delta=0.035))
     elif isinstance(errors, int):
-        tally = _certificate.ErrorTally(TERMS, 1, errors, errors)
+        estimate = RiskEstimate(TERMS, 1, errors, errors)
         result["certificate"] = dataclasses.asdict(
-            _certificate.certify(tally, KL, N, delta=0.025, delta_mc=0.01, num_priors=declared)
+            certificate_of(estimate, KL, N, delta=0.025, delta_mc=0.01, num_priors=declared)
         )
     return Entry(run_id(fields), fields, round, None if errors == "pending" else result, Path())
 

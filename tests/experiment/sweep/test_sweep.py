@@ -9,11 +9,11 @@ from pathlib import Path
 import jax
 import psutil
 import pytest
-from ml_collections import ConfigDict
 from support import (
     assert_close_runs,
     assert_identical,
     contents,
+    pacbayes,
     read_json,
     run_folders,
     running,
@@ -23,10 +23,11 @@ from support import (
     sweep_arguments,
 )
 
-from pacbayes_jax._cli.main import main
-from pacbayes_jax._experiment.run import train
-from pacbayes_jax._experiment.sweep import capacity
-from pacbayes_jax._nets.grid import Grid
+from pacbayes_jax._experiment import single
+from pacbayes_jax._experiment.config.fields import flattened
+from pacbayes_jax._experiment.devices import Machine
+from pacbayes_jax._experiment.methods.weights import capacity
+from pacbayes_jax.training._grid import Grid
 
 SCALES = {"prior.scale": "0.02,0.03,0.04,0.05,0.06"}
 FOUR_DEVICES = [
@@ -41,20 +42,20 @@ OBSERVED = """
 import json, sys
 import jax
 from pacbayes_jax._cli.main import main
-from pacbayes_jax._nets import grid, step
+from pacbayes_jax.training import _grid as grid, _recipe
 
-traces, shares, trace, advance = [], set(), step.step, grid.Grid.advance
+traces, shares, trace, advance = [], set(), _recipe.one_step, grid.Grid.advance
 
-def counting(recipe, *arguments):
-    traces.append(recipe.objective.is_stochastic)
-    return trace(recipe, *arguments)
+def counting(recipe, run, *arguments):
+    traces.append(bool(run.prior.scale))
+    return trace(recipe, run, *arguments)
 
 def watching(self, steps):
     advance(self, steps)
-    for array in jax.tree.leaves((self.runs.centre, self.states)) if self.states.parameters.log_ratio else ():
+    for array in jax.tree.leaves((self.runs.prior.loc, self.states)) if self.states.parameters.log_ratio else ():
         shares.add(tuple((shard.device.id, len(shard.data)) for shard in array.addressable_shards))
 
-step.step, grid.Grid.advance = counting, watching
+_recipe.one_step, grid.Grid.advance = counting, watching
 assert main(sys.argv[1:]) == 0
 print(json.dumps({"traces": sum(traces), "shares": list(shares)}))
 """
@@ -63,7 +64,7 @@ print(json.dumps({"traces": sum(traces), "shares": list(shares)}))
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("reference")
-    assert main(sweep_arguments(workdir, SCALES)) == 0
+    assert pacbayes(*sweep_arguments(workdir, SCALES)) == 0
     return workdir
 
 
@@ -82,7 +83,7 @@ def assert_matches(reference, workdir):
 
 def assert_each_matches_a_run_alone(sweep, tmp_path):
     for folder in run_folders(sweep):
-        train(ConfigDict(read_json(folder / "config.json")), tmp_path / folder.name)
+        single.run(flattened(read_json(folder / "config.json")), tmp_path / folder.name)
         assert_close_runs(folder, tmp_path / folder.name)
 
 
@@ -108,7 +109,7 @@ def test_every_traced_field_reaches_its_own_run(tmp_path):
     (tmp_path / "mine.py").write_text(
         f"from pacbayes_jax.configs.quickstart import get_config\ndef get_sweep(hyper): return {grid}"
     )
-    assert main([*sweep_arguments(tmp_path / "sweep", {}), f"--config={tmp_path}/mine.py"]) == 0
+    assert pacbayes(*sweep_arguments(tmp_path / "sweep", {}), f"--config={tmp_path}/mine.py") == 0
     assert len(run_folders(tmp_path / "sweep")) == 4
     assert_each_matches_a_run_alone(tmp_path / "sweep", tmp_path)
 
@@ -134,22 +135,22 @@ def test_a_stopped_sweep_resumes_on_another_device_count(reference, tmp_path, ca
     with running([*FOUR_DEVICES, "-m", "pacbayes_jax", *slow], until=two_have_saved) as process:
         assert psutil.Process(process.pid).net_connections("inet") == []
         process.send_signal(signal.SIGSTOP)
-        assert main(sweep_arguments(tmp_path, SCALES)) == 2
+        assert pacbayes(*sweep_arguments(tmp_path, SCALES)) == 2
         assert "Another process" in capsys.readouterr().err
-        assert main(["report", f"--workdir={tmp_path}"]) == 0
+        assert pacbayes("report", f"--workdir={tmp_path}") == 0
         assert "5 pending" in capsys.readouterr().out
         process.send_signal(number)
         process.send_signal(signal.SIGCONT)
         process.communicate(timeout=120)
     assert not (tmp_path / "result.json").exists()
-    assert main(sweep_arguments(tmp_path, SCALES)) == 0
+    assert pacbayes(*sweep_arguments(tmp_path, SCALES)) == 0
     assert "Resuming train" in capsys.readouterr().err
     assert_matches(reference, tmp_path)
 
 
 def test_a_diverged_run_is_recorded_and_leaves_its_neighbours_alone(reference, tmp_path, capsys):
     grid = SCALES | {"train.learning_rate": "0.02,1e25", "prior.learning_rate": "0.1,1e25"}
-    assert main(sweep_arguments(tmp_path, grid)) == 0
+    assert pacbayes(*sweep_arguments(tmp_path, grid)) == 0
     assert "5 finished, 15 diverged" in capsys.readouterr().out
     assert_matches(reference, tmp_path)
     stages = [
@@ -161,7 +162,7 @@ def test_a_diverged_run_is_recorded_and_leaves_its_neighbours_alone(reference, t
 
 
 def test_a_sweep_in_which_every_run_diverges_fails(tmp_path, capsys):
-    assert main(sweep_arguments(tmp_path, SCALES, {"train.learning_rate": 1e25})) == 1
+    assert pacbayes(*sweep_arguments(tmp_path, SCALES, {"train.learning_rate": 1e25})) == 1
     assert "Every run diverged" in capsys.readouterr().err
     assert read_json(tmp_path / "result.json")["best"] == []
 
@@ -176,7 +177,7 @@ def test_chunks_halve_when_memory_runs_out(reference, tmp_path, monkeypatch, cap
         advance(self, steps)
 
     monkeypatch.setattr(Grid, "advance", cramped)
-    assert main(sweep_arguments(tmp_path, SCALES)) == (0 if most else 1)
+    assert pacbayes(*sweep_arguments(tmp_path, SCALES)) == (0 if most else 1)
     assert ("Going on with 2 runs" if most else "A single run does not fit") in capsys.readouterr().err
     if most:
         assert_matches(reference, tmp_path)
@@ -184,22 +185,22 @@ def test_chunks_halve_when_memory_runs_out(reference, tmp_path, monkeypatch, cap
 
 def test_chunks_are_planned_to_fit_memory(monkeypatch):
     monkeypatch.setattr(capacity, "run_bytes", lambda config, inputs: 10**9)
-    config = ConfigDict({"sweep": {"chunk_runs": 0}})
+    config = {"sweep.chunk_runs": 0}
     for runs in (1, 3, 17, 1000):
-        layout = capacity.layout_for(config, None, runs, capacity.Machine(False, 4, 8 * 10**9, 10**12))
+        layout = capacity.layout_for(config, None, runs, Machine(False, 4, 8 * 10**9, 10**12))
         assert layout.devices == min(runs, 4)
         assert layout.per_device == {1: 1, 3: 1, 17: 3, 1000: 4}[runs]
 
 
 def test_a_grown_grid_runs_only_the_new_values_and_says_what_that_means(tmp_path, capsys):
-    assert main(sweep_arguments(tmp_path, {"prior.scale": "0.02,0.03"})) == 0
+    assert pacbayes(*sweep_arguments(tmp_path, {"prior.scale": "0.02,0.03"})) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert "The search cost 0.0" in printed
     assert "J = 2" in printed
     assert "adaptively" not in printed
     before = contents(tmp_path / "runs")
     for scales in ("0.03,0.04", "0.02"):  # Asking for fewer runs does not undo the search.
-        assert main(sweep_arguments(tmp_path, {"prior.scale": scales})) == 0
+        assert pacbayes(*sweep_arguments(tmp_path, {"prior.scale": scales})) == 0
         assert "chosen adaptively" in capsys.readouterr().out
         [best] = read_json(tmp_path / "result.json")["best"]
         assert (best["adaptive"], best["certificate"]["num_priors"]) == (True, 3)
@@ -208,7 +209,7 @@ def test_a_grown_grid_runs_only_the_new_values_and_says_what_that_means(tmp_path
 
 
 def test_keeping_the_best_leaves_one_set_of_weights(tmp_path):
-    assert main(sweep_arguments(tmp_path, SCALES, {"sweep.keep_weights": "best"})) == 0
+    assert pacbayes(*sweep_arguments(tmp_path, SCALES, {"sweep.keep_weights": "best"})) == 0
     bounds = {
         folder: read_json(folder / "result.json")["certificate"]["bound"] for folder in run_folders(tmp_path)
     }
@@ -224,7 +225,7 @@ def test_another_config_or_command_is_refused_and_changes_nothing(reference, cap
         (small_arguments(reference), "not a whole run's folder"),
         (sweep_arguments(run_folders(reference)[0], SCALES), "not a whole sweep's folder"),
     ):
-        assert main(arguments) == 2
+        assert pacbayes(*arguments) == 2
         assert message in capsys.readouterr().err
     assert contents(reference) == before
 
@@ -233,7 +234,7 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(reference, tmp_path, capsys
     grid = SCALES | {"objective": "pb_quad,bbb"}
     before = contents(reference)
     for workdir, left in ((tmp_path / "new", 10), (reference, 5)):
-        assert main([*sweep_arguments(workdir, grid), "--dry_run"]) == 0
+        assert pacbayes(*sweep_arguments(workdir, grid), "--dry_run") == 0
         printed = capsys.readouterr().out
         assert printed.count("to do  prior.scale=") == left
         assert all(folder.name in printed for folder in run_folders(reference))
@@ -246,14 +247,14 @@ def test_a_sweep_of_format_1_still_opens_and_grows(tmp_path):
     """The fixture is a released format: never regenerate it."""
     fixture = Path(__file__).parents[1] / "format_1" / "sweep"
     shutil.copytree(fixture, tmp_path, dirs_exist_ok=True)
-    assert main(sweep_arguments(tmp_path, {"prior.scale": "0.02,0.03"})) == 0
+    assert pacbayes(*sweep_arguments(tmp_path, {"prior.scale": "0.02,0.03"})) == 0
     [ours], [stored] = (read_json(folder / "result.json")["best"] for folder in (tmp_path, fixture))
     assert ours["run"] == stored["run"]
     assert ours["certificate"].pop("mc_method") == stored["certificate"].pop("mc_method")
     assert ours["certificate"].pop("mc_variance") == stored["certificate"].pop("mc_variance")
     assert ours["certificate"] == pytest.approx(stored["certificate"], rel=1e-12)
 
-    assert main(sweep_arguments(tmp_path, {"prior.scale": "0.04"})) == 0
+    assert pacbayes(*sweep_arguments(tmp_path, {"prior.scale": "0.04"})) == 0
     assert len(run_folders(tmp_path)) == 3
     for folder in run_folders(tmp_path):
         assert_identical(saved(folder, "prior/loc/"), saved(run_folders(fixture)[0], "prior/loc/"))

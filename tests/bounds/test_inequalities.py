@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from pacbayes_jax.bounds._inequalities import ErrorTally, certify, holdout_bound
+from pacbayes_jax.bounds import RiskEstimate, holdout_bound
+from pacbayes_jax.bounds._inequalities import certificate_of
 
 LEVELS = {"delta": 0.025, "delta_mc": 0.01}
 
@@ -16,13 +17,13 @@ def root_of_kl(q, c):
     )
 
 
-def tally_of(counts, term_size):
-    return ErrorTally(len(counts), term_size, int(counts.sum()), int((counts**2).sum()))
+def estimate_of(counts, term_size):
+    return RiskEstimate(len(counts), term_size, int(counts.sum()), int((counts**2).sum()))
 
 
 def test_charges_priors_and_candidates():
-    tally = ErrorTally(150_000, 1, 15_000, 15_000)
-    certificate = certify(tally, 6000.0, 50_000, num_priors=12, num_candidates=7, **LEVELS)
+    estimate = RiskEstimate(150_000, 1, 15_000, 15_000)
+    certificate = certificate_of(estimate, 6000.0, 50_000, num_priors=12, num_candidates=7, **LEVELS)
     upper = root_of_kl(0.1, math.log(7 / 0.01) / 150_000)
     bound = root_of_kl(upper, (6000 + math.log(2 * math.sqrt(50_000) * 12 / 0.025)) / 50_000)
     assert certificate.mc_method == "kl"
@@ -32,7 +33,7 @@ def test_charges_priors_and_candidates():
 
 def test_a_batch_is_one_term_of_the_bernstein_limit():
     counts = np.random.default_rng(0).binomial(128, 0.1, 2000)
-    certificate = certify(tally_of(counts, 128), 0.0, 1000, num_candidates=3, **LEVELS)
+    certificate = certificate_of(estimate_of(counts, 128), 0.0, 1000, num_candidates=3, **LEVELS)
     rates, log_term = counts / 128, math.log(2 * 3 / 0.01)
     expected = rates.mean() + math.sqrt(2 * rates.var(ddof=1) * log_term / 2000) + 7 * log_term / (3 * 1999)
     assert (certificate.mc_method, certificate.mc_terms) == ("bernstein", 2000)
@@ -44,8 +45,10 @@ def test_a_batch_is_one_term_of_the_bernstein_limit():
 def test_the_monte_carlo_limit_fails_no_more_often_than_its_level(term_size):
     """Each draw errs on its whole batch or on none of it, the worst case, so the odds are binomial."""
     errors = np.arange(201)
-    tallies = [ErrorTally(200, term_size, k * term_size, k * term_size**2) for k in errors.tolist()]
-    uppers = np.array([certify(tally, 0.0, 100, **LEVELS).empirical_risk_upper for tally in tallies])
+    estimates = [RiskEstimate(200, term_size, k * term_size, k * term_size**2) for k in errors.tolist()]
+    uppers = np.array(
+        [certificate_of(estimate, 0.0, 100, **LEVELS).empirical_risk_upper for estimate in estimates]
+    )
     failures = [
         stats.binom.pmf(errors, 200, risk)[uppers < risk].sum() for risk in np.linspace(0.001, 0.999, 999)
     ]
@@ -53,12 +56,20 @@ def test_the_monte_carlo_limit_fails_no_more_often_than_its_level(term_size):
     assert uppers.max() == 1
 
 
+@pytest.mark.parametrize("term_size", [1, 8])
+def test_the_lower_limit_fails_no_more_often_than_its_level(term_size):
+    samples = np.random.default_rng(0).binomial(term_size, 0.3, (400, 2000))
+    limits = np.array([estimate_of(counts, term_size).lower(0.05) for counts in samples])
+    assert np.mean(limits > 0.3) <= 0.05
+    assert np.mean(limits) > 0.27
+
+
 @pytest.mark.parametrize(
     "change", [{"kl": math.nan}, {"kl": -1.0}, {"n": 0}, {"delta": 0}, {"delta": 0.995}, {"num_priors": 0}]
 )
 def test_refuses_what_would_void_the_bound(change):
     with pytest.raises(ValueError, match=r"must|needs"):
-        certify(**({"tally": ErrorTally(10, 1, 1, 1), "kl": 1.0, "n": 10} | LEVELS | change))
+        certificate_of(**({"estimate": RiskEstimate(10, 1, 1, 1), "kl": 1.0, "n": 10} | LEVELS | change))
 
 
 @pytest.mark.parametrize(("errors", "n"), [(0, 1), (0, 30_000), (126, 30_000), (25, 719), (9, 10)])
