@@ -87,7 +87,7 @@ def checked_numbers(x: np.ndarray, source: str, allows_nan: bool) -> np.ndarray:
 
 
 def _numbers_in(cells: np.ndarray, names: Sequence[str] | None, source: str) -> np.ndarray:
-    """A table whose columns differ in type, such as floats beside booleans, arrives as Python objects."""
+    """Converts Python objects to floats. A table arrives as such if its columns differ in type."""
     numbers = np.empty(cells.shape)
     for index, column in enumerate(cells.T):
         try:

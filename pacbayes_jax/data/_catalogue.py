@@ -34,7 +34,7 @@ def load_file(path: Path, reading: user_table.Reading) -> Dataset:
 
 
 def binarised(dataset: Dataset) -> Dataset:
-    """The upper half of the classes against the lower: for digits, 5 to 9 against 0 to 4."""
+    """Relabels the upper half of the classes as 1 and the lower as 0: for digits, 5 to 9 against 0 to 4."""
 
     def halve(part: Labelled) -> Labelled:
         return Labelled(part.x, (part.y >= dataset.classes // 2).astype(np.int32))

@@ -23,7 +23,7 @@ def classes_assumption(names: Sequence[str]) -> str:
 
 
 def unseen_classes_warning(labels: np.ndarray) -> list[str]:
-    """By Good and Turing's estimate, the share of singletons is the chance that a new label is unseen."""
+    """Warns of classes with one example. By Good and Turing, their share estimates that of unseen ones."""
     singletons = int(np.count_nonzero(np.bincount(labels) == 1))
     if not singletons:
         return []
@@ -65,7 +65,7 @@ def _row_hashes(examples: Labelled) -> Iterator[int]:
 
 
 def _standardised(x: object) -> list[str]:
-    """No sample has a mean of exactly 0 and a deviation of exactly 1 by chance."""
+    """Warns of columns with a mean of exactly 0 and a deviation of exactly 1, which is never by chance."""
     numbers = x.numbers if isinstance(x, Table) else x
     if not isinstance(numbers, np.ndarray) or numbers.dtype.kind != "f" or numbers.ndim != 2:
         return []

@@ -1,4 +1,4 @@
-"""Which of a file's columns are numbers. That is fitted too, so it sees the prior's rows only."""
+"""Decides which of a file's columns are numbers. That is a fit, so it sees the prior's rows only."""
 
 import re
 from collections import Counter
@@ -22,7 +22,7 @@ _MOST_LEVELS = 12  # A column with no more whole numbers than this holds grades 
 
 
 class Column(NamedTuple):
-    """`mark` is a number's decimal mark, and None for a category."""
+    """A column's name and type. `mark` is the decimal mark of its numbers, or None if it is a category."""
 
     name: str
     mark: str | None
@@ -30,9 +30,10 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
-    """`mixed` gives an example of the text in each column that is a category though mostly numbers.
+    """The type of each column, and what to warn of.
 
-    `serial` names the columns of numbers that seem to number the rows. Both only feed the warnings.
+    `mixed` gives an example of the text in each column that is a category though mostly numbers. `serial`
+    names the columns of numbers that seem to number the rows. Both only feed the warnings.
     """
 
     columns: tuple[Column, ...]
@@ -63,7 +64,7 @@ class Schema:
         return cls(tuple(columns), {cells.names[index]: text for index, text in mixed.items()}, serial)
 
     def with_marks_of(self, cells: Cells) -> "Schema":
-        """For another file, whose numbers may show that it has the other decimal mark."""
+        """Adapts the schema to another file, whose numbers may show that it has the other decimal mark."""
         sample, numeric = (
             cells[:_SAMPLE_ROWS],
             [index for index, (_, mark) in enumerate(self.columns) if mark],
@@ -79,7 +80,7 @@ class Schema:
         return Schema(tuple(columns))
 
     def typed(self, cells: Cells) -> Table:
-        """The cells' columns are this schema's, in its order."""
+        """Converts the cells to numbers and categories. Their columns must be this schema's, in its order."""
         numbers = [_numbers(cells, index, mark) for index, (_, mark) in enumerate(self.columns) if mark]
         categories = cells.texts[:, [index for index, column in enumerate(self.columns) if not column.mark]]
         for column in categories.T:
@@ -87,7 +88,7 @@ class Schema:
         return Table(np.column_stack(numbers) if numbers else np.empty((len(categories), 0)), categories)
 
     def warnings(self, table: Table) -> list[str]:
-        """Of the rows that it was fitted on."""
+        """Lists the columns that look suspicious in `table`, which holds the rows that this was fitted on."""
         found, numbers, categories = [], iter(table.numbers.T), iter(table.categories.T)
         for name, mark in self.columns:
             column = next(numbers if mark else categories)[:_SAMPLE_ROWS]
@@ -133,7 +134,10 @@ class Schema:
 
 
 def _marks_if_numeric(cells: Cells, index: int) -> list[str] | None:
-    """The decimal marks that fit the most cells. A minority that is no number is reported when it is read."""
+    """Returns the decimal marks that fit the most cells, or None if the column is not one of numbers.
+
+    A few cells that are no numbers are reported later, when the column is converted.
+    """
     texts = cells.texts[:, index]
     present = texts[~numerals.is_missing(texts)].tolist()
     fitting = list(map(numerals.marks_that_fit, present))
@@ -146,7 +150,7 @@ def _marks_if_numeric(cells: Cells, index: int) -> list[str] | None:
 
 
 def _code_among_numbers(texts: np.ndarray) -> str | None:
-    """A cell which shows that a column's numbers are codes or capped counts. A stray word shows nothing."""
+    """Finds a cell which shows that the numbers are codes or capped counts. One stray word does not."""
     present = Counter(texts[~numerals.is_missing(texts)].tolist())
     numbers = {text for text in present if numerals.marks_that_fit(text)}
     odd = [text for text in present if text not in numbers and not numerals.is_dressed_number(text)]
@@ -163,7 +167,7 @@ def _code_among_numbers(texts: np.ndarray) -> str | None:
 
 
 def _numbers_the_rows(cells: Cells, index: int) -> bool:
-    """Whole numbers that count the lines do, and so do long ones in a first column that has no name."""
+    """Says whether a column counts the lines, or is an unnamed first column of long whole numbers."""
     texts = cells.texts[np.argsort(cells.lines), index].tolist()
     if not all(map(str.isdecimal, texts)):
         return False

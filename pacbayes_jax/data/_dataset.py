@@ -49,7 +49,7 @@ Content = TypeVar("Content", bound=np.ndarray | Table | Cells)
 
 
 class Labelled(NamedTuple, Generic[Content]):
-    """A table, or arrays: uint8 pixels (examples x height x width x channels), or others ready for use."""
+    """Examples and their class numbers. `x` is a table, uint8 pixels, or an array that is ready for use."""
 
     x: Content
     y: np.ndarray
@@ -60,7 +60,7 @@ class Labelled(NamedTuple, Generic[Content]):
 
 @dataclass(frozen=True)
 class Dataset:
-    """Examples in their original order. `classes` is known in advance, never counted from the labels."""
+    """Examples in their original order. `classes` counts the listed classes, which need not all occur."""
 
     train: Labelled
     test: Labelled | None
@@ -73,7 +73,7 @@ class Dataset:
     names: list[str] | None = None  # The column names of a DataFrame.
 
     def fingerprint(self) -> str:
-        """A hash of the examples themselves, however their files were packed."""
+        """Hashes the examples themselves, however their files were packed."""
         digest = hashlib.sha256(f"{self.classes} classes".encode())
         if self.is_users:
             digest.update(json.dumps(self.class_names).encode())

@@ -16,7 +16,7 @@ _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 
 
 def read_delimited(path: Path, text: str, expected: Expected) -> Sheet:
-    """Quotes enclose values, unless the file is a table only when they are taken as text."""
+    """Splits the text into cells. Quotes enclose values, unless only taking them as text gives a table."""
     try:
         return _read(path, text, expected, has_quoting=True)
     except InputError:
@@ -28,7 +28,7 @@ def read_delimited(path: Path, text: str, expected: Expected) -> Sheet:
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """Unlike `splitlines`, this makes no copy of the text, and ends lines only where a CSV file does."""
+    """Yields the lines. Unlike `splitlines`, it copies no text ahead, and ends lines only as CSV does."""
     return (match[0] for match in _LINE.finditer(text))
 
 
@@ -53,7 +53,7 @@ def _rows_until_error(text: str, delimiter: str, has_quoting: bool) -> Iterator[
 
 
 def _records(text: str, delimiter: str, has_quoting: bool) -> Iterator[tuple[int, list[str], list[str]]]:
-    """Each row's last line, its cells, and the lines that it was made from."""
+    """Yields each row's last line number, its cells, and the lines that it was made from."""
     taken: list[str] = []
 
     def remembered() -> Iterator[str]:
@@ -106,7 +106,7 @@ def _swallows_rows(lines: list[str], delimiter: str, width: int) -> bool:
 
 
 def _quotes_are_text(sheet: Sheet) -> bool:
-    """They are not if they enclose a heading, or are all that sets a value apart from another."""
+    """Says whether quotes may be plain text: not if they enclose a heading, or alone tell values apart."""
     if any(re.fullmatch('".*"', cell) for cell in sheet.cells[0].tolist()):
         return False
     for column in sheet.cells.T:

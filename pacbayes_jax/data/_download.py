@@ -27,7 +27,7 @@ class Source(NamedTuple):
 
 
 def obtain(folder: Path, sources: Sequence[Source]) -> list[Path]:
-    """The path of each source's file in `folder`, after downloading those that are not there."""
+    """Returns the path of each source's file in `folder`, after downloading those that are not there."""
     found = {source: files.find(folder, source.filename.removesuffix(".gz")) for source in sources}
     if missing := [source for source, path in found.items() if path is None]:
         _download(folder, missing)

@@ -14,7 +14,7 @@ _FETCH_AGAIN = "Replace it with the original file, or delete it to have it downl
 
 
 def data_root(configured: str) -> Path:
-    """`data.dir`, else $PACBAYES_DATA_DIR, else the user's cache."""
+    """Returns the data folder: `data.dir`, else $PACBAYES_DATA_DIR, else the user's cache."""
     chosen = configured or os.environ.get("PACBAYES_DATA_DIR")
     return Path(chosen).expanduser() if chosen else user_cache()
 
@@ -28,7 +28,7 @@ def user_cache() -> Path:
 
 
 def find(folder: Path, name: str) -> Path | None:
-    """The file `name` in `folder`, with or without a packer's suffix."""
+    """Looks for the file `name` in `folder`, with or without a packer's suffix."""
     candidates = (folder / (name + suffix) for suffix in _SUFFIXES)
     return next((path for path in candidates if os.path.isfile(path)), None)
 
@@ -55,7 +55,7 @@ def read_unpacked(path: Path, cure: str = _FETCH_AGAIN) -> bytes:
 
 
 def decoded(path: Path, content: bytes) -> tuple[str, str]:
-    """The text and its encoding: UTF-16 with its mark, or else UTF-8, or else Windows-1252."""
+    """Returns the text and its encoding: UTF-16 with its mark, or else UTF-8, or else Windows-1252."""
     import charset_normalizer
 
     # With no sample to judge by, the first encoding that fits every byte wins. Judging by how natural the

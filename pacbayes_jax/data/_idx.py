@@ -57,7 +57,7 @@ def read_fashion_mnist(root: Path) -> Dataset:
 
 
 def _first_complete(folders: Sequence[Path]) -> Path:
-    """If none has all four files, they are downloaded into the first."""
+    """Returns the first folder that has all four files, or else the first, to download them into."""
     return next(
         (folder for folder in folders if all(files.find(folder, name) for name in _NAMES)), folders[0]
     )

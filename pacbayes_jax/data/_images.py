@@ -22,6 +22,9 @@ def load(name: str, dir: str | os.PathLike[str] = "") -> tuple[Pair, Pair]:
     Returns:
         The pairs `(x, y)` for training and for testing, in the files' own order, so shuffle them before you
         split them. `x` is uint8, of shape (examples, height, width, channels), and `y` holds class numbers.
+
+    Raises:
+        ValueError: The name is unknown, or the files are damaged or cannot be had.
     """
     if name not in _NAMES:
         raise InputError(f"There is no image set {name!r}. The names are: {', '.join(_NAMES)}.")

@@ -16,7 +16,10 @@ _MOST_FRACTIONAL_CLASSES = 10
 def classes_of(
     texts: np.ndarray, what: str, place: Callable[[int], str], declared: Sequence[str] = ()
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each row's class, and the classes' names: as declared, or else sorted, by value if all are numbers."""
+    """Returns each row's class number, and the classes' names.
+
+    The names are in their declared order. Otherwise they are sorted, by value if all are numbers.
+    """
     if (is_missing := numerals.is_missing(texts)).any():
         raise InputError(
             f"{place(int(is_missing.argmax()))}: the label is missing ({is_missing.sum():,} in all). Fill it "
@@ -87,7 +90,7 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 
 def lookalike_warnings(names: Sequence[str]) -> list[str]:
-    """Of classes that may be one. Only closing marks are overlooked: "A+" and "A-" are meant to differ."""
+    """Warns of names that may mean one class, such as "no" and "no.". "A+" and "A-" are meant to differ."""
     spellings: dict[str, list[str]] = {}
     for name in names:
         spellings.setdefault(unicodedata.normalize("NFKC", name).rstrip(".,; "), []).append(name)

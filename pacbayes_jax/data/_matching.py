@@ -1,4 +1,4 @@
-"""Makes new examples mean to a network what its own examples meant, or refuses them."""
+"""Gives new examples the columns, shape and type of a run's own examples, or refuses them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -37,7 +37,7 @@ def like_inputs(x: Any, inputs: Mapping[str, Any], source: str) -> np.ndarray:
 
 
 def _like_bytes(x: np.ndarray, largest: float | None, source: str) -> np.ndarray:
-    """Bytes are divided by 255 later, so floats must show whether they have been divided already."""
+    """Reads numbers as bytes, or as bytes that are already divided by 255, and refuses if that is unclear."""
     low, high, is_whole = x.min(), x.max(), not np.any(x % 1)
     if is_whole and low >= 0 and high <= 255:
         if x.dtype.kind == "f" and high == 1 and largest in (None, 255):

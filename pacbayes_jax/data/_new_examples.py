@@ -31,7 +31,7 @@ _LONGEST_CHANCE_COUNT = 100  # No example is likely to hold 0, 1, 2 and so on fo
 def read(
     path: Path, inputs: Mapping[str, Any], preprocessing: Mapping[str, np.ndarray]
 ) -> tuple[list[str], np.ndarray]:
-    """Each example's name, which is its file's or its number from 0, and the network's inputs."""
+    """Returns each example's name, which is its file's or its number from 0, and the network's inputs."""
     if path.is_dir() or path.suffix.lower() in _PICTURES:
         return _pictures(path, inputs)
     arrays = user_arrays.read_arrays(path) if path.suffix.lower() in (".npz", ".npy") else None
@@ -84,7 +84,7 @@ def _encoded(
 
 
 def _plain_schema(inputs: Mapping[str, Any], marks: Sequence[str | None]) -> Schema:
-    """For a run that read no table. Its columns have a DataFrame's names, or else only positions."""
+    """Makes a schema for a run that read no table, with a DataFrame's names or else with positions."""
     names = inputs.get("names") or map(str, range(len(marks)))
     return Schema(tuple(map(Column, names, marks)))
 
@@ -112,7 +112,7 @@ def _table(
 
 
 def _rows(path: Path, schema: Schema, roles: Mapping[str, str] | None) -> Table:
-    """By name if the run's columns had names. Otherwise by position, with or without the label's column."""
+    """Reads the run's columns: by name if they had names, or else by position, with or without the label."""
     names = [column.name for column in schema.columns]
     heading = next((name for name in names if not name.isdecimal()), "")
     sheet = read_sheet(path, Expected(heading, every_row=True))
@@ -124,7 +124,7 @@ def _rows(path: Path, schema: Schema, roles: Mapping[str, str] | None) -> Table:
 
 
 def _is_headed_by_numbers(path: Path, sheet: Sheet, names: list[str], everything: list[str]) -> bool:
-    """Columns may be called 0, 1, 2 or by years, and then a header looks like an example."""
+    """Says whether the first row is a header of numbers, such as 0, 1, 2 or years, and not an example."""
     first = sheet.cells[0].tolist()
     if not set(names) <= set(first):
         return False

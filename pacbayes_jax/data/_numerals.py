@@ -27,17 +27,17 @@ def is_missing(texts: np.ndarray) -> np.ndarray:
 
 
 def marks_that_fit(text: str) -> list[str]:
-    """The decimal marks with which the text is a number."""
+    """Returns the decimal marks with which the text is a number."""
     return [mark for mark, numeral in _NUMERALS.items() if numeral.fullmatch(text)]
 
 
 def is_dressed_number(text: str) -> bool:
-    """With a currency, a percent sign or an accountant's minus."""
+    """Says whether the text is a number with a currency, a percent sign or an accountant's minus."""
     return bool(_DRESSED.fullmatch(text))
 
 
 def values(texts: np.ndarray, mark: str) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers, with NaN where there is none, and which of those texts are not missing either."""
+    """Returns the numbers, with NaN for other texts, and marks the texts that are malformed, not missing."""
     numbers, is_present = np.full(len(texts), np.nan), ~is_missing(texts)
     numeral, plain = (
         _NUMERALS[mark],

@@ -18,7 +18,7 @@ _BUILD_PACKAGES = "tensorflow-datasets tensorflow apache-beam mlcroissant import
 
 
 def read_prepared(name: str, root: Path) -> Dataset:
-    """`name` is `set[/config][:version]`. Without a version, the newest is read."""
+    """Reads the set `name`, given as `set[/config][:version]`. Without a version, it reads the newest."""
     folder = _locate(name, root)
     try:
         builder = tfds.builder_from_directory(folder)
@@ -111,7 +111,7 @@ def _examples(builder: Any, split: str) -> Iterable[dict[str, Any]]:
 
 
 def _tfrecords(path: os.PathLike) -> Iterator[bytes]:
-    """Each record is its length, a checksum, its bytes and another checksum."""
+    """Yields each record's bytes, which the file stores after their length and between two checksums."""
     with open(path, "rb") as file:
         while header := file.read(12):
             length, _ = struct.unpack("<QI", header)
@@ -122,7 +122,7 @@ def _tfrecords(path: os.PathLike) -> Iterator[bytes]:
 
 
 def _inputs(name: str, feature: Any, values: Iterable[Any]) -> Any:
-    """uint8 images stay as they are. Anything else has no known range, so it is a table, to be scaled."""
+    """Stacks uint8 images as they are. Anything else has no known range, so it becomes a table to scale."""
     stacked = _stack(name, values) if isinstance(feature, tfds.features.Image) else None
     if stacked is not None and stacked.dtype == np.uint8:
         return stacked

@@ -40,7 +40,7 @@ class TableEncoder:
         return np.hstack([standardised, *one_hot], dtype=np.float32)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Everything that was fitted, by name."""
+        """Returns everything that was fitted, by name."""
         vocabularies = {f"vocabulary/{i}": vocabulary for i, vocabulary in enumerate(self.vocabularies)}
         limit = {"limit": np.array(self.limit)} if self.limit else {}
         return {"mean": self.mean, "spread": self.spread, **limit, **vocabularies}

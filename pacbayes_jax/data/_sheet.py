@@ -63,7 +63,7 @@ def usual_width(sample: Sequence[Row]) -> int:
 
 
 def stacked(rows: Iterable[Row], width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' cells and their lines. It takes a few rows at a time, as Python's strings are large."""
+    """Returns the cells and line numbers as arrays. It takes a few rows at a time, to save memory."""
     chunks: list[np.ndarray] = [np.empty((0, width), TEXT)]
     lines, remaining = [np.empty(0, int)], iter(rows)
     while chunk := list(itertools.islice(remaining, _CHUNK_CELLS // width + 1)):
@@ -108,7 +108,7 @@ def table_among(path: Path, rows: Iterable[Row], sample: list[Row], expected: Ex
 
 
 def _header_index(sample: list[Row], width: int, heading: str) -> int | None:
-    """R's write.table gives the row names no heading, so a header may be one field short."""
+    """Finds the row that holds the heading. It may be one field short, as R's write.table leaves it."""
     for fields in (width, width - 1) if heading else ():
         for index, (_, cells) in enumerate(sample[:MOST_TITLE_ROWS]):
             if len(cells) == fields and heading.casefold() in (
@@ -119,14 +119,14 @@ def _header_index(sample: list[Row], width: int, heading: str) -> int | None:
 
 
 def _are_row_names(column: np.ndarray) -> bool:
-    """They all differ, and are no measurements. Otherwise the header has lost a name somewhere."""
+    """Says whether the cells all differ and are no measurements. If not, the header has lost a name."""
     names = column[column != ""].tolist()
     fractions = sum(bool(_NUMBER.fullmatch(name)) and not name.isdecimal() for name in names)
     return len(set(names)) == len(names) and 2 * fractions <= len(names)
 
 
 def _title_count(sample: list[Row], width: int, every_row: bool) -> int:
-    """A title is one piece of text, where a row of values would have several."""
+    """Counts the title rows at the top. A title is one piece of text, where a row of values has several."""
 
     def is_title(row: Row) -> bool:
         cells = row[1]
@@ -144,7 +144,7 @@ def _title_count(sample: list[Row], width: int, every_row: bool) -> int:
 
 
 def _with_empty_rows(rows: Iterable[Row], width: int, notes: list[str]) -> Iterator[Row]:
-    """An empty line is a row only in a file of one column, and only if another row follows it."""
+    """Yields the empty rows too. An empty line is a row only in a file of one column, and not at its end."""
     empty_lines: list[int] = []
     skipped: list[int] = []
     for line, cells in rows:

@@ -121,7 +121,7 @@ def _read_workbook(path: Path, content: bytes, expected: Expected) -> Sheet:
 
 
 def _likeness(page: Any, expected: Expected) -> tuple[bool, bool]:
-    """Whether a workbook's sheet has the rows for training, and whether its top holds the heading."""
+    """Says whether a workbook's sheet has enough rows to train on, and whether its top holds the heading."""
     top = {
         cell_text(value).strip().casefold() for row in page.to_python(nrows=MOST_TITLE_ROWS) for value in row
     }

@@ -15,7 +15,7 @@ _SITE = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 
 @dataclass(frozen=True)
 class FileLayout:
-    """`classes` are the labels of the task. Rows with one of `other_labels` belong to another task."""
+    """How a file is laid out. `classes` are the task's labels, and `other_labels` belong to other tasks."""
 
     source: Source
     shape: tuple[int, int]

@@ -17,7 +17,7 @@ from pacbayes_jax.data._labels import classes_of
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Never unpickles. A .npy file's one array is called x."""
+    """Reads a .npz or .npy file, and never unpickles. A .npy file's one array is called x."""
     try:
         refuse_large(path, path.stat().st_size)
         if not zipfile.is_zipfile(path):
@@ -35,7 +35,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_npz(path: Path, reading: user_table.Reading) -> Dataset:
-    """One array of examples and one of labels, or one array for each column."""
+    """Reads a data set from one array of examples and one of labels, or from one array for each column."""
     arrays = read_arrays(path)
     reading, names = reading._replace(label=reading.label or "y"), list(arrays)
     label = names[user_table.position(reading.label, names, "data.label")]
@@ -64,7 +64,7 @@ def as_columns(path: Path, arrays: dict[str, np.ndarray]) -> Cells | None:
 
 
 def from_arrays(x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = ()) -> Dataset:
-    """With `encode`, rows of numbers are a table. Anything else goes to the network as it is."""
+    """Makes a data set. With `encode`, rows of numbers are a table; all else goes to the network as it is."""
     names, x, y = column_names(x), as_array(x, source), np.asarray(y)
     check_lengths(x, y, source)
     y = y.ravel()

@@ -53,7 +53,7 @@ def read_table(path: Path, reading: Reading) -> Dataset:
 
 
 def named_cells(path: Path, sheet: Sheet, has_header: bool, trims: bool = True) -> Cells:
-    """A column with no name is called by its position. With `trims`, empty ones at the end are left out."""
+    """Names the columns, by position if they have no heading. `trims` leaves out empty ones at the end."""
     header = sheet.cells[0].tolist() if has_header else [""] * sheet.cells.shape[1]
     names = tuple(" ".join(name.split()) or str(index) for index, name in enumerate(header))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -117,7 +117,7 @@ def words(text: str, names: Sequence[str]) -> list[str]:
 
 
 def matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
-    """For each wanted name, its exact matches, or else those that differ only in letter case and spaces."""
+    """Returns the positions of each wanted name: its exact matches, or else those up to case and spaces."""
 
     def folded(name: str) -> str:
         return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
@@ -151,7 +151,10 @@ def _position(word: str, found: list[int], names: Sequence[str], field: str) -> 
 
 
 def _has_header(path: Path, sheet: Sheet, reading: Reading) -> bool:
-    """A header's label is no class, and its text stands above numbers. Where these disagree, it asks."""
+    """Decides whether the first row is a header, and asks for `data.header` if the signs disagree.
+
+    One sign is a label that is no class, and the other is text that stands above numbers.
+    """
     if sheet.has_header:
         return True
     first, below = sheet.cells[0].tolist(), sheet.cells[1:101]

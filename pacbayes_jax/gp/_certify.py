@@ -1,4 +1,4 @@
-"""From a kernel and labelled examples to the function-space bound."""
+"""Computes the function-space bound from a kernel and labelled examples."""
 
 import dataclasses
 import os
@@ -32,7 +32,32 @@ class Inference(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class KernelCertificate(FunctionSpaceBound):
-    """The bound, how it was made, and estimates that are no part of it. docs/gp.md lists the fields."""
+    """The function-space bound, how it was computed, and some estimates that are no part of it.
+
+    Attributes:
+        bound: The upper limit on the error of one function drawn from the posterior.
+        rigorous: Whether the bound holds with probability 1 - delta - gamma - delta_mc. If not, it is an
+            estimate. `certify` always gives a rigorous one.
+        m: The number of examples.
+        log_marginal: The value of ln P that the bound used. In a rigorous bound it is a lower limit.
+        log_estimate: The estimate of ln P that the method returned.
+        delta: The chance of an unlucky sample.
+        gamma: The chance of an unlucky draw from the posterior.
+        delta_mc: The chance of an unlucky estimate of ln P.
+        num_priors: The number of kernels, settings or seeds that the bound pays for.
+        method: How ln P was computed: "smc", "ep" or "laplace".
+        likelihood: "step" or "probit".
+        jitter: The noise's variance, as a multiple of each K(x, x).
+        converged: Whether expectation propagation (EP), or Laplace's method, converged.
+        iterations: The number of iterations that it took.
+        log_approximation: Its estimate of ln P.
+        draws: The number of weight draws of a sampled kernel, or None for any other.
+        sampling_error: The relative standard error of a sampled kernel, or None for any other.
+        test_error: The estimated error of the posterior's draws on the test examples, or None without any.
+        mean_test_error: The same for the posterior's mean, which the bound does not cover.
+        assumptions: What the bound assumes beyond independent examples, in whole sentences.
+        notes: The warnings that bear on it, in whole sentences.
+    """
 
     method: str
     likelihood: str
@@ -70,36 +95,44 @@ def certify(
     cache_dir: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> KernelCertificate:
-    """A rigorous bound on the error of a function drawn from the Gaussian process that fits (x, y).
+    """Proves a bound on the error of a function drawn from the Gaussian process, given that it fits (x, y).
 
-    `.bound` holds with probability 1 - delta - gamma - delta_mc, if the examples are i.i.d. and neither the
-    kernel nor the scaling of x was fitted to them.
+    The bound is true only if the examples are independent, and if neither the kernel nor the scaling of `x`
+    was fitted to them. Time grows as the cube of their number, m, and memory as its square.
 
     Args:
-        kernel_or_module: A shipped kernel's name, such as "cnn"; a function of two batches, such as a
-            neural-tangents `kernel_fn`; a Flax module, whose weights are ignored and drawn afresh; a function
-            from `rngs` to an NNX module; or the m x m matrix itself.
-        x: The examples, along the first axis. They are used as they are.
-        y: The labels, 0/1 or -1/+1.
-        seed: Of the particles, and of a sampled kernel's draws.
+        kernel_or_module: A shipped kernel's name, such as "cnn"; a function from two batches to the matrix
+            between them, such as a neural-tangents `kernel_fn`; a Flax module, whose weights are ignored and
+            drawn afresh; a function from `rngs` to an NNX module; or the matrix itself, of shape (m, m).
+        x: The m examples, along the first axis. They are used as they are, so divide pixels by 255 yourself.
+            A shipped convolutional kernel takes the shape (m, height, width, channels).
+        y: The labels, of shape (m,), as 0 and 1 or as -1 and +1.
+        seed: Decides the particles, and the weight draws of a sampled kernel.
         likelihood: "step", or "probit" for labels that may contradict each other.
         delta: The chance of an unlucky sample.
         gamma: The chance of an unlucky draw from the posterior.
-        delta_mc: The chance of an unlucky estimate of ln P.
-        num_priors: How many calls, with any kernels, settings or seeds, you may choose this one among.
-        jitter: The noise's variance, as a multiple of each K(x, x).
-        particles: For sequential Monte Carlo.
-        depth: Of a shipped "fc", "cnn", "resnet" or "cnn_max_pool".
-        sigma_w: The weights' deviation, in a shipped network or a module's read-out.
-        sigma_b: The biases' deviation, likewise.
-        draws: Of a sampled kernel's weights. 0 suits them to m.
-        x_test: Examples for `.test_error`, which is an estimate.
-        y_test: Their labels.
-        cache_dir: A folder in which kernels are kept, and from which a killed call resumes.
+        delta_mc: The chance of an unlucky estimate of ln P, where P is the prior's chance of fitting `y`.
+        num_priors: The number of calls, with any kernels, settings or seeds, that you may choose among.
+        jitter: The variance of the noise that is added to each prediction, as a multiple of K(x, x).
+        particles: The number of particles of sequential Monte Carlo, which estimates P.
+        depth: The number of hidden layers of "fc", "cnn" or "cnn_max_pool", or of blocks of "resnet".
+        sigma_w: The weights' standard deviation times the square root of their fan-in, in a shipped network
+            or in the last dense layer of a module.
+        sigma_b: The standard deviation of the biases in those layers.
+        draws: The number of weight draws of a sampled kernel. 0 keeps a kernel analytic where it can be,
+            and otherwise chooses enough for m examples.
+        x_test: Examples like those of `x`, on which to estimate the error. A DataFrame's columns are
+            matched by name.
+        y_test: The labels of `x_test`, one for each example.
+        cache_dir: A local folder in which kernels are kept, and from which a killed call resumes.
         progress: Whether to show progress bars on standard error.
 
+    Returns:
+        The certificate, whose `.bound` holds with probability 1 - delta - gamma - delta_mc.
+
     Raises:
-        ValueError: For bad input, and for a job that cannot fit in memory.
+        ValueError: The input is bad, or the job cannot fit in memory. The message says how.
+        RuntimeError: The computation lost all precision, or the cache cannot be written.
     """
     inference = Inference("smc", likelihood, jitter, particles, seed)
     methods.check_method(*inference)
@@ -135,7 +168,7 @@ def certify(
 
 
 def check_examples(x: np.ndarray, labels: np.ndarray, likelihood: str) -> None:
-    """Finds a contradiction before any kernel is computed."""
+    """Refuses identical inputs with opposite labels, before any kernel is computed."""
     if len(x) < 2:
         raise InputError(f"The bound needs at least two examples, but has {len(x)}. Give it more.")
     first_rows: dict[bytes, int] = {}
@@ -177,7 +210,7 @@ def certificate_from(
 def _test_errors(
     problem: Orthant, gaussian: Gaussian, gram: Gram, labels: np.ndarray
 ) -> tuple[float | None, float | None]:
-    """Of sign(f + e), averaged over the Gaussian's draws, and of its mean. A value of 0 is a mistake."""
+    """Returns the test errors of the Gaussian's draws and of its mean. An output of 0 is a mistake."""
     if not len(labels):
         return None, None
     is_sound = np.isfinite(gram.cross.sum(axis=0) + gram.test_variance)

@@ -6,7 +6,7 @@ _LIBRARIES_BYTES = 750e6  # With compiled code, the data set as it was read, and
 
 
 def peak_bytes(m: int, test_size: int, example_size: int, particles: int) -> int:
-    """The kernel and one matrix to factorise, the test columns, the particles twice, and the examples."""
+    """Adds up the kernel, a matrix to factorise, the test columns, the particles twice, and the examples."""
     numbers = 2 * m * m + m * test_size + 2 * particles * m + (m + test_size) * example_size
     return int(8 * numbers + _LIBRARIES_BYTES)
 

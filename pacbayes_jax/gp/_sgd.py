@@ -21,7 +21,7 @@ _NEARLY_FITTED = 0.03  # Above this error during an epoch, a pass to count the e
 
 
 class Classifier(NamedTuple):
-    """`init` gives weights and statistics. `apply` takes them, a batch and whether it is training."""
+    """`init` makes weights and statistics. `apply` takes them, a batch, and whether it is training."""
 
     init: Callable[[jax.Array], tuple[Any, Any]]
     apply: Callable[[Any, Any, jax.Array, bool], tuple[jax.Array, Any]]
@@ -59,7 +59,7 @@ def _with_read_out(body: KerasNetwork) -> Classifier:
 
 
 class Fitter:
-    """Compiles once for all initialisations. Labels are -1/+1."""
+    """Trains a classifier from several initialisations, with one compiled step. Labels are -1/+1."""
 
     def __init__(
         self,

@@ -95,14 +95,17 @@ class AnalyticKernel:
         return gram
 
     def _gives(self, rows: np.ndarray, columns: np.ndarray, stored: np.ndarray) -> bool:
-        """Says whether stored values are this kernel's. Here the key has settled that."""
+        """Says whether stored values are this kernel's. They are, unless a subclass cannot trust its key."""
         return True
 
     def _gives_variances(self, examples: np.ndarray, stored: np.ndarray) -> bool:
         return True
 
     def _block(self, rows: np.ndarray, columns: np.ndarray, diagonal_at: int | None = None) -> np.ndarray:
-        """With `diagonal_at`, the column of the first row's own example, tiles above the diagonal stay 0."""
+        """Computes the matrix between two sets of examples, in tiles.
+
+        If the first row's example is the column `diagonal_at`, the tiles above that diagonal are left at 0.
+        """
         size, devices = self._tile, float64_devices()
         block = np.zeros((len(rows), len(columns)))
         corners = [
@@ -135,5 +138,5 @@ class AnalyticKernel:
 
 
 def nngp_of(kernel_fn: Callable[..., Any]) -> Pairwise:
-    """A neural-tangents `kernel_fn`, as a function of two batches."""
+    """Turns a neural-tangents `kernel_fn` into a function of two batches."""
     return functools.partial(kernel_fn, get="nngp")

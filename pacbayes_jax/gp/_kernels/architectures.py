@@ -22,11 +22,11 @@ class Architecture(NamedTuple):
     fan_in: str = "channels"
 
     def filters(self) -> list[tuple[int, str]]:
-        """The width and padding of each layer of the paper's CNN."""
+        """Returns the width and padding of each layer of the paper's CNN."""
         return [(2, "SAME") if layer % 2 else (5, "VALID") for layer in range(self.depth)]
 
     def convolution_std(self, filter_width: int) -> float:
-        """In neural-tangents' terms, which divide the variance by the whole filter's size."""
+        """Returns neural-tangents' `W_std`, whose square it divides by the whole filter's size."""
         return self.sigma_w * (filter_width if self.fan_in == "channels" else 1)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:

@@ -1,4 +1,4 @@
-"""Rows of kernels and features on disk, keyed by their content. docs/kernels.md describes the format."""
+"""Keeps rows of kernels and features on disk, by their content. docs/guides/kernels.md gives the format."""
 
 import contextlib
 import hashlib
@@ -29,7 +29,7 @@ class Strip(NamedTuple):
 
 
 def example_digests(x: np.ndarray) -> np.ndarray:
-    """Examples x 16 bytes, equal where the examples are."""
+    """Returns a hash of each example, as bytes of shape (examples, 16)."""
     header = f"{x.dtype.str}{x.shape[1:]}".encode()
     digests = b"".join(hashlib.sha256(header + example.tobytes()).digest()[:16] for example in x)
     return np.frombuffer(digests, np.uint8).reshape(len(x), 16)
@@ -47,7 +47,10 @@ def strips(
     compute: Callable[[int, int], np.ndarray],
     is_current: Callable[[Strip], bool] = lambda strip: True,
 ) -> Iterator[Strip]:
-    """Covers the examples (their digests), computing only what `root` lacks. No root means no cache."""
+    """Yields strips for all the examples, given as digests, and computes those that `root` lacks.
+
+    A stored strip is also computed again unless `is_current` accepts it. With no `root`, nothing is stored.
+    """
     with contextlib.nullcontext() if root is None else _opened(root, key, examples) as folder:
         start = 0
         while start < len(examples):

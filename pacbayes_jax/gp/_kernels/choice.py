@@ -33,7 +33,7 @@ _TILES = {"fc": 256, "cnn": 128, "resnet": 32}
 
 
 class KernelSettings(NamedTuple):
-    """The `kernel` section of a config, less the name, and the seed of the draws."""
+    """A config's `kernel` section without the name, with the seed and the manner of the weight draws."""
 
     depth: int = 4
     sigma_w: float = 1.0
@@ -49,7 +49,7 @@ class KernelSettings(NamedTuple):
 
 
 def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
-    """Only the shape and type of `x` are read."""
+    """Makes the kernel that `source` names or is. Only the shape and type of `x` are read."""
     _check(settings)
     if isinstance(source, str):
         return _shipped(source, settings, x)
@@ -65,7 +65,7 @@ def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
 
 
 def source_hash(source: Any) -> str:
-    """Of the file that defines the function or the module's class. Empty if there is none."""
+    """Hashes the file that defines the function or the module's class, and returns "" if there is none."""
     try:
         defined = source if inspect.isroutine(source) or inspect.isclass(source) else type(source)
         return short_hash(Path(inspect.getfile(defined)).read_bytes())

@@ -17,7 +17,7 @@ DenseCalls = list[tuple[jax.Array, jax.Array]]  # Each call's input and output.
 
 
 def random_network(model: Any, x: np.ndarray, drawing: Drawing) -> RandomNetwork:
-    """`model` is a Linen module, an NNX module, or a function from `rngs` to an NNX module.
+    """Adapts a Linen module, an NNX module, or a function from `rngs` to an NNX module.
 
     Only the shape and type of `x` are read, and no weight that the module arrives with.
     """
@@ -41,7 +41,7 @@ def random_network(model: Any, x: np.ndarray, drawing: Drawing) -> RandomNetwork
 
 
 def _last_features(output: jax.Array, calls: DenseCalls) -> jax.Array:
-    """A final dense layer is the read-out, whose Gaussian weights the kernel averages over exactly."""
+    """Returns the output, or the input of a final dense layer, whose weights the kernel averages over."""
     if calls and (output is calls[-1][1] or output.size == calls[-1][1].size == len(output)):
         output = calls[-1][0]
     return output.astype(jnp.promote_types(output.dtype, jnp.float32))

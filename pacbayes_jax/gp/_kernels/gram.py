@@ -12,7 +12,7 @@ class Workspace(NamedTuple):
 
 
 class Gram(NamedTuple):
-    """In float64. The last two fields are a sampled kernel's."""
+    """A kernel's values on the examples, in float64. Only a sampled kernel has the last two fields."""
 
     train: np.ndarray  # m x m
     cross: np.ndarray  # m x test examples
@@ -33,7 +33,7 @@ class Kernel(Protocol):
 
 
 def padded(x: np.ndarray, size: int) -> np.ndarray:
-    """Repeats the last example, since zeros may be outside a kernel's domain."""
+    """Pads to `size` by repeating the last example, since zeros may be outside a kernel's domain."""
     return x if len(x) == size else x[np.minimum(np.arange(size), len(x) - 1)]
 
 

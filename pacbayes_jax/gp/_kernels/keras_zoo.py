@@ -41,7 +41,7 @@ Weights = tuple[list[Any], list[Any]]  # Those that training moves, and BatchNor
 
 
 class KerasNetwork:
-    """Ends in global average pooling. It is built on first use, and holds no weights of its own."""
+    """A Keras network up to its global average pooling. It is built on first use, and holds no weights."""
 
     def __init__(self, name: str, shape: tuple[int, ...]) -> None:
         if importlib.util.find_spec("keras") is None:
@@ -68,7 +68,7 @@ class KerasNetwork:
         return model
 
     def draw(self, key: jax.Array) -> Weights:
-        """From each layer's own initialiser. On the host, since hundreds of shapes compile slowly."""
+        """Draws each layer by its own initialiser, on the host, since hundreds of shapes compile slowly."""
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         values = {
             id(variable): jnp.asarray(_sample(_initialiser(layer, variable.name), tuple(variable.shape), rng))
@@ -79,7 +79,7 @@ class KerasNetwork:
         return [values[id(each)] for each in trainable], [values[id(each)] for each in statistics]
 
     def apply(self, weights: Weights, x: jax.Array, is_training: bool) -> tuple[jax.Array, list[Any]]:
-        """The features, and the new statistics. Images that are too small get a black border."""
+        """Returns the features and the new statistics. Images that are too small get a black border."""
         model = self.model
         borders = [(gap // 2, gap - gap // 2) for gap in np.subtract(self._shape, x.shape[1:]).tolist()]
         variables = [*model.trainable_variables, *model.non_trainable_variables]

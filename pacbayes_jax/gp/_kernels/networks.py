@@ -14,9 +14,10 @@ _PAPER_FILTERS = 200
 
 
 class FiniteNetwork(nnx.Module):
-    """Gaussian weights give the architecture's kernel. Otherwise they start as the paper's trained networks'.
+    """An architecture at a finite width.
 
-    No `width` means the paper's: 200 filters, or as many units as inputs.
+    With Gaussian weights it has the architecture's kernel. Otherwise it starts as the paper's trained
+    networks do. A `width` of 0 means the paper's: 200 filters, or as many units as inputs.
     """
 
     def __init__(

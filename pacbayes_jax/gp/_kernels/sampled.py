@@ -48,7 +48,7 @@ class SampledKernel:
         seed: int,
         is_users: bool = False,
     ) -> None:
-        """No `draws` means as many as suit m. `key` identifies the network in the cache."""
+        """`key` identifies the network in the cache. If `draws` is 0, it is chosen from the sample's size."""
         self._network, self._key, self._is_users = network, key, is_users
         self._sigma_w, self._sigma_b, self._draws, self._seed = sigma_w, sigma_b, draws, seed
         self._compiled = jax.jit(network.features)
@@ -98,7 +98,7 @@ class SampledKernel:
         sides = [(examples, cache.example_digests(examples)) for examples in (x, x_test)]
 
         def features_of(draw: int) -> np.ndarray:
-            """Of the training examples, and below them of the test examples."""
+            """Returns one draw's features for the training examples, and below them for the test examples."""
             weights = functools.cache(lambda: self._weights(draw))
 
             def compute(examples: np.ndarray, start: int, stop: int) -> np.ndarray:
@@ -154,7 +154,7 @@ class SampledKernel:
         _log.warning("%s", message)
 
     def _weights(self, draw: int) -> list[Any]:
-        """One copy for each device."""
+        """Returns one draw's weights, with a copy on each device."""
         key = jax.random.fold_in(jax.random.key(self._seed, impl="threefry2x32"), draw)
         weights = self._network.draw(key)
         return [jax.device_put(weights, device) for device in jax.local_devices()]
@@ -169,7 +169,7 @@ class SampledKernel:
 
 
 def _relative_standard_error(total: np.ndarray, squares: np.ndarray, draws: int) -> float:
-    """Of the mean over draws, in the Frobenius norm."""
+    """Returns the relative standard error of the mean over draws, in the Frobenius norm."""
     mean = total / draws
     variance = np.maximum(squares - draws * mean**2, 0) / (draws - 1)
     return math.sqrt(variance.sum() / draws / np.sum(mean**2)) if mean.any() else 0.0

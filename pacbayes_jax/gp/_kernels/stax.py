@@ -11,9 +11,15 @@ INSTALL = "In the clone, run: uv pip install '.[gp]'"
 
 
 def load_stax() -> ModuleType:
-    """`neural_tangents.stax`, to define kernels with. It needs the `gp` extra.
+    """Loads the module with which neural-tangents defines kernels. Use it in place of a plain import.
 
-    The package's `__init__` imports TensorFlow and parts of JAX that are gone, so it is never executed.
+    That package's `__init__` imports TensorFlow and parts of JAX that are gone, so it is never executed.
+
+    Returns:
+        The module `neural_tangents.stax`.
+
+    Raises:
+        ValueError: The `gp` extra is not installed.
     """
     try:
         if "neural_tangents" not in sys.modules and (spec := importlib.util.find_spec("neural_tangents")):

@@ -16,7 +16,7 @@ _SPOT_COLUMNS = 16
 
 
 def users_kernel(pairwise: Pairwise, key: Mapping[str, Any], shape: tuple[int, ...]) -> AnalyticKernel:
-    """A function that JAX can trace is known by its operations, and its tiles are sized to its memory."""
+    """Wraps the function. If JAX can trace it, its operations key the cache and size its tiles."""
     tile = 16 if len(shape) > 1 else 256
     try:
         while True:
@@ -74,7 +74,7 @@ class _UsersKernel(AnalyticKernel):
 
 
 class _Opaque(_UsersKernel):
-    """Nothing identifies such a function, so every stored row is computed again in part before it is used."""
+    """A function that JAX cannot trace. No key identifies it, so stored rows are spot-checked before use."""
 
     def __init__(self, pairwise: Pairwise, key: Mapping[str, Any], tile: int) -> None:
         super().__init__(pairwise, {**key, "operations": None}, tile)

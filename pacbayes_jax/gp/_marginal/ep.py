@@ -44,14 +44,14 @@ def expectation_propagation(problem: Orthant, shows_progress: bool) -> Approxima
 
 
 def _corrections(mean: np.ndarray, variance: np.ndarray, sites: Sites) -> np.ndarray:
-    """For each cavity, ln of its positive part's mass over its integral against the site."""
+    """Returns, for each cavity, ln(its mass above 0 / its integral against the site)."""
     spread = 1 + sites.precision * variance
     log_integral = -(np.log(spread) + sites.precision * (mean - sites.mean) ** 2 / spread) / 2
     return special.log_ndtr(mean / np.sqrt(variance)) - log_integral
 
 
 def _matching(mean: np.ndarray, variance: np.ndarray, counts: np.ndarray) -> Sites:
-    """The sites that give each cavity the mean and variance of its positive part."""
+    """Returns the sites that give each cavity the mean and variance of its positive part."""
     deviation = np.sqrt(variance)
     z = np.maximum(mean / deviation, -100)  # Further out, the variance below would round to nothing.
     gap = z + hazard(z)
@@ -61,7 +61,7 @@ def _matching(mean: np.ndarray, variance: np.ndarray, counts: np.ndarray) -> Sit
 
 
 def _marginals(mean: np.ndarray, variance: np.ndarray, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and deviation of each cavity times its site."""
+    """Returns the mean and deviation of the product of each cavity and its site."""
     precision = 1 / variance + sites.precision
     return (mean / variance + sites.precision * sites.mean) / precision, 1 / np.sqrt(precision)
 

@@ -27,7 +27,7 @@ class Sites(NamedTuple):
 
 
 class Gaussian(NamedTuple):
-    """`shrinkage` is 1 - `kept`, computed apart since it is tiny where a site is weak."""
+    """The prior times the sites. `shrinkage` is 1 - `kept`, computed apart since it can be tiny."""
 
     sites: Sites
     inverse_factor: np.ndarray
@@ -41,7 +41,7 @@ class Gaussian(NamedTuple):
         return self.sites.mean - self.residual / np.sqrt(self.sites.precision)
 
     def cavities(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each coordinate's mean and variance with its own site divided out."""
+        """Returns each coordinate's mean and variance with its own site divided out."""
         precision, mean = self.sites
         return mean - self.residual / (np.sqrt(precision) * self.kept), self.shrinkage / (
             precision * self.kept
@@ -56,7 +56,7 @@ class Approximation(NamedTuple):
 
 
 def factorise(matrix: np.ndarray) -> None:
-    """In place, in the lower triangle."""
+    """Overwrites the lower triangle with its Cholesky factor."""
     if lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)[1]:
         raise NotConverged(
             "The labels force the function so close to 0 that float64 cannot follow. "
@@ -87,7 +87,7 @@ def with_sites(problem: Orthant, sites: Sites, work: np.ndarray) -> Gaussian:
 def predict(
     problem: Orthant, gaussian: Gaussian, cross: np.ndarray, variance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and variance of f + e at new examples, from their columns of the kernel and its diagonal."""
+    """Returns the mean and variance of f + e at new examples, given their kernel columns and variances."""
     weights = problem.scale * np.sqrt(gaussian.sites.precision)
     explained = np.empty(len(variance))
     for columns in blocks(len(variance), 512):
@@ -107,5 +107,5 @@ def _off_diagonal_squares(triangle: np.ndarray, subscripts: str) -> np.ndarray:
 
 
 def hazard(z: np.ndarray) -> np.ndarray:
-    """The standard normal's density over its distribution function, accurate in both tails."""
+    """Divides the standard normal's density by its distribution function, accurately in both tails."""
     return np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))

@@ -1,4 +1,4 @@
-"""ln P by the method that was asked for, marked as an estimate or as rigorous."""
+"""Computes ln P by the method that was asked for, and marks it as an estimate or as rigorous."""
 
 import math
 import numbers
@@ -22,9 +22,17 @@ _SMC_STREAM = 1  # Keeps the particles apart from all else that the same seed dr
 
 @dataclass(frozen=True)
 class LogMarginal:
-    """`value` is an estimate of ln P. Only `lower`, which smc alone gives, is safe to put in a bound.
+    """An estimate of ln P, where P is the prior's chance of fitting every label.
 
-    `converged` and `iterations` describe EP, also where it only guides smc, or Laplace's Newton steps.
+    Attributes:
+        value: The estimate. It may be too high, so it gives no guarantee.
+        lower: A limit that exceeds ln P with a chance of at most `delta_mc`, and is safe to put in a bound.
+            It is None unless the method is "smc".
+        method: The method that was used: "smc", "ep" or "laplace".
+        rigorous: Whether there is such a limit.
+        converged: Whether Laplace's method or expectation propagation converged. The latter also guides
+            "smc", which is valid either way.
+        iterations: The number of iterations that it took.
     """
 
     value: float
@@ -46,21 +54,26 @@ def log_marginal_likelihood(
     particles: int = PARTICLES,
     delta_mc: float = 0.01,
 ) -> LogMarginal:
-    """ln P, where P is the chance that sign(f + e) fits every label, for f ~ N(0, K).
+    """Estimates ln P, where P is the chance that sign(f + e) fits every label, for f ~ N(0, K) and noise e.
 
     Args:
-        K: The m x m kernel matrix. It is left as it is.
-        y: The labels, 0/1 or -1/+1.
-        method: "smc" gives ln of an unbiased estimate, and a lower limit. "ep" and "laplace" only estimate.
+        K: The kernel's matrix, of shape (m, m). It must be symmetric and positive semidefinite, and is left
+            as it is.
+        y: The labels, of shape (m,), as 0 and 1 or as -1 and +1.
+        method: "smc" (sequential Monte Carlo) gives the logarithm of an unbiased estimate, and a lower limit.
+            "ep" (expectation propagation) and "laplace" only estimate.
         likelihood: "step", or "probit", which adds 1 to the variance of e. "laplace" needs "probit".
-        seed: Of the particles.
+        seed: Decides the particles of "smc".
         jitter: The variance of e, as a multiple of each K(x, x).
-        particles: For "smc". Choose it before seeing any result.
-        delta_mc: The chance that `lower` exceeds ln P.
+        particles: The number of particles of "smc". Choose it before you see any result.
+        delta_mc: The chance that the lower limit exceeds ln P.
+
+    Returns:
+        The estimate as `.value`, and for "smc" the lower limit as `.lower`.
 
     Raises:
-        ValueError: For bad input.
-        RuntimeError: If "ep" or "laplace" does not converge. "smc" is valid even so, and warns.
+        ValueError: The input is bad, and the message says how.
+        RuntimeError: "ep" or "laplace" did not converge. "smc" is valid even then, and only warns.
     """
     check_method(method, likelihood, jitter, particles, seed)
     if not 0 < delta_mc < 1:
@@ -102,7 +115,7 @@ def approximate(problem: Orthant, method: str, shows_progress: bool) -> Approxim
 
 
 def unbiased(approximation: Approximation, particles: int, seed: int, shows_progress: bool) -> float:
-    """ln Z. It uses up the approximation's matrix."""
+    """Returns the logarithm of an unbiased estimate of P. It overwrites the approximation's matrix."""
     rng = np.random.default_rng([seed, _SMC_STREAM])
     value = smc.log_estimate(approximation.gaussian, particles, rng, shows_progress)
     if not math.isfinite(value):

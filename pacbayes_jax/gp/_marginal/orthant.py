@@ -21,7 +21,7 @@ _SAME = 1 - 1e-12  # Beyond this correlation, rounding decides whether two examp
 
 
 class Conflict(InputError):
-    """Two rows that no function fits."""
+    """Says that no function fits two of the rows. Its arguments are those rows and the reason."""
 
     def __str__(self) -> str:
         first, second, why = self.args
@@ -32,7 +32,7 @@ class Conflict(InputError):
 
 
 class Orthant(NamedTuple):
-    """C is scale K scale off the diagonal, and 1 on it. Only K's lower triangle counts."""
+    """Describes C: C[i, j] = scale[i] K[i, j] scale[j], and C[i, i] = 1. Only K's lower triangle is read."""
 
     kernel: np.ndarray
     scale: np.ndarray  # Each label, over the deviation of its f + e.
@@ -41,11 +41,14 @@ class Orthant(NamedTuple):
     jitter: float
 
     def noisy(self, variance: np.ndarray) -> np.ndarray:
-        """The variance of f + e, from that of f."""
+        """Returns the variance of f + e, given that of f."""
         return variance * (1 + self.jitter) + (self.likelihood == "probit")
 
     def fill(self, work: np.ndarray, weights: np.ndarray, diagonal: Any) -> None:
-        """Writes weights C weights below the diagonal, and zeros above. `work` is in Fortran's order."""
+        """Writes weights[i] C[i, j] weights[j] below the diagonal of `work`, and `diagonal` on it.
+
+        `work` is in Fortran's order, and its upper triangle stays 0.
+        """
         scale = weights * self.scale
         for rows in blocks(len(scale)):
             target = work.T[rows, rows.start :]

@@ -19,7 +19,7 @@ _RESAMPLE_BELOW = 0.7  # The effective share of the particles.
 
 
 def log_estimate(gaussian: Gaussian, particles: int, rng: np.random.Generator, shows_progress: bool) -> float:
-    """ln Z. It overwrites the Gaussian's matrix."""
+    """Returns ln Z. It overwrites the Gaussian's matrix."""
     # In units of each site's deviation, sites are exp(-(z - centre)^2 / 2) and the covariance is I - B^-1.
     root = np.sqrt(gaussian.sites.precision)
     means, centres = root * gaussian.mean, root * gaussian.sites.mean
