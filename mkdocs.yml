@@ -7,6 +7,9 @@ theme:
   font: false # No web fonts: the site loads nothing from another host.
   features: [content.code.copy, navigation.sections, navigation.footer]
 
+extra:
+  generator: false
+
 validation:
   omitted_files: warn
   absolute_links: warn
