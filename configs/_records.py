@@ -1,4 +1,4 @@
-"""What the configs with the tightest certificates share. docs/records.md says how they were developed."""
+"""What the configs with the tightest certificates share. docs/results/records.md tells their method."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""Measures speed and memory. Run it on a quiet machine; docs/figures.md explains each figure.
+"""Measures speed and memory. Run it on a quiet machine; docs/results/figures.md explains each figure.
 
 python scripts/benchmark.py [--only=mlp_step,cnn_step] [--peer_python=PYTHON_WITH_TORCH]
 """
@@ -21,16 +21,19 @@ from absl import app, flags, logging
 from benchmark_gp import gp_kernel, gp_marginal, gp_memory
 from benchmark_sweeps import command_cost, sweep_mnist, sweep_uci
 from benchmark_tables import tables_large, tables_uci
-from ml_collections import ConfigDict
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment import evaluation, stages
-from pacbayes_jax._experiment.inputs import load_inputs
-from pacbayes_jax._nets import monte_carlo, step
-from pacbayes_jax._nets.network import Examples, Weights
-from pacbayes_jax._nets.training_noise import noise_pool
+from pacbayes_jax._experiment.config.fields import Fields, completed, flattened
+from pacbayes_jax._experiment.methods.weights import protocol
+from pacbayes_jax._experiment.methods.weights.inputs import load_inputs
 from pacbayes_jax.bounds import kl_inverse
+from pacbayes_jax.certificates import certify as certificate_of
+from pacbayes_jax.certificates._distributions import Weights
+from pacbayes_jax.certificates._network import Examples, outputs_of
 from pacbayes_jax.configs import mnist
+from pacbayes_jax.training import State, _recipe
+from pacbayes_jax.training._driver import Stage
+from pacbayes_jax.training._noise import noise_pool
 
 Timer = Callable[[int], float]  # From a number of repetitions to the seconds that they took.
 
@@ -39,13 +42,13 @@ ROUNDS = 15
 PEER_SCRIPT = str(Path(__file__).with_name("benchmark_peer.py"))
 
 
-def mnist_stage(model: str, noise: str, steps: int = 10_000) -> tuple[ConfigDict, stages.Stage]:
-    config = mnist.get_config()
-    config.model.name, config.model.hidden, config.noise = model, HIDDEN[model], noise
-    config.train.steps, config.runtime.progress = steps, False
-    splits, _, network, *_ = load_inputs(config)
-    data = stages.on_device(splits.bound_set)
-    return config, stages.main_stage(config, network, stages.initial_weights(config, network), data)
+def mnist_stage(model: str, noise: str, steps: int = 10_000) -> Stage:
+    given: Fields = {"model.name": model, "model.hidden": HIDDEN[model], "noise": noise, "train.steps": steps}
+    config = completed(flattened(mnist.get_config().to_dict()) | given)
+    inputs = load_inputs(config)
+    centre = protocol.initial_weights(config, inputs.network)
+    stage = protocol.main_stage(config, inputs, centre, protocol.main_data(config, inputs))
+    return stage._replace(run=jax.device_put(stage.run))
 
 
 def seconds_for(work: Callable[[], Any], repetitions: int = 1) -> float:
@@ -71,25 +74,22 @@ def plain_logits(weights: Weights, x: jax.Array) -> jax.Array:
     return x
 
 
-def plain_gradient_timer(stage: stages.Stage) -> Timer:
+def plain_gradient_timer(stage: Stage) -> Timer:
     @jax.jit
     @jax.grad
     def gradient(weights: Weights, batch: Examples) -> jax.Array:
         return optax.softmax_cross_entropy_with_integer_labels(plain_logits(weights, batch.x), batch.y).mean()
 
     batch = stage.data.take(jax.numpy.arange(stage.recipe.batch_size))
-    return functools.partial(seconds_for, lambda: gradient(stage.run.centre, batch))
+    return functools.partial(seconds_for, lambda: gradient(stage.run.prior.loc, batch))
 
 
-def step_timer(stage: stages.Stage) -> Timer:
-    state, pool = (
-        step.initial_state(stage.recipe, stage.run),
-        noise_pool(stage.recipe.family, stage.run.centre),
-    )
+def step_timer(stage: Stage) -> Timer:
+    state, pool = _recipe.initial_state(stage.recipe, stage.run), noise_pool(stage.run.prior)
 
-    def advance(steps: int) -> step.State:
+    def advance(steps: int) -> State:
         nonlocal state
-        state = step.advance(stage.recipe, stage.run, state, stage.data, pool, steps)
+        state = _recipe.advance(stage.recipe, stage.run, state, stage.data, pool, steps)
         return state
 
     return lambda steps: seconds_for(lambda: advance(steps))
@@ -131,7 +131,7 @@ def compare(timers: dict[str, Timer], steps: int) -> None:
 
 def mlp_step() -> None:
     print("MLP step, batch 256, pb_quad (targets: gaussian 2.0 x, laplace 2.3 x)")
-    ours = {noise: mnist_stage("mlp", noise)[1] for noise in ("gaussian", "laplace")}
+    ours = {noise: mnist_stage("mlp", noise) for noise in ("gaussian", "laplace")}
     with peer_timers("mlp") as peers:
         timers = {noise: step_timer(stage) for noise, stage in ours.items()}
         compare({"plain gradient": plain_gradient_timer(ours["gaussian"])} | timers | peers, steps=25)
@@ -139,16 +139,16 @@ def mlp_step() -> None:
 
 def cnn_step() -> None:
     print("CNN step, batch 256, pb_quad (targets: 1.0 x PyTorch on JAX 0.12, 1.6 x on JAX 0.10)")
-    stage = mnist_stage("cnn", "gaussian")[1]
+    stage = mnist_stage("cnn", "gaussian")
     with peer_timers("cnn") as peers:
         compare(
             peers | {"gaussian": step_timer(stage), "plain gradient": plain_gradient_timer(stage)}, steps=3
         )
 
 
-def plain_pass_seconds(stage: stages.Stage) -> float:
+def plain_pass_seconds(stage: Stage) -> float:
     """The fastest plain pass that we can find: ours, or stock JAX at one of several batch sizes."""
-    weights, x = stage.run.centre, stage.data.x / 255
+    weights, x = stage.run.prior.loc, stage.data.x / 255
     predict = jax.jit(lambda weights, x: plain_logits(weights, x).argmax(axis=1))
 
     def stock_pass(batches: list[jax.Array]) -> list[jax.Array]:
@@ -157,23 +157,20 @@ def plain_pass_seconds(stage: stages.Stage) -> float:
     passes: list[Callable[[], Any]] = [
         functools.partial(stock_pass, list(x.reshape(-1, size, 28, 28, 1))) for size in (25, 250, 1000)
     ]
-    passes.append(functools.partial(monte_carlo.logits_of, stage.recipe.network, weights, stage.data))
+    passes.append(functools.partial(outputs_of, stage.recipe.network, weights, stage.data.x))
     return min(seconds_for(each) for each in passes for _ in range(2))
 
 
 def certify(model: str, noise: str, target: int) -> None:
     """The variance, and so the slack, is that of a briefly trained posterior. Compilation is included."""
-    config, stage = mnist_stage(model, noise, steps={"mlp": 1500, "cnn": 300}[model])
+    stage = mnist_stage(model, noise, steps={"mlp": 1500, "cnn": 300}[model])
     recipe, run = stage.recipe, stage.run
-    pool = noise_pool(recipe.family, run.centre)
-    state = step.advance(recipe, run, step.initial_state(recipe, run), stage.data, pool, stage.steps)
-    posterior, prior = (
-        jax.block_until_ready(step.posterior(recipe, run, state)),
-        evaluation.prior_around(run.centre, config, recipe.network),
-    )
+    start = _recipe.initial_state(recipe, run)
+    state = _recipe.advance(recipe, run, start, stage.data, noise_pool(run.prior), stage.steps)
+    posterior = jax.block_until_ready(_recipe.posterior_of(state, run.prior))
     plain = plain_pass_seconds(stage)
     started = time.perf_counter()
-    certificate = evaluation.certificate(config, recipe, posterior, prior, stage.data)
+    certificate = certificate_of(jax.random.key(0), recipe.network, posterior, run.prior, *stage.data)
     seconds, error = time.perf_counter() - started, certificate.empirical_risk
     full_draws = kl_inverse(error, math.log(1 / certificate.delta_mc) / 150_000) - error
     print(

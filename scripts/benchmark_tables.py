@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from benchmark_sweeps import cost_of
 
+from pacbayes_jax.bounds._statement import rounded_up
 from pacbayes_jax.data import _files as files
-from pacbayes_jax._experiment.summary import rounded_up
 
 # Each file's label column, and its identifier if it has one.
 UCI_FILES = {

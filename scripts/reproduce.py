@@ -5,17 +5,19 @@ python scripts/reproduce.py --workdir=DIR [--size=smoke|cpu|paper] [--only=uci_t
 The same command resumes. DIR/tables.md has whatever has finished.
 """
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
 from absl import app, flags, logging
 
-from pacbayes_jax._experiment import cli
-from pacbayes_jax._experiment.store.folder import Folder
+from pacbayes_jax._cli import main as cli
 from pacbayes_jax._experiment.report import formats, tables
 from pacbayes_jax._experiment.report.files import read_runs
-from pacbayes_jax._experiment.summary import rounded_up
+from pacbayes_jax._experiment.report.spread import spread
+from pacbayes_jax._experiment.store.folder import Folder
 from pacbayes_jax._experiment.sweep.selection import Pool, pools
+from pacbayes_jax.bounds._statement import rounded_up
 
 Row = dict[str, Any]
 
@@ -51,7 +53,7 @@ def finished_pools(folder: Path) -> list[Pool]:
 
 def mnist_row(label: str, steps: int, bound: object, holds: str, errors: dict[str, float]) -> Row:
     return {"source": label, "steps": f"{steps:,}", "bound": bound, "a certificate?": holds} | {
-        f"{name} test error": tables.spread([errors.get(name)]) for name in ("stochastic", "mean")
+        f"{name} test error": spread([errors.get(name)]) for name in ("stochastic", "mean")
     }
 
 
@@ -75,8 +77,8 @@ def data_free_rows(folder: Path) -> list[Row]:
     rows = []
     for pool in finished_pools(folder):
         runs = [run for run in pool.entries if run.fields["prior.fraction"] == 0]
-        winner = pool._replace(entries=runs).winner()
-        if winner and (pool.scope, pool.kind) == ("overall", "certificate"):
+        winner = dataclasses.replace(pool, entries=runs).winner()
+        if winner and (pool.scope, pool.kind.label) == ("overall", "certificate"):
             [run] = winner
             assert run.result
             steps, errors = run.fields["train.steps"], run.result["test_error"]
@@ -97,7 +99,7 @@ def learnt_rows(folder: Path) -> list[Row]:
     ]
 
 
-def mnist_table(workdir: Path, name: str) -> tables.Table:
+def mnist_table(workdir: Path, name: str) -> tables.Listing:
     error, bound = PAPER_MNIST[name]
     paper = mnist_row("The paper", 1_000_000, bound, "no", {}) | {"mean test error": error}
     rows = [
@@ -106,10 +108,10 @@ def mnist_table(workdir: Path, name: str) -> tables.Table:
         *data_free_rows(workdir / f"{name}_table"),
         *learnt_rows(workdir / f"{name}_learnt"),
     ]
-    return tables.Table(rows, [])
+    return tables.Listing(rows, [])
 
 
-def uci_table(workdir: Path) -> tables.Table:
+def uci_table(workdir: Path) -> tables.Listing:
     cells = [pool for pool in finished_pools(workdir / "uci_table") if pool.scope == "cell"]
     ours = tables.winners(cells).rows
     rows = []
@@ -124,7 +126,7 @@ def uci_table(workdir: Path) -> tables.Table:
                     | {"test error": row.get(f"{predictor} test error"), "certificate": row.get("bound")}
                     | {"failed": row.get("failed")}
                 )
-    return tables.Table(rows, [])
+    return tables.Listing(rows, [])
 
 
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder of all the reproductions.", required=True)

@@ -99,7 +99,7 @@ def parse_predict_flags(arguments: list[str]) -> tuple[Path, Path, Fields, str, 
     supplied = _supplied(values, arguments)
     if not values.input:
         raise InputError(
-            "--input is missing. Name a CSV, TSV, .npz or .npy file, an image, or a folder of images."
+            "--input is missing. Name a table, an .npz or .npy file, an image, or a folder of images."
         )
     return _workdir(values), local_path(values.input, "--input"), supplied, values.predictor, values.seed
 
@@ -146,7 +146,9 @@ def _parse(values: flags.FlagValues, argv: list[str]) -> None:
     except flags.UnrecognizedFlagError as error:
         raise InputError(f"{error}. See pacbayes --help for each command's flags.") from error
     except flags.Error as error:
-        raise InputError(f"Bad value in {_without_traceback(error)}. See docs/config.md.") from error
+        raise InputError(
+            f"Bad value in {_without_traceback(error)}. See docs/reference/config.md."
+        ) from error
     if unused:
         raise InputError(f"Unexpected argument {unused[0]!r}. Write each flag as --name=value.")
 

@@ -1,7 +1,7 @@
 """The text of --help. It imports nothing, so that it is instant."""
 
 _CONFIG = """\
-  --config          a shipped config (see docs/config.md) or the path of a .py file; may end in :ARGUMENT
+  --config          a shipped config (see docs/reference/config.md) or a .py file; may end in :ARGUMENT
   --config.FIELD    overrides one field
   --workdir         the folder of the results; the same command resumes it, or prints it if it is finished"""
 
@@ -14,9 +14,10 @@ _COMMANDS = {
     "train": f"""\
 Trains one network and certifies it.
 
-Usage: pacbayes train --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...]
+Usage: pacbayes train --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--dry_run]
 
 {_CONFIG}
+  --dry_run         only estimates the memory, disk and time that it needs
 
 Examples:
   pacbayes train --config=quickstart --workdir=runs/quickstart
@@ -68,7 +69,7 @@ Labels new examples by the certified stochastic predictor, as CSV on standard ou
 Usage: pacbayes predict --workdir=DIR --input=FILE [--config=CONFIG] [--predictor=NAME] [--seed=N]
 
 {_SUPPLIED}
-  --input           a CSV, TSV, .npz or .npy file, an image, or a folder of images
+  --input           a table (CSV, Parquet, Excel, ARFF), an .npz or .npy file, an image or a folder of them
   --predictor       stochastic, or one that is not certified: mean or ensemble
   --seed            makes the weight draws repeatable
 

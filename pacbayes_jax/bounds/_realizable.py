@@ -1,4 +1,4 @@
-"""The function-space bound, from ln P to a bound on the error. docs/gp.md states it and proves it."""
+"""The function-space bound, from ln P to a bound on the error. docs/theory/gp.md proves it."""
 
 import math
 import numbers

@@ -13,7 +13,7 @@ _FADE = 0.25  # Of the steps.
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Random changes, drawn afresh for each image of each batch. docs/config.md defines them."""
+    """Random changes, drawn afresh for each image of each batch. docs/reference/config.md defines them."""
 
     shift: int = 0
     warp: float = 0.0

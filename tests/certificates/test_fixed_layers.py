@@ -9,9 +9,9 @@ from support import reference_batch_norm_logits, reference_draw
 from pacbayes_jax._nets import monte_carlo
 from pacbayes_jax._nets.families import GAUSSIAN
 from pacbayes_jax._nets.fixed_layers import past_fixed_layers
-from pacbayes_jax.models._histograms import histogram_features
 from pacbayes_jax._nets.network import Examples, build_network
 from pacbayes_jax.bounds._divergence import Distribution
+from pacbayes_jax.models._histograms import histogram_features
 
 KEY = jax.random.key(0)
 

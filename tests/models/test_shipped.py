@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from support import reference_logits
 
-from pacbayes_jax.models._convolution import valid_convolution
 from pacbayes_jax._nets.network import build_network
+from pacbayes_jax.models._convolution import valid_convolution
 
 
 @pytest.mark.parametrize(

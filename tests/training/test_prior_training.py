@@ -10,12 +10,12 @@ from support import reference_batch_norm_logits
 
 from pacbayes_jax._nets import optimizers, step
 from pacbayes_jax._nets.families import GAUSSIAN
-from pacbayes_jax.models._images import Augmentation, centred_grid, resampled
 from pacbayes_jax._nets.network import Examples, build_network
 from pacbayes_jax._nets.objectives import OBJECTIVES, Hyperparameters
 from pacbayes_jax._nets.recipe import Recipe, Run
 from pacbayes_jax._nets.training_mode import training_logits
 from pacbayes_jax._nets.training_noise import noise_pool
+from pacbayes_jax.models._images import Augmentation, centred_grid, resampled
 
 KEY, RATE, MOMENTUM, DECAY = jax.random.key(0), 0.1, 0.8, 0.3
 DECAYED = {"layers/0/kernel": True, "layers/0/bias": False}

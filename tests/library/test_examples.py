@@ -1,0 +1,79 @@
+"""The examples are short, use public names alone, and give true bounds when they are run small."""
+
+import ast
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from guarantee_support import QUICK, X, Y, linear
+from scipy import optimize
+from sklearn.datasets import load_digits
+
+import pacbayes_jax
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def numbers(pattern, text):
+    return [float(each) for each in re.findall(pattern, text, re.MULTILINE)]
+
+
+@pytest.mark.parametrize("name", ["catoni", "recursive", "regression"])
+def test_an_example_is_short_and_uses_no_private_name(name):
+    text = (EXAMPLES / f"{name}.py").read_text()
+    assert len(text.splitlines()) < 100
+    nodes = list(ast.walk(ast.parse(text)))
+    used = [getattr(node, field, None) or "" for node in nodes for field in ("attr", "module")]
+    used += [node.name for node in nodes if isinstance(node, ast.alias)]
+    assert not [each for each in used if re.search(r"(^|\.)_[^_]", each)]
+
+
+@pytest.mark.slow
+def test_the_recursive_bound_tightens_and_covers_the_test_error(monkeypatch, capsys):
+    digits = load_digits()
+    x, y = np.uint8(15 * digits.images[..., None]), digits.target
+    monkeypatch.setattr(pacbayes_jax.data, "load", lambda name: ((x[:1500], y[:1500]), (x[1500:], y[1500:])))
+    example("recursive")["main"](stages=3, steps=300, hidden=[32], terms=20_000)
+    printed = capsys.readouterr().out
+    found, [error] = numbers(r"bound (\S+)$", printed), numbers(r"Test error: (\S+)", printed)
+    assert numbers(r"n = (\d+)", printed) == [1500, 1125, 750]
+    assert error < found[-1] < found[0]
+
+
+def test_the_excess_losses_add_up_to_the_excess():
+    module = example("recursive")
+    logits, labels, earlier = np.eye(2)[[0, 0, 1, 1]], np.zeros(4, int), np.array([0, 1, 0, 1])
+    levels = module["LEVELS"]
+    reached = [module["excess_reaches"](level, logits, (labels, earlier)) for level in levels[1:]]
+    assert (levels[0] + np.diff(levels) @ np.array(reached)).tolist() == [0, -0.5, 1, 0.5]
+
+
+def test_catonis_bound_pays_for_its_grid_and_the_sweep(tmp_path, capsys):
+    found = pacbayes_jax.sweep(linear, X, Y, {"prior_scale": [0.01, 0.03, 0.1]}, workdir=tmp_path, **QUICK)
+    example("catoni")["main"](str(tmp_path))
+    printed = capsys.readouterr().out
+    for name, run in found.runs.items():
+        risk, nats = run.certificate.empirical_risk_upper, run.certificate.kl + np.log(20 * 3 / 0.025)
+
+        def excess(p, c, risk=risk, nats=nats):
+            return -np.log1p(p * np.expm1(-c)) - c * risk - nats / 100
+
+        roots = [optimize.brentq(excess, 0, 1, c) for c in np.geomspace(0.01, 10, 20) if excess(1, c) > 0]
+        [stated] = numbers(rf"^{name} +(\S+)", printed)
+        assert min(roots) <= stated <= min(roots) + 1e-4
+
+    pacbayes_jax.sweep(linear, X, Y, {"prior_scale": [0.2]}, workdir=tmp_path, **QUICK)
+    with pytest.raises(SystemExit, match="extended"):
+        example("catoni")["main"](str(tmp_path))
+
+
+def test_the_regressions_bound_lies_between_its_error_and_a_constants(capsys):
+    example("regression")["main"](examples=2000, steps=300, terms=1000)
+    bound, error, constant = numbers(r"(\d\.\d{3})", capsys.readouterr().out)
+    assert error < bound < 0.7 * constant
