@@ -21,7 +21,7 @@ lint: setup
 	$(VENV)/bin/lint-imports --no-cache
 
 docs: setup
-	$(VENV)/bin/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(VENV)/bin/mkdocs build --strict
 
 setup: $(VENV)/.installed-dev
 

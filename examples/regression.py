@@ -35,7 +35,7 @@ def learn_centre(key: Any, network: certificates.Network, x: Any, y: Any, steps:
 
 
 def main(examples: int, steps: int, terms: int) -> None:
-    x, y = (np.float32(each) for each in make_friedman1(examples + 10_000, noise=1.0, random_state=0))
+    x, y = (each.astype(np.float32) for each in make_friedman1(examples + 10_000, noise=1.0, random_state=0))
     learning, bounding, new = slice(examples // 2), slice(examples // 2, examples), slice(examples, None)
     init_key, train_key, certify_key, test_key = jax.random.split(jax.random.key(0), 4)
     network, loss = models.from_flax(MODEL, x), certificates.clipped_absolute_error(LIMIT)

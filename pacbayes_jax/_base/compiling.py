@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-_MOST_PROGRAMS = 64  # One call of `fit` takes about ten.
+_MOST_PROGRAMS = 64  # One call of `fit` takes about twenty.
 
 
 def compiled(static: int, donate: int | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

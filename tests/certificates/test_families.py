@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pacbayes_jax._nets.families import FAMILIES
-from pacbayes_jax._nets.keys import Stream, stream_key
-from pacbayes_jax._nets.monte_carlo import draw_weights
-from pacbayes_jax._nets.training_noise import noise_pool, pooled_noise
-from pacbayes_jax.bounds._divergence import Distribution
+from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
+from pacbayes_jax.certificates import Distribution
+from pacbayes_jax.certificates._distributions import FAMILIES
+from pacbayes_jax.training._noise import noise_pool, pooled_noise
 
 LAWS = {"gaussian": stats.norm, "laplace": stats.laplace}
 
@@ -18,9 +17,11 @@ pytestmark = pytest.mark.parametrize("noise", FAMILIES)
 def test_the_sampler_follows_its_distribution_into_the_tails(noise):
     size, law = 2_000_000, LAWS[noise](0.5, 0.03)
     posterior = Distribution(
-        {name: jnp.full(size, 0.5) for name in "ab"}, {name: jnp.full(size, 0.03) for name in "ab"}
+        {name: jnp.full(size, 0.5) for name in "ab"},
+        {name: jnp.full(size, 0.03) for name in "ab"},
+        FAMILIES[noise],
     )
-    drawn = jax.device_get(draw_weights(stream_key(0, Stream.CERTIFICATE), FAMILIES[noise], posterior))
+    drawn = jax.device_get(jax.jit(Distribution.sample)(posterior, stream_key(0, Stream.CERTIFICATE)))
     assert stats.kstest(drawn["a"], law.cdf).pvalue > 1e-3
     for beyond in (drawn["a"] > law.isf(2e-5), drawn["a"] < law.ppf(2e-5)):
         assert stats.binomtest(int(beyond.sum()), size, 2e-5).pvalue > 1e-3
@@ -29,7 +30,7 @@ def test_the_sampler_follows_its_distribution_into_the_tails(noise):
 
 def test_training_noise_follows_the_family_for_each_weight(noise):
     like = {"a": jnp.zeros((3, 2)), "b": jnp.zeros(2)}
-    pool = noise_pool(FAMILIES[noise], like)
+    pool = noise_pool(Distribution.around(like, 0.03, FAMILIES[noise]))
     drawn = jax.vmap(lambda key: pooled_noise(key, pool, like))(jax.random.split(jax.random.key(0), 10_000))
     columns = np.hstack([np.reshape(array, (10_000, -1)) for array in drawn.values()]).T
     assert min(stats.kstest(column, LAWS[noise].cdf).pvalue for column in columns) > 1e-4

@@ -6,11 +6,9 @@ import pytest
 from scipy import fft, ndimage, stats
 from support import reference_batch_norm_logits, reference_draw
 
-from pacbayes_jax._nets import monte_carlo
-from pacbayes_jax._nets.families import GAUSSIAN
-from pacbayes_jax._nets.fixed_layers import past_fixed_layers
-from pacbayes_jax._nets.network import Examples, build_network
-from pacbayes_jax.bounds._divergence import Distribution
+from pacbayes_jax.certificates import Distribution, estimate_risk
+from pacbayes_jax.certificates._network import Examples, outputs_of, past_fixed_layers
+from pacbayes_jax.models import shipped
 from pacbayes_jax.models._histograms import histogram_features
 
 KEY = jax.random.key(0)
@@ -63,7 +61,10 @@ def test_alignment_undoes_a_shift_a_slant_and_a_size():
 
 
 def batch_norm_network():
-    network, rng = build_network("cnn_bn", (17, 16, 2), (5,), 3), np.random.default_rng(0)
+    network, rng = (
+        shipped("cnn_bn", np.zeros((1, 17, 16, 2)), hidden=(5,), outputs=3),
+        np.random.default_rng(0),
+    )
     shapes = jax.eval_shape(network.init, KEY)
     weights = {name: np.float32(rng.normal(0, 0.3, each.shape)) for name, each in shapes.items()}
     weights |= {
@@ -79,11 +80,11 @@ def test_starting_after_the_fixed_layers_changes_no_logit(changing, layers_left)
     rest, inputs = past_fixed_layers(network, weights, [f"layers/{changing}"], data)
     assert len(rest.layers) == layers_left
     expected = reference_batch_norm_logits(weights, data.x)
-    np.testing.assert_allclose(monte_carlo.logits_of(rest, weights, inputs), expected, atol=1e-3)
+    np.testing.assert_allclose(outputs_of(rest, weights, inputs.x), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("random", [("7/kernel",), ("3/scale", "5/bias", "7/bias")])
-def test_a_tally_with_fixed_arrays_estimates_the_error_of_plain_weight_draws(random):
+def test_an_estimate_with_fixed_arrays_matches_the_error_of_plain_weight_draws(random):
     network, loc, data = batch_norm_network()
     data, rng = Examples(data.x[:8], data.y[:8]), np.random.default_rng(1)
     scale = {f"layers/{name}": np.full_like(loc[f"layers/{name}"], 0.4) for name in random}
@@ -93,6 +94,8 @@ def test_a_tally_with_fixed_arrays_estimates_the_error_of_plain_weight_draws(ran
         return np.mean(reference_batch_norm_logits(loc | drawn, data.x).argmax(axis=1) != data.y)
 
     plain = [error() for _ in range(300)]
-    tally = monte_carlo.tally_errors(KEY, network, GAUSSIAN, Distribution(loc, scale), data, 4000)
+    estimate = estimate_risk(KEY, network, Distribution(loc, scale), *data, terms=4000)
     assert 0.1 < np.mean(plain) < 0.7
-    assert abs(tally.mean - np.mean(plain)) < 4 * np.sqrt(tally.variance / tally.terms + np.var(plain) / 300)
+    assert estimate.term_size == 1
+    variance_of_mean = estimate.mean * (1 - estimate.mean) / estimate.terms
+    assert abs(estimate.mean - np.mean(plain)) < 4 * np.sqrt(variance_of_mean + np.var(plain) / 300)

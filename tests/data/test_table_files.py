@@ -72,7 +72,7 @@ def assert_reads_as_the_clean_file(tmp_path, path):
     (dataset, splits), (_, clean) = read(path), read(written(tmp_path / "clean.csv", CLEAN))
     assert list(dataset.roles) == HEADER
     np.testing.assert_equal(splits.preprocessing, clean.preprocessing)
-    np.testing.assert_equal(tuple(splits.bound_set), tuple(clean.bound))
+    np.testing.assert_equal(tuple(splits.bound_set), tuple(clean.bound_set))
 
 
 @pytest.mark.parametrize("suffix", FORMATS)

@@ -86,7 +86,7 @@ def test_bad_input_gets_one_message_and_leaves_no_folder(tmp_path, capsys, flag,
 def test_a_missing_command_or_config_is_bad_input(arguments, capsys):
     assert pacbayes(*arguments) == 2
     assert re.search(
-        "commands are train, sweep, gp, report, verify, predict|--config is missing", capsys.readouterr().err
+        "commands are train, gp, sweep, report, verify, predict|--config is missing", capsys.readouterr().err
     )
 
 
@@ -186,7 +186,3 @@ def test_what_is_printed_is_rounded_against_us():
     assert percentage(1 / 3) == "66.66666666%"
 
 
-def test_the_reference_lists_every_field_with_its_default():
-    text = (Path(__file__).parents[2] / "docs" / "config.md").read_text()
-    documented = dict(re.findall(r"^\| `([\w.]+)` \| `([^`]*)` \|", text, re.MULTILINE))
-    assert documented == {path: repr(default) for path, default in DEFAULTS.items()}

@@ -81,7 +81,7 @@ def test_a_centre_is_shared_across_the_priors_spread_and_the_posteriors_settings
     [
         ({"prior.optimizer": "adan_"}, "the name of an optax optimiser"),
         ({"train.optimizer": "lbfgs"}, "needs only gradients and parameters"),
-        ({"train.optimizer": "math:sqrt"}, "The optimiser sqrt failed"),
+        ({"train.optimizer": "math:sqrt"}, "The optimiser math:sqrt failed"),
         ({"prior.schedule": "optax:adam"}, "The schedule failed"),
         ({"prior.scale_factors": "bias"}, "Write PATTERN=FACTOR"),
         ({"prior.scale_factors": "bias=-1"}, "Write PATTERN=FACTOR"),

@@ -70,7 +70,7 @@ def test_names_stay_text_and_bounds_round_up():
         formats.markdown(table).splitlines()[2]
         == r"| =a\|b\_ \$\\frac{\$ 5% \<i\>\& pb_quad | 0.1235 ± 0.0100 |"
     )
-    assert formats.latex(table).splitlines()[4] == (
+    assert formats.latex(table).splitlines()[4].strip() == (
         r"=a\textbar{}b\_ \$\textbackslash{}frac\{\$ 5\% \textless{}i\textgreater{}\& pb\_quad"
         r" & 0.1235 $\pm$ 0.0100 \\"
     )

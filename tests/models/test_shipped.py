@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from support import reference_logits
 
-from pacbayes_jax._nets.network import build_network
+from pacbayes_jax.models import shipped
 from pacbayes_jax.models._convolution import valid_convolution
 
 
@@ -12,7 +12,7 @@ from pacbayes_jax.models._convolution import valid_convolution
     [("mlp", (5,), ()), ("mlp", (4, 3, 2), (3,) * 11), ("cnn", (8, 8, 1), (6,)), ("cnn", (9, 7, 3), ())],
 )
 def test_a_model_computes_what_its_named_weights_say(name, shape, hidden):
-    network, rng = build_network(name, shape, hidden, 4), np.random.default_rng(0)
+    network, rng = shipped(name, np.zeros((1, *shape)), hidden=hidden, outputs=4), np.random.default_rng(0)
     shapes = jax.eval_shape(network.init, jax.random.key(0))
     weights = {name: rng.normal(size=array.shape).astype(np.float32) for name, array in shapes.items()}
     x = rng.normal(size=(6, *shape)).astype(np.float32)

@@ -8,50 +8,50 @@ import pytest
 from scipy import ndimage, special
 from support import reference_batch_norm_logits
 
-from pacbayes_jax._nets import optimizers, step
-from pacbayes_jax._nets.families import GAUSSIAN
-from pacbayes_jax._nets.network import Examples, build_network
-from pacbayes_jax._nets.objectives import OBJECTIVES, Hyperparameters
-from pacbayes_jax._nets.recipe import Recipe, Run
-from pacbayes_jax._nets.training_mode import training_logits
-from pacbayes_jax._nets.training_noise import noise_pool
+from pacbayes_jax import training
+from pacbayes_jax.certificates import Distribution
+from pacbayes_jax.certificates._network import Examples
+from pacbayes_jax.models import shipped
 from pacbayes_jax.models._images import Augmentation, centred_grid, resampled
+from pacbayes_jax.training._noise import noise_pool
+from pacbayes_jax.training._optimizers import SCHEDULES, Optimizer, UsersOptimizer, from_optax, users_schedule
+from pacbayes_jax.training._recipe import PlainLearner, Recipe, Run, advance, initial_state
 
 KEY, RATE, MOMENTUM, DECAY = jax.random.key(0), 0.1, 0.8, 0.3
 DECAYED = {"layers/0/kernel": True, "layers/0/bias": False}
 
 
-def trained(network, data, steps, optimizer, **regularisers):
-    recipe = Recipe(network, OBJECTIVES["sgd"], GAUSSIAN, 999, optimizer, **regularisers)
-    run = Run(KEY, network.init(KEY), Hyperparameters(*jnp.float32([RATE, MOMENTUM, steps] + [1] * 6)))
+def trained(network, data, steps, optimizer):
+    recipe, start = Recipe(network, PlainLearner(), 999, optimizer), Distribution(network.init(KEY), {})
+    loss = jax.tree_util.Partial(training.cross_entropy)
+    run = Run(KEY, start, None, loss, *np.float32([RATE, MOMENTUM, steps]))
     with jax.default_matmul_precision("highest"):
-        state = step.advance(
-            recipe, run, step.initial_state(recipe, run), data, noise_pool(GAUSSIAN, run.centre), steps
-        )
-    return state, jax.device_get(step.posterior(recipe, run, state).loc)
+        state = advance(recipe, run, initial_state(recipe, run), data, noise_pool(start), steps)
+    return state, training.posterior(*jax.device_get((state, start))).loc
 
 
 @pytest.mark.parametrize(
     ("build", "schedule", "decay", "reference"),
     [
         (
-            optimizers.from_optax("adamw"),
-            optimizers.SCHEDULES["cosine"],
+            from_optax("adamw"),
+            SCHEDULES["cosine"],
             DECAY,
             optax.adamw(optax.cosine_decay_schedule(RATE, 6), MOMENTUM, weight_decay=DECAY, mask=DECAYED),
         ),
         (  # It reads the weights themselves.
-            optimizers.users_optimizer(optax.lamb),
-            optimizers.users_schedule(optax.exponential_decay(1.0, 2, 0.5)),
+            UsersOptimizer(optax.lamb),
+            users_schedule(optax.exponential_decay(1.0, 2, 0.5)),
             0.0,
             optax.lamb(optax.exponential_decay(RATE, 2, 0.5)),
         ),
     ],
 )
 def test_a_plain_network_follows_an_ordinary_optax_loop(build, schedule, decay, reference):
-    rng, network = np.random.default_rng(0), build_network("mlp", (4,), (), 3)
+    rng = np.random.default_rng(0)
     data = Examples(jnp.float32(rng.normal(size=(20, 4))), jnp.int32(rng.integers(0, 3, 20)))
-    _, ours = trained(network, data, 6, optimizers.Optimizer(build, schedule), weight_decay=decay)
+    network = shipped("mlp", data.x, hidden=(), outputs=3)
+    _, ours = trained(network, data, 6, Optimizer(build, schedule, weight_decay=decay))
 
     weights = network.init(KEY)
     state, x, update = reference.init(weights), np.asarray(data.x), jax.jit(reference.update)
@@ -67,14 +67,15 @@ def test_a_plain_network_follows_an_ordinary_optax_loop(build, schedule, decay, 
 
 def test_the_warm_up_is_linear_over_a_twentieth_of_the_steps():
     steps = np.array([0, 24, 49, 500, 1000])
-    factors = optimizers.SCHEDULES["warmup_cosine"](jnp.asarray(steps), jnp.float32(1000))
+    factors = SCHEDULES["warmup_cosine"](jnp.asarray(steps), jnp.float32(1000))
     np.testing.assert_allclose(factors, [0.02, 0.5, 1, 1, 1] * np.cos(np.pi * steps / 2000) ** 2, atol=1e-6)
 
 
 def test_batch_norm_trains_on_the_batchs_statistics_unless_it_is_frozen():
-    rng, network = np.random.default_rng(0), build_network("cnn_bn", (16, 18, 2), (5,), 3, "layers/[0-46-7]")
+    rng = np.random.default_rng(0)
     data = Examples(jnp.float32(rng.normal(size=(6, 16, 18, 2))), jnp.int32(rng.integers(0, 3, 6)))
-    state, after = trained(network, data, 1, optimizers.Optimizer())
+    network = shipped("cnn_bn", data.x, hidden=(5,), outputs=3, trainable="layers/[0-46-7]")
+    state, after = trained(network, data, 1, Optimizer())
     before, batch = jax.device_get(network.init(KEY)), {}
     reference_batch_norm_logits(before, np.float64(data.x), batch)
     assert len(batch) == 6
@@ -85,9 +86,10 @@ def test_batch_norm_trains_on_the_batchs_statistics_unless_it_is_frozen():
 
 
 def test_dropout_spares_the_input_and_keeps_the_mean():
-    network = build_network("mlp", (4,), (4,), 4)
+    x = jnp.ones((5000, 4))
+    network = shipped("mlp", x, hidden=(4,), outputs=4)
     weights = {name: jnp.eye(4) if "kernel" in name else jnp.zeros(4) for name in network.trainable}
-    logits = np.asarray(training_logits(network, 0.2, weights, jnp.ones((5000, 4)), KEY)[0])
+    logits = np.asarray(network.apply_in_training(weights, x, KEY, 0.2)[0])
     np.testing.assert_allclose(np.unique(logits), [0, 1.25])
     assert np.mean(logits == 0) == pytest.approx(0.2, abs=0.01)
 

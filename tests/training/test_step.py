@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -7,25 +8,60 @@ import pytest
 from scipy import optimize, special, stats
 from support import reference_logits
 
-from pacbayes_jax._nets import step
-from pacbayes_jax._nets.families import FAMILIES
-from pacbayes_jax._nets.network import Examples, build_network
-from pacbayes_jax._nets.objectives import OBJECTIVES, Hyperparameters, with_loss
-from pacbayes_jax._nets.optimizers import SCHEDULES, Optimizer
-from pacbayes_jax._nets.recipe import Recipe, Run
-from pacbayes_jax._nets.training_noise import noise_pool, pooled_noise
+from pacbayes_jax import training
+from pacbayes_jax._experiment.config.fields import DEFAULTS
+from pacbayes_jax._experiment.methods.weights.fields import OBJECTIVES
+from pacbayes_jax._experiment.methods.weights.parts import objective_for
+from pacbayes_jax._experiment.methods.weights.protocol import main_stage
+from pacbayes_jax.certificates._distributions import FAMILIES
+from pacbayes_jax.certificates._network import Examples
+from pacbayes_jax.models import shipped
+from pacbayes_jax.training._noise import noise_pool, pooled_noise
+from pacbayes_jax.training._optimizers import SCHEDULES, Optimizer
+from pacbayes_jax.training._recipe import advance, initial_state
 
 SCALE, P_MIN, ETA, N, NATS = 0.2, 0.1, 0.3, 50, 7.0
+MODELS = ["mlp", pytest.param("cnn", marks=pytest.mark.slow)]
 
 
-def problem(objective="pb_quad", noise="gaussian", model="mlp", batch_size=8, seed=0, learning_rate=0.01):
+def delta_costing(nats, n):
+    return 2 * np.sqrt(n) * np.exp(-nats)
+
+
+def problem(
+    objective="pb_quad",
+    noise="gaussian",
+    model="mlp",
+    batch_size=8,
+    seed=0,
+    learning_rate=0.01,
+    overrides=None,
+):
+    """Returns the arguments of `advance`, but for the number of steps, as a config's run has them."""
     rng = np.random.default_rng(0)
     data = Examples(jnp.float32(rng.normal(size=(21, 6, 6, 1))), jnp.int32(rng.integers(0, 3, 21)))
-    network = build_network(model, (6, 6, 1), (5,), 3)
-    recipe = Recipe(network, OBJECTIVES[objective], FAMILIES[noise], batch_size, Optimizer())
-    hyper = Hyperparameters(*jnp.float32([learning_rate, 0.9, 10, SCALE, P_MIN, ETA, 0.05, N, NATS]))
-    run = Run(jax.random.key(seed), network.init(jax.random.key(seed + 100)), hyper)
-    return recipe, run, step.initial_state(recipe, run), data, noise_pool(recipe.family, run.centre)
+    network = shipped(model, data.x, hidden=(5,), outputs=3)
+    config = DEFAULTS | {
+        "seed": seed,
+        "objective": objective,
+        "noise": noise,
+        "prior.scale": SCALE,
+        "train.steps": 10,
+        "train.batch_size": batch_size,
+        "train.learning_rate": learning_rate,
+        "train.momentum": 0.9,
+        "train.schedule": "constant",
+        "train.p_min": P_MIN,
+        "train.eta": ETA,
+        "train.lambda_learning_rate": 0.05,
+        "certificate.delta": delta_costing(NATS, N),
+    }
+    config |= overrides or {}
+    centre = network.init(jax.random.key(seed + 100))
+    _, recipe, run, *_ = main_stage(config, SimpleNamespace(network=network), centre, data)
+    # N is not the batch's size, so that a step which confuses the two fails.
+    run = run._replace(objective=objective_for(config, N))
+    return recipe, run, initial_state(recipe, run), data, noise_pool(run.prior)
 
 
 def inverted_kl(q, c):
@@ -73,16 +109,16 @@ def test_a_step_descends_the_papers_objective(objective, noise):
     rng = np.random.default_rng(1)
     start = jax.tree.map(lambda array: np.float32(rng.normal(0, 0.1, array.shape)), state.parameters)
     unit_noise = jax.device_get(
-        pooled_noise(jax.random.split(jax.random.fold_in(run.key, 0))[1], pool, run.centre)
+        pooled_noise(jax.random.split(jax.random.fold_in(run.key, 0))[1], pool, start.log_ratio)
     )
     with jax.default_matmul_precision("highest"):
-        after = step.advance(recipe, run, state._replace(parameters=start), data, pool, 1)
+        after = advance(recipe, run, state._replace(parameters=start), data, pool, 1)
 
     def reference(distance, direction, lam):
         offset, log_ratio, moved = jax.tree.map(lambda a, b: np.float64(a) + distance * b, start, direction)
-        loc = {name: np.float64(run.centre[name]) + offset[name] for name in offset}
+        loc = {name: np.float64(run.prior.loc[name]) + offset[name] for name in offset}
         scale = {name: SCALE * np.exp(t) for name, t in log_ratio.items()}
-        centre = {name: np.float64(array) + moved.get(name, 0) for name, array in run.centre.items()}
+        centre = {name: np.float64(array) + moved.get(name, 0) for name, array in run.prior.loc.items()}
         assert bool(moved) == (objective == "pb_quad_as_published")
         return papers_objective(objective, noise, loc, scale, centre, unit_noise, data, lam)
 
@@ -102,20 +138,21 @@ def test_a_step_descends_the_papers_objective(objective, noise):
 @pytest.mark.parametrize("loss", ["soft_error", "gibbs_error"])
 def test_a_step_in_prior_units_descends_the_error_under_scales_of_each_layers_own(loss):
     factors = {"layers/0/kernel": 0.5, "layers/1/kernel": 3.0, "layers/1/bias": 1.0}
-    recipe, run, _, data, pool = problem("pb_classic", batch_size=999, learning_rate=1.0)
-    recipe = dataclasses.replace(
-        recipe,
-        objective=with_loss(recipe.objective, loss),
-        optimizer=Optimizer(in_prior_units=True),
-        scale_factors=tuple(factors.items()),
+    overrides = {
+        "train.loss": loss,
+        "train.in_prior_units": True,
+        "prior.scale_factors": "0/kernel=0.5 0/bias=0 1/kernel=3",
+    }
+    recipe, run, state, data, pool = problem(
+        "pb_classic", batch_size=999, learning_rate=1.0, overrides=overrides
     )
-    state, rng = step.initial_state(recipe, run), np.random.default_rng(1)
+    rng = np.random.default_rng(1)
     start = jax.tree.map(lambda array: np.float32(rng.normal(0, 0.1, array.shape)), state.parameters)
     noise = jax.device_get(
         pooled_noise(jax.random.split(jax.random.fold_in(run.key, 0))[1], pool, start.offset)
     )
     with jax.default_matmul_precision("highest"):
-        after = step.advance(recipe, run, state._replace(parameters=start), data, pool, 1)
+        after = advance(recipe, run, state._replace(parameters=start), data, pool, 1)
 
     def in_units(parameters):
         return np.concatenate(
@@ -125,7 +162,7 @@ def test_a_step_in_prior_units_descends_the_error_under_scales_of_each_layers_ow
 
     def reference(flat):
         sizes = np.cumsum([noise[name].size for name in factors])[:-1]
-        loc, scale = {name: np.float64(array) for name, array in run.centre.items()}, {}
+        loc, scale = {name: np.float64(array) for name, array in run.prior.loc.items()}, {}
         all_d, all_t = np.split(flat, 2)
         for name, d, t in zip(factors, np.split(all_d, sizes), np.split(all_t, sizes), strict=True):
             loc[name] += SCALE * factors[name] * d.reshape(loc[name].shape)
@@ -154,8 +191,8 @@ def test_a_step_in_prior_units_descends_the_error_under_scales_of_each_layers_ow
 
 @pytest.mark.parametrize(("loss", "kl"), [(0.002, 0.0), (0.01, 800.0), (0.5, 30.0), (0.9, 20_000.0)])
 def test_pb_kl_has_the_inversions_value_and_slopes(loss, kl):
-    hyper = Hyperparameters(*jnp.float32([0] * 7 + [60_000, 10]))
-    value, slopes = jax.value_and_grad(OBJECTIVES["pb_kl"].value, (0, 1))(jnp.float32(loss), kl, 1.0, hyper)
+    objective = training.pb_kl(60_000, delta=delta_costing(10, 60_000))
+    value, slopes = jax.value_and_grad(objective, (0, 1))(jnp.float32(loss), kl)
 
     def reference(loss, kl):
         return inverted_kl(loss, (kl + 10) / 60_000)
@@ -168,8 +205,8 @@ def test_pb_kl_has_the_inversions_value_and_slopes(loss, kl):
 
 @pytest.mark.parametrize(("loss", "kl"), [(0.0, 0.0), (1.0, 0.0), (0.5, 1e9)])
 def test_pb_kl_keeps_finite_downhill_slopes_at_its_edges(loss, kl):
-    hyper = Hyperparameters(*jnp.float32([0] * 7 + [60_000, 10]))
-    slopes = np.array(jax.grad(OBJECTIVES["pb_kl"].value, (0, 1))(jnp.float32(loss), kl, 1.0, hyper))
+    objective = training.pb_kl(60_000, delta=delta_costing(10, 60_000))
+    slopes = np.array(jax.grad(objective, (0, 1))(jnp.float32(loss), kl))
     assert np.all((slopes > 0) & (slopes < 100))
 
 
@@ -178,38 +215,46 @@ def assert_close(left, right, **tolerance):
         np.testing.assert_allclose(a, b, **tolerance)
 
 
-def test_micro_batches_that_do_not_divide_the_batch_change_nothing():
-    recipe, run, _, data, pool = problem(model="cnn", batch_size=19)
+@pytest.mark.parametrize("model", MODELS)
+def test_micro_batches_that_do_not_divide_the_batch_change_nothing(model):
+    recipe, run, _, data, pool = problem(model=model, batch_size=19)
     ends = []
     for micro_batch in (8, None):
         recipe = dataclasses.replace(
             recipe, network=dataclasses.replace(recipe.network, micro_batch=micro_batch)
         )
-        ends.append(step.advance(recipe, run, step.initial_state(recipe, run), data, pool, 3))
+        ends.append(advance(recipe, run, initial_state(recipe, run), data, pool, 3))
     assert_close(*ends, rtol=1e-3, atol=1e-5)
 
 
 def test_cutting_a_run_up_changes_no_bit_and_compiles_once():
     recipe, run, state, data, pool = problem("pb_lambda")
-    whole = step.advance(recipe, run, step.initial_state(recipe, run), data, pool, 10)
-    compiled = step.advance._cache_size()
+    traces = []
+
+    def watched(loss, logits, labels):
+        traces.append(None)
+        return loss(logits, labels)
+
+    run = run._replace(loss=jax.tree_util.Partial(watched, run.loss))
+    whole = advance(recipe, run, initial_state(recipe, run), data, pool, 10)
+    traced = len(traces)
     for steps in (1, 6, 3):
-        state = step.advance(recipe, run, state, data, pool, steps)
+        state = advance(recipe, run, state, data, pool, steps)
     assert_close(state, whole, rtol=0, atol=0)
-    assert step.advance._cache_size() == compiled
+    assert len(traces) == traced > 0
 
 
-@pytest.mark.parametrize("model", ["mlp", "cnn"])
+@pytest.mark.parametrize("model", MODELS)
 def test_a_vmapped_run_matches_the_run_alone_beside_a_diverged_one(model):
     problems = [
         problem(model=model, seed=seed, learning_rate=rate) for seed, rate in enumerate([0.01, 1e20, 0.03])
     ]
     recipe, _, _, data, pool = problems[0]
     runs, states = jax.tree.map(lambda *arrays: jnp.stack(arrays), *[each[1:3] for each in problems])
-    grid = jax.jit(jax.vmap(lambda run, state: step.advance(recipe, run, state, data, pool, 5)))(runs, states)
+    grid = jax.jit(jax.vmap(lambda run, state: advance(recipe, run, state, data, pool, 5)))(runs, states)
     assert grid.diverged_at.tolist() == [0, 2, 0]
     for index in (0, 2):
-        alone = step.advance(*problems[index], 5)
+        alone = advance(*problems[index], 5)
         assert_close([array[index] for array in jax.tree.leaves(grid)], alone, rtol=1e-3, atol=1e-5)
 
 
@@ -218,8 +263,8 @@ def test_the_cosine_schedule_is_at_half_the_rate_half_way():
 
     def move(schedule):
         scheduled = dataclasses.replace(recipe, optimizer=Optimizer(schedule=SCHEDULES[schedule]))
-        half_way = step.initial_state(scheduled, run)._replace(step=jnp.int32(5))
-        return step.advance(scheduled, run, half_way, data, pool, 1).parameters
+        half_way = initial_state(scheduled, run)._replace(step=jnp.int32(5))
+        return advance(scheduled, run, half_way, data, pool, 1).parameters
 
     assert_close(
         move("cosine"), jax.tree.map(lambda array: array / 2, move("constant")), rtol=1e-4, atol=1e-9
@@ -232,6 +277,7 @@ def test_the_step_lowers_for_accelerators_without_float64(platform, model, monke
     recipe, *arguments = problem(model=model)
     recipe = dataclasses.replace(recipe, network=dataclasses.replace(recipe.network, micro_batch=None))
     monkeypatch.setattr(jax, "default_backend", lambda: {"cuda": "gpu"}.get(platform, platform))
-    text = step.advance.trace(recipe, *arguments, 1).lower(lowering_platforms=(platform,)).as_text()
+    traced = jax.jit(lambda *each: advance(recipe, *each, 1)).trace(*arguments)
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "dot_general" in text
     assert "f64" not in text

@@ -60,8 +60,9 @@ def test_which_fields_make_a_new_prior():
             if METHOD.prior_id(base | {path: changed(path)}) != METHOD.prior_id(base)
         }
 
-    data_free = {"seed", "noise", "prior.scale", "prior.scale_factors", "prior.fraction"} | {
-        path for path in DEFAULTS if path.startswith(("model.", "data.")) and path != "data.dir"
+    unread = ("data.dir", "data.corruption", "data.test_size")
+    data_free = {"seed", "space", "noise", "prior.scale", "prior.scale_factors", "prior.fraction"} | {
+        path for path in DEFAULTS if path.startswith(("model.", "data.")) and path not in unread
     }
     assert fields_that_matter(DEFAULTS) == data_free
     learning = {path for path in DEFAULTS if path.startswith("prior.")}
