@@ -16,6 +16,7 @@ from pacbayes_jax.gp._kernels.architectures import Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 from pacbayes_jax.gp._kernels.fused_cnn import fused_cnn_kernel
 from pacbayes_jax.gp._kernels.gram import Workspace
+from pacbayes_jax.models._initialisers import Drawing
 
 IMAGES = np.random.default_rng(0).normal(size=(9, 10, 11, 2))  # Signed, so correlations are too.
 
@@ -54,10 +55,10 @@ def test_the_fused_cnn_equals_neural_tangents(sigma_b):
 
 def test_only_one_triangle_is_computed():
     calls = []
-    kernel = AnalyticKernel(lambda a, b: calls.append(np.asarray(a).shape) or a @ b.T, {}, 64, is_users=True)
     x = np.random.default_rng(0).normal(size=(640, 3))
+    kernel = kernel_for(lambda a, b: calls.append(np.asarray(a).shape) or a @ b.T, KernelSettings(), x)
     np.testing.assert_allclose(kernel.gram(x, x[:0], Workspace()).train, x @ x.T, atol=1e-12)
-    assert calls == [(64, 3)] * (1 + 10 * 11 // 2)  # One more identifies the function.
+    assert calls == [(256, 3)] * (3 * 4 // 2)
 
 
 @pytest.mark.parametrize("name", ["fc", "cnn", "resnet"])
@@ -72,6 +73,17 @@ def test_sampled_kernels_converge_to_analytic_ones_and_know_their_error(name):
         assert errors[-1] / 4 < gram.sampling_error < errors[-1] * 4
     assert errors[1] < min(0.03, errors[0] / 2)
     assert_gram(gram, exact, 6, rtol=0.06)
+
+
+def test_each_way_of_drawing_has_its_own_compiled_code():
+    def gram(drawing):
+        settings = KernelSettings(depth=1, width=8, draws=2, drawing=drawing)
+        return kernel_for("fc", settings, IMAGES).gram(IMAGES, IMAGES[:0], Workspace()).train
+
+    usual, other = gram(Drawing()), gram(Drawing(is_partitionable=False))
+    assert not np.allclose(usual, other)
+    with jax.threefry_partitionable(False):
+        assert np.array_equal(gram(Drawing()), usual)
 
 
 def test_a_tpu_leaves_the_kernel_to_the_host(monkeypatch):

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp._kernels import cache
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace, mirror_lower, padded
@@ -24,11 +25,14 @@ def float64_devices() -> list[Any]:
 
 
 class AnalyticKernel:
-    """`key` identifies the function in the cache, and `tile_bytes` is the memory that one tile takes."""
+    """A kernel that a function gives. Equal functions share their compiled code.
+
+    `key` identifies the function in the cache, and `tile_bytes` is the memory that one tile takes.
+    """
 
     def __init__(self, pairwise: Pairwise, key: Mapping[str, Any], tile: int, tile_bytes: int = 0) -> None:
         self._key, self._tile, self._tile_bytes = key, tile, tile_bytes
-        self._compiled: Pairwise = jax.jit(pairwise)
+        self._compiled: Pairwise = functools.partial(_matrix_between, pairwise)
 
     def check(self, x: np.ndarray) -> list[str]:
         return []
@@ -135,6 +139,11 @@ class AnalyticKernel:
 
     def _start_tile(self, rows: np.ndarray, columns: np.ndarray, device: Any) -> Any:
         return self._compiled(*jax.device_put((rows, columns), device))
+
+
+@compiled(static=1)
+def _matrix_between(pairwise: Pairwise, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    return pairwise(rows, columns)
 
 
 def nngp_of(kernel_fn: Callable[..., Any]) -> Pairwise:

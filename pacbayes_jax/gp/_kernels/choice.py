@@ -1,5 +1,6 @@
 """From a kernel's name, a user's function or a user's module to something that computes its matrix."""
 
+import dataclasses
 import functools
 import importlib.metadata
 import inspect
@@ -22,6 +23,7 @@ from pacbayes_jax.gp._kernels.gram import Kernel
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO, KerasNetwork
 from pacbayes_jax.gp._kernels.networks import FINITE, FiniteNetwork
 from pacbayes_jax.gp._kernels.sampled import RandomNetwork, SampledKernel
+from pacbayes_jax.gp._kernels.stax import load_stax
 from pacbayes_jax.gp._kernels.users_function import users_kernel
 from pacbayes_jax.models._flax import is_module
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
@@ -46,6 +48,18 @@ class KernelSettings(NamedTuple):
 
     def architecture(self, name: str) -> Architecture:
         return Architecture(name, int(self.depth), float(self.sigma_w), float(self.sigma_b), self.fan_in)
+
+
+@dataclasses.dataclass(frozen=True)
+class ShippedFunction:
+    """An architecture's analytic kernel, as a function that equals any other for the same architecture."""
+
+    network: Architecture
+
+    def __call__(self, x1: jax.Array, x2: jax.Array) -> jax.Array:
+        if self.network.name == "cnn":
+            return fused_cnn_kernel(self.network, x1, x2)
+        return stax_kernel(self.network)(x1, x2)
 
 
 def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
@@ -83,8 +97,9 @@ def _shipped(name: str, settings: KernelSettings, x: np.ndarray) -> Kernel:
     architecture = settings.architecture(name)
     architecture.check_shape(x.shape[1:])
     if name in ANALYTIC and not settings.draws:
-        pairwise = functools.partial(fused_cnn_kernel, architecture) if name == "cnn" else None
-        return AnalyticKernel(pairwise or stax_kernel(architecture), architecture._asdict(), _TILES[name])
+        if name != "cnn":
+            load_stax()  # A missing extra is refused before any work starts.
+        return AnalyticKernel(ShippedFunction(architecture), architecture._asdict(), _TILES[name])
     build = functools.partial(FiniteNetwork, architecture, x.shape[1:], settings.width, True)
     return _sampled(
         random_network(build, x, settings.drawing),

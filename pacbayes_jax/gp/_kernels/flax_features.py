@@ -1,5 +1,6 @@
 """A Flax module as a random network: fresh weights for each draw, and its last layer's features."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen, nnx
 
+from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.memory import require_memory
+from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.gp._kernels.sampled import RandomNetwork
 from pacbayes_jax.models._flax import functions_of
 from pacbayes_jax.models._initialisers import Drawing
@@ -33,11 +36,20 @@ def random_network(model: Any, x: np.ndarray, drawing: Drawing) -> RandomNetwork
             output = functions.infer(weights, batch, lambda module: _record_nnx(module, calls))
         return _last_features(output, calls).reshape(len(batch), -1)
 
-    weights = jax.eval_shape(functions.init, jax.random.key(0))
+    # The inner `jit` is never compiled alone. It is part of the digest by which caches know the module.
+    init = Traced(jax.jit(functions.init), jax.random.key(0, impl="threefry2x32"))
+    weights = init.output
     size = sum(array.size for array in weights.values())
     require_memory(8 * size, f"A network of {size:,} weights", "Make it narrower")
     blank = jax.ShapeDtypeStruct((functions.least_batch, *example.shape), example.dtype)
-    return RandomNetwork(jax.jit(functions.init), features, jax.eval_shape(features, weights, blank).shape[1])
+    width = jax.eval_shape(features, weights, blank).shape[1]
+    return RandomNetwork(functools.partial(_drawn, init, drawing), features, width, init)
+
+
+@compiled(static=2)
+def _drawn(init: Traced, drawing: Drawing, key: jax.Array) -> Any:
+    """Two traces that draw in different ways can be equal, so `drawing` keeps their code apart."""
+    return init(key)
 
 
 def _last_features(output: jax.Array, calls: DenseCalls) -> jax.Array:

@@ -13,7 +13,7 @@ from scipy.linalg import blas
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.progress import progress_bar
-from pacbayes_jax._base.tracing import Traced
+from pacbayes_jax._base.tracing import Traced, call_compiled
 from pacbayes_jax.gp._kernels import cache
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace, mirror_lower, padded
 from pacbayes_jax.models._initialisers import unseeded_arrays, unseeded_assumption
@@ -34,6 +34,7 @@ class RandomNetwork(NamedTuple):
     draw: Callable[[jax.Array], Any]
     features: Callable[[Any, jax.Array], jax.Array]
     width: int
+    init: Traced | None = None  # The operations of `draw`, for a Flax module.
 
 
 class SampledKernel:
@@ -51,7 +52,7 @@ class SampledKernel:
         """`key` identifies the network in the cache. If `draws` is 0, it is chosen from the sample's size."""
         self._network, self._key, self._is_users = network, key, is_users
         self._sigma_w, self._sigma_b, self._draws, self._seed = sigma_w, sigma_b, draws, seed
-        self._compiled = jax.jit(network.features)
+        self._precise: dict[np.dtype, Traced] = {}
 
     def draws(self, m: int) -> int:
         width = self._network.width
@@ -73,16 +74,15 @@ class SampledKernel:
                     "An example's features change with the other examples in the batch, so the prior would "
                     "depend on the data. Put BatchNorm in inference mode, and use no statistic of the batch."
                 )
-            constants = self._traces(x)[1].constants()
+            constants = self._trace(weights[0], x).constants()
             return unseeded_assumption(unseeded_arrays(weights[0], self._weights(1)[0], constants))
         return []
 
     def working_bytes(self) -> int:
         return 0
 
-    def _traces(self, x: np.ndarray) -> tuple[Traced, Traced]:
-        draw = Traced(self._network.draw, jax.random.key(0, impl="threefry2x32"))
-        return draw, Traced(self._network.features, draw.output, padded(x[:_BATCH], _BATCH))
+    def _trace(self, weights: Any, x: np.ndarray) -> Traced:
+        return Traced(self._network.features, weights, padded(x[:_BATCH], _BATCH))
 
     def cache_bytes(self, m: int, test_size: int) -> int:
         return 4 * (m + test_size) * self.draws(m) * self._network.width
@@ -91,7 +91,9 @@ class SampledKernel:
         m, draws, width = len(x), self.draws(len(x)), self._network.width
         key = {**self._key, "seed": self._seed}
         if self._is_users:
-            traces = self._traces(x)
+            init = self._network.init
+            assert init is not None
+            traces = (init, self._trace(init.output, x))
             key["operations"] = [trace.digest for trace in traces]
             if any(trace.calls_python for trace in traces):
                 workspace = workspace._replace(cache=None)
@@ -160,12 +162,18 @@ class SampledKernel:
         return [jax.device_put(weights, device) for device in jax.local_devices()]
 
     def _features(self, weights: list[Any], x: np.ndarray) -> np.ndarray:
-        with jax.default_matmul_precision("highest"):
-            batches = [
-                self._compiled(copy, padded(x[start : start + _BATCH], _BATCH))
-                for start, copy in zip(range(0, len(x), _BATCH), itertools.cycle(weights))
-            ]
+        batches = [
+            self._compiled(copy, padded(x[start : start + _BATCH], _BATCH))
+            for start, copy in zip(range(0, len(x), _BATCH), itertools.cycle(weights))
+        ]
         return np.concatenate(jax.device_get(batches))[: len(x)]
+
+    def _compiled(self, weights: Any, batch: np.ndarray) -> jax.Array:
+        """Equal traces share their compiled code. Test examples may be of another type than the others."""
+        with jax.default_matmul_precision("highest"):
+            if batch.dtype not in self._precise:
+                self._precise[batch.dtype] = self._trace(weights, batch)
+            return call_compiled(self._precise[batch.dtype], weights, batch)
 
 
 def _relative_standard_error(total: np.ndarray, squares: np.ndarray, draws: int) -> float:
