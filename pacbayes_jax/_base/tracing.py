@@ -35,9 +35,7 @@ class Traced:
         return hash(self.digest)
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Traced) and other.digest == self.digest and self._callbacks == other._callbacks
-        )
+        return isinstance(other, Traced) and other._compared == self._compared
 
     @functools.cached_property
     def digest(self) -> str:
@@ -75,6 +73,13 @@ class Traced:
             literals = [each.val for each in operands if isinstance(each, core.Literal)]
             for value in (*getattr(jaxpr, "consts", ()), *literals):
                 yield np.asarray(jax.random.key_data(value) if is_key(value) else value)
+
+    @functools.cached_property
+    def _compared(self) -> tuple[Any, ...]:
+        """A random operation keeps the way of drawing that it was traced with, which its text leaves out."""
+        drawing = [step for step in self._steps() if step.primitive.name.startswith("random_")]
+        ways = [getattr(step.ctx, "threefry_partitionable", None) for step in drawing]
+        return self.digest, self._callbacks, ways
 
     @functools.cached_property
     def _callbacks(self) -> list[int]:

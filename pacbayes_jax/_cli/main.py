@@ -72,13 +72,14 @@ def _abandon(stream: TextIO) -> None:
 def _single(space: str, arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_run_flags
     from pacbayes_jax._experiment import single
-    from pacbayes_jax._experiment.methods.interface import Job
+    from pacbayes_jax._experiment.store.manifest import data_key
     from pacbayes_jax._experiment.sweep.standing import standing
 
     config, workdir, is_dry = parse_run_flags(arguments, space)
     method = method_for(config)
     if is_dry:
-        return method.needs([Job(workdir, "train", [config], 1, "")])
+        phases = method.jobs(workdir, [config], {data_key(config): ""})
+        return method.needs([job for jobs in phases.values() for job in jobs])
     return f"{method.summary(standing(workdir, single.run(config, workdir)))}\n\nResults are in {workdir}"
 
 

@@ -17,7 +17,7 @@ features_of = jax.jit(histogram_features, static_argnames="aligns")
 
 
 def reference_histograms(image):
-    """As docs/records.md words it, a pixel at a time."""
+    """As docs/results/records.md words it, a pixel at a time."""
     height, width = image.shape
     blurred = np.pad(ndimage.gaussian_filter(image, 0.5, mode="constant", radius=4), 1)
     down, across = (slope[1:-1, 1:-1] for slope in np.gradient(blurred))

@@ -8,7 +8,6 @@ import jax
 import pytest
 from support import contents, pacbayes, small_arguments, write_idx_set
 
-from pacbayes_jax._experiment.config.fields import DEFAULTS
 from pacbayes_jax.bounds._statement import percentage, rounded_up
 
 
@@ -184,5 +183,3 @@ def test_what_is_printed_is_rounded_against_us():
     assert percentage(0.025, 0.01) == "96.5%"
     assert percentage(1e-40, 1e-40) == "99.99999999%"
     assert percentage(1 / 3) == "66.66666666%"
-
-

@@ -1,3 +1,5 @@
+import math
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +8,7 @@ import numpy as np
 import pytest
 from support import pacbayes, read_json, saved, small_arguments
 
+import pacbayes_jax
 from pacbayes_jax._cli.flags import parse_sweep_flags
 from pacbayes_jax._experiment.sweep.plan import make_plan
 
@@ -58,29 +61,60 @@ def test_the_released_procedure_is_never_called_a_certificate(tmp_path, capsys):
     assert published["kl_to_moved_prior"] < published["true_certificate"]["kl"]
 
 
-@pytest.mark.parametrize(
-    ("data", "names", "rows"),
-    [
-        (
-            "mnist",
-            "prior_scale_grid,mnist_table,binary_mnist_table,mnist_learnt,binary_mnist_learnt,"
-            "mnist_as_published,binary_mnist_as_published",
-            12,
-        ),
-        ("uci", "uci_table", 2),
-    ],
-)
-def test_the_script_runs_the_smoke_sizes_and_fills_the_tables(
-    real_data, tmp_path, monkeypatch, data, names, rows
-):
-    monkeypatch.setenv("PACBAYES_DATA_DIR", str(real_data(data)))
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # These sizes spend their time compiling.
-    command = [sys.executable, SCRIPT, f"--workdir={tmp_path}", "--size=smoke", f"--only={names}"]
-    subprocess.run(command, check=True, capture_output=True)
-    mnist, uci = (tmp_path / "tables.md").read_text(encoding="utf-8").split("## Table 3")
-    assert sum(" 0." in line or " 1." in line for line in mnist.splitlines()) == rows
-    assert ("certificate" in uci) == (data == "uci")
-    for name in names.split(","):
-        result = read_json(tmp_path / name / "result.json")
-        is_one_run = result.get("as_published") or result.get("certificate")
-        assert is_one_run or (result["best"] and result["runs"]["pending"] == 0)
+def reproduced(workdir, names):
+    """Runs the script at its smoke size, and returns the rows of its three tables."""
+    command = [sys.executable, SCRIPT, f"--workdir={workdir}", "--size=smoke", f"--only={names}"]
+    quickly = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # These sizes spend their time compiling.
+    subprocess.run(command, check=True, capture_output=True, env=quickly)
+    tables = []
+    for text in (workdir / "tables.md").read_text(encoding="utf-8").split("## Table")[1:]:
+        lines = [line.strip("|").split("|") for line in text.splitlines() if line.startswith("|")]
+        header, _, *rows = ([cell.strip() for cell in line] for line in lines)
+        tables.append([dict(zip(header, row, strict=True)) for row in rows])
+    return tables
+
+
+def shown(bound):
+    return f"{math.ceil(1e4 * bound) / 1e4:.4f}"
+
+
+@pytest.mark.slow
+def test_the_script_puts_each_mnist_result_in_its_own_row(real_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACBAYES_DATA_DIR", str(real_data("mnist")))
+    parts, papers = ("table", "learnt", "as_published"), {"mnist": "0.023", "binary_mnist": "0.022"}
+    names = ["prior_scale_grid", *(f"{data}_{part}" for data in papers for part in parts)]
+    tables = reproduced(tmp_path, ",".join(names))
+    assert len(pacbayes_jax.load(tmp_path / "prior_scale_grid").runs) == 12
+    for (data, paper), table in zip(papers.items(), tables, strict=False):
+        sweep, learnt, released = (read_json(tmp_path / f"{data}_{part}" / "result.json") for part in parts)
+        published, runs = (
+            released["as_published"],
+            pacbayes_jax.load(tmp_path / f"{data}_table").runs.values(),
+        )
+        data_free = min(run.bound for run in runs if run.certificate and not run.config["prior.fraction"])
+        true_bound = shown(published["true_certificate"]["bound"])
+        assert sweep["runs"]["pending"] == 0
+        assert {row["source"]: (row["bound"], row["a certificate?"]) for row in table} == {
+            "The paper": (paper, "no"),
+            "Ours, by the released procedure": (f"{published['mean_objective']:.4f}", "no"),
+            "The same posterior, against the initial prior": (true_bound, "yes"),
+            "Ours, data-free prior": (shown(data_free), "yes"),
+            "Ours, learnt prior": (shown(learnt["certificate"]["bound"]), "yes"),
+            "That prior's mean network": (shown(learnt["holdout"]["bound"]), "a hold-out bound"),
+        }
+
+
+@pytest.mark.slow
+def test_the_script_puts_each_uci_winner_in_its_own_row(real_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACBAYES_DATA_DIR", str(real_data("uci")))
+    *_, rows = reproduced(tmp_path, "uci_table")
+    winners = {
+        (each["cell"]["data.name"], each["cell"]["objective"]): shown(each["certificate"]["bound"])
+        for each in read_json(tmp_path / "uci_table" / "result.json")["best"]
+        if each["scope"] == "cell"
+    }
+    found = {
+        (f"uci/{row['data']}", row["objective"]): row["certificate"] for row in rows if row["certificate"]
+    }
+    assert len(rows) == 20
+    assert found == winners != {}

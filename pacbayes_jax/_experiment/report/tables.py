@@ -109,10 +109,8 @@ def _qualifications(pool: Pool, entries: Sequence[Entry]) -> list[str]:
 
 
 def _notes(pools: Sequence[Pool]) -> list[str]:
-    notes = [
-        f"{pools[0].method.table_note} "
-        "Each assumes that all examples are drawn independently from one distribution."
-    ]
+    independence = "Each assumes that all examples are drawn independently from one distribution."
+    notes = [f"{pool.method.table_note} {independence}" for pool in pools[:1]]
     notes += [ADAPTIVE_NOTE for pool in pools if pool.kind.listed_under and pool.is_adaptive]
     return list(
         dict.fromkeys([*notes, *(line for pool in pools for line in _qualifications(pool, pool.entries))])

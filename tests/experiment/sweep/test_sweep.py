@@ -243,6 +243,12 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(reference, tmp_path, capsys
     assert contents(reference) == before
 
 
+def test_the_dry_run_of_one_run_counts_the_priors_training(tmp_path, capsys):
+    assert pacbayes(*small_arguments(tmp_path, {"prior.steps": 2 * 10**9}), "--dry_run") == 0
+    assert capsys.readouterr().out.split()[-1] in ("hours", "days")
+    assert os.listdir(tmp_path) == []
+
+
 def test_a_sweep_of_format_1_still_opens_and_grows(tmp_path):
     """The fixture is a released format: never regenerate it."""
     fixture = Path(__file__).parents[1] / "format_1" / "sweep"

@@ -10,7 +10,6 @@ import numpy as np
 
 from pacbayes_jax._experiment.methods.audit import Audit
 from pacbayes_jax.bounds._inequalities import Certificate, RiskEstimate, pac_bayes_bound
-from pacbayes_jax.bounds._statement import rounded_up
 
 FALSE_VERDICT = 1e-6  # The chance that fresh draws refute an honest run, or confirm what is false.
 
@@ -35,9 +34,10 @@ def check(
             drawn.upper(level), stated.kl, stated.n, delta=stated.delta, num_priors=stated.num_priors
         )
         if confirmed <= stated.bound + tolerance:
+            # No bound is printed here, since it would not be corrected for a sweep around the run.
             audit.passed.append(
-                f"{found}, in keeping with the stated limit of {limit:.4f}. They alone would certify "
-                f"{rounded_up(confirmed)}."
+                f"{found}, in keeping with the stated limit of {limit:.4f}. They confirm the run's bound to "
+                f"within {tolerance:.2g}."
             )
             return
         drawn += estimate(_fresh_key(), drawn.terms)
