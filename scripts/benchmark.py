@@ -5,6 +5,7 @@ python scripts/benchmark.py [--only=mlp_step,cnn_step] [--peer_python=PYTHON_WIT
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import subprocess
@@ -19,8 +20,10 @@ import numpy as np
 import optax
 from absl import app, flags, logging
 from benchmark_gp import gp_kernel, gp_marginal, gp_memory
-from benchmark_sweeps import command_cost, sweep_mnist, sweep_uci
+from benchmark_process import many_calls, quickstart_again
+from benchmark_sweeps import command_cost, sweep_mnist, sweep_uci, sweep_waits
 from benchmark_tables import tables_large, tables_uci
+from flax import linen
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._experiment.config.fields import Fields, completed, flattened
@@ -28,9 +31,10 @@ from pacbayes_jax._experiment.methods.weights import protocol
 from pacbayes_jax._experiment.methods.weights.inputs import load_inputs
 from pacbayes_jax.bounds import kl_inverse
 from pacbayes_jax.certificates import certify as certificate_of
-from pacbayes_jax.certificates._distributions import Weights
+from pacbayes_jax.certificates._distributions import Distribution, Weights
 from pacbayes_jax.certificates._network import Examples, outputs_of
 from pacbayes_jax.configs import mnist
+from pacbayes_jax.models import from_flax
 from pacbayes_jax.training import State, _recipe
 from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._noise import noise_pool
@@ -97,24 +101,18 @@ def step_timer(stage: Stage) -> Timer:
 
 @contextlib.contextmanager
 def peer_timers(model: str) -> Iterator[dict[str, Timer]]:
-    """Each peer waits in a process of its own, so that its rounds can alternate with ours."""
+    """PyTorch waits in a process of its own, so that its rounds can alternate with ours."""
+    command = [PEER_PYTHON.value, PEER_SCRIPT, model]
+    process: Any
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
-    def ask(process: Any, steps: int) -> float:
-        print(steps, file=process.stdin, flush=True)
-        return float(process.stdout.readline())
+        def ask(steps: int) -> float:
+            print(steps, file=process.stdin, flush=True)
+            return float(process.stdout.readline())
 
-    timers: dict[str, Timer] = {}
-    with contextlib.ExitStack() as stack:
-        for peer in ("PyTorch", "pacbb"):
-            command = [PEER_PYTHON.value, PEER_SCRIPT, peer, model]
-            process: Any = stack.enter_context(
-                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-            )
-            if (status := process.stdout.readline().strip()) == "ready":
-                timers[peer] = functools.partial(ask, process)
-            else:
-                print(f"  {peer}: not measured ({status or 'it crashed'})")
-        yield timers
+        if (status := process.stdout.readline().strip()) != "ready":
+            print(f"  PyTorch: not measured ({status or 'it crashed'})")
+        yield {"PyTorch": ask} if status == "ready" else {}
 
 
 def compare(timers: dict[str, Timer], steps: int) -> None:
@@ -130,7 +128,7 @@ def compare(timers: dict[str, Timer], steps: int) -> None:
 
 
 def mlp_step() -> None:
-    print("MLP step, batch 256, pb_quad (targets: gaussian 2.0 x, laplace 2.3 x)")
+    print("MLP step, batch 256, pb_quad (target: gaussian 1.4 x)")
     ours = {noise: mnist_stage("mlp", noise) for noise in ("gaussian", "laplace")}
     with peer_timers("mlp") as peers:
         timers = {noise: step_timer(stage) for noise, stage in ours.items()}
@@ -138,11 +136,11 @@ def mlp_step() -> None:
 
 
 def cnn_step() -> None:
-    print("CNN step, batch 256, pb_quad (targets: 1.0 x PyTorch on JAX 0.12, 1.6 x on JAX 0.10)")
+    print("CNN step, batch 256, pb_quad (target: 0.6 x PyTorch)")
     stage = mnist_stage("cnn", "gaussian")
     with peer_timers("cnn") as peers:
         compare(
-            peers | {"gaussian": step_timer(stage), "plain gradient": plain_gradient_timer(stage)}, steps=3
+            peers | {"gaussian": step_timer(stage), "plain gradient": plain_gradient_timer(stage)}, steps=5
         )
 
 
@@ -180,6 +178,39 @@ def certify(model: str, noise: str, target: int) -> None:
     )
 
 
+def certify_own_mlp() -> None:
+    """Both networks get the same briefly trained posterior. The first round, which compiles, is left out."""
+    print("Certifying a user's Flax MLP against the same shipped network (target: 2 x, at equal slack)")
+    stage = mnist_stage("mlp", "gaussian", steps=300)
+    recipe, run = stage.recipe, stage.run
+    start = _recipe.initial_state(recipe, run)
+    state = _recipe.advance(recipe, run, start, stage.data, noise_pool(run.prior), stage.steps)
+    posterior = _recipe.posterior_of(state, run.prior)
+    layers = [each for width in HIDDEN["mlp"] for each in (linen.Dense(width), linen.relu)]
+    own = from_flax(
+        linen.Sequential([lambda x: x.reshape(len(x), -1), *layers, linen.Dense(10)]), stage.data.x
+    )
+    names = dict(zip(sorted(recipe.network.template), sorted(own.template), strict=True))
+
+    def renamed(distribution: Distribution) -> Distribution:
+        parts = (distribution.loc, distribution.scale)
+        loc, scale = ({names[name]: array for name, array in part.items()} for part in parts)
+        return Distribution(loc, scale)
+
+    problems = {
+        "shipped": (recipe.network, posterior, run.prior),
+        "own": (own, renamed(posterior), renamed(run.prior)),
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in problems}
+    for turn, name in itertools.product(range(3), problems):
+        started = time.perf_counter()
+        found = certificate_of(jax.random.key(turn), *problems[name], *stage.data)
+        seconds[name].append(time.perf_counter() - started)
+        slack = found.empirical_risk_upper - found.empirical_risk
+        print(f"  {name}: {seconds[name][-1]:.1f} s, slack {slack:.5f} at error {found.empirical_risk:.4f}")
+    print(f"  own / shipped: {sum(seconds['own'][1:]) / sum(seconds['shipped'][1:]):.2f}")
+
+
 def memory() -> None:
     print("Peak memory of `pacbayes train --config=mnist` (targets: under 2 GB, and flat)")
     cases = [("mlp", "gaussian", 300, 150_000), ("mlp", "laplace", 100, 200), ("cnn", "gaussian", 20, 50_000)]
@@ -204,7 +235,11 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "certify_cnn": functools.partial(certify, "cnn", "gaussian", 60),
     "certify_laplace_mlp": functools.partial(certify, "mlp", "laplace", 300),
     "certify_laplace_cnn": functools.partial(certify, "cnn", "laplace", 300),
+    "certify_own_mlp": certify_own_mlp,
     "memory": memory,
+    "many_calls": many_calls,
+    "quickstart_again": quickstart_again,
+    "sweep_waits": sweep_waits,
     "sweep_uci": sweep_uci,
     "sweep_mnist": sweep_mnist,
     "tables_uci": tables_uci,
@@ -214,9 +249,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "gp_memory": gp_memory,
 }
 ONLY = flags.DEFINE_list("only", list(SECTIONS), "The sections to run.")
-PEER_PYTHON = flags.DEFINE_string(
-    "peer_python", sys.executable, "A Python that has torch, and perhaps pacbb."
-)
+PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "A Python that has torch.")
 flags.register_validator(ONLY, lambda names: set(names) <= set(SECTIONS), f"sections: {', '.join(SECTIONS)}")
 
 

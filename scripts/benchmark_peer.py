@@ -1,4 +1,4 @@
-"""The PyTorch side of benchmark.py: `benchmark_peer.py PyTorch|pacbb mlp|cnn`. Needs no JAX.
+"""The PyTorch side of benchmark.py: `benchmark_peer.py mlp|cnn`. Needs no JAX.
 
 Prints "ready", or why it cannot run. Then it answers each number of steps with the seconds that they took.
 """
@@ -49,24 +49,6 @@ def pytorch(model: Any) -> Peer:
     return [*loc.values(), *rho.values()], forward
 
 
-def pacbb(model: Any) -> Peer:
-    """Follows the package's README. Not yet run: its releases up to 0.1.2 lack `core.distribution`."""
-    import torch
-    from core.distribution import GaussianVariable
-    from core.distribution.utils import compute_kl, from_random
-    from core.model import dnn_to_probnn
-
-    def distribution(requires_grad: bool) -> Any:
-        torch.manual_seed(0)  # The posterior starts as the prior.
-        return from_random(
-            model=model, rho=torch.Tensor([RHO]), distribution=GaussianVariable, requires_grad=requires_grad
-        )
-
-    posterior, prior = distribution(True), distribution(False)
-    dnn_to_probnn(model, posterior, prior)
-    return list(model.parameters()), lambda x: (model(x), compute_kl(posterior, prior))
-
-
 def serve(parameters: list[Any], forward: Callable[[Any], tuple[Any, Any]]) -> None:
     import torch
 
@@ -88,7 +70,7 @@ def serve(parameters: list[Any], forward: Callable[[Any], tuple[Any, Any]]) -> N
 
 if __name__ == "__main__":
     try:
-        peer = {"PyTorch": pytorch, "pacbb": pacbb}[sys.argv[1]](plain_network(sys.argv[2]))
+        peer = pytorch(plain_network(sys.argv[1]))
     except ImportError as error:
         print(error)
     else:

@@ -1,10 +1,19 @@
-"""The sweep sections of benchmark.py. They time whole commands, start-up and certificates included."""
+"""The sweep sections of benchmark.py. All but one time whole commands, start-up and certificates included."""
 
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from typing import Any, NamedTuple
+from unittest import mock
+
+import jax
+
+import pacbayes_jax
+from pacbayes_jax.training import _driver
+from pacbayes_jax.training._grid import Grid
 
 # A child's peak starts at its parent's size, so a small process in between does the measuring.
 _MEASURE = """
@@ -37,12 +46,17 @@ def command_cost(fields: dict[str, Any], grid: dict[str, list[Any]] | None = Non
     return cost_of(["sweep" if grid else "train", "--config=mnist", *flags])
 
 
-def cost_of(arguments: list[str]) -> Cost:
-    """Of a `pacbayes` command, in a new folder and with an empty kernel cache."""
+def cost_of(arguments: list[str], compiled: str = "") -> Cost:
+    """Of a `pacbayes` command, in a new folder. Its caches are empty, but for a folder of `compiled` code."""
     with tempfile.TemporaryDirectory() as folder:
         places = [f"--workdir={folder}/run", f"--config.runtime.kernel_cache={folder}/kernels"]
         command = ["pacbayes_jax", *arguments, *places]
-        output = subprocess.check_output([sys.executable, "-c", _MEASURE, sys.executable, "-m", *command])
+        cache = {
+            "JAX_COMPILATION_CACHE_DIR": compiled or folder,
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        measured = [sys.executable, "-c", _MEASURE, sys.executable, "-m", *command]
+        output = subprocess.check_output(measured, env=os.environ | cache)
     return Cost(*map(float, output.split()))
 
 
@@ -60,6 +74,32 @@ def sweep_uci() -> None:
         f"  640 runs: {large.seconds:.1f} s, {large.seconds / small.seconds:.1f} x the time of 64; "
         f"{large.gigabytes:.2f} GB, {large.gigabytes / small.gigabytes:.2f} x the memory"
     )
+
+
+def sweep_waits() -> None:
+    """Training waits whenever its loop runs and no step is queued. Compiling is no part of either time."""
+    print("128 runs side by side, with metrics and checkpoints (target: training waits for 5% of its time)")
+    (x, y), _ = pacbayes_jax.data.load("digits")
+    advance, drive, busy, ends = Grid.advance, _driver._drive, [], []
+
+    def timed_advance(grid: Grid, steps: int) -> None:
+        started = time.perf_counter()
+        advance(grid, steps)
+        jax.block_until_ready(grid.states)
+        busy.append((started, time.perf_counter()))
+
+    def timed_drive(*arguments: Any) -> None:
+        drive(*arguments)
+        ends.append(time.perf_counter())
+
+    grid = {"prior_scale": UCI_GRID["prior.scale"], "seed": range(16)}
+    settings: dict[str, Any] = {"hidden": (64, 32), "steps": 8000, "prior_fraction": 0, "data_seed": 0}
+    with mock.patch.object(Grid, "advance", timed_advance), mock.patch.object(_driver, "_drive", timed_drive):
+        pacbayes_jax.sweep("mlp", x, y, grid, chunk_runs=128, test_fraction=0.2, progress=False, **settings)
+    [end], (_, start), *rest = ends, *busy
+    waited = end - start - sum(stop - started for started, stop in rest)
+    print(f"  {waited:.1f} s of {end - start:.1f} s, which is {waited / (end - start):.1%}")
+    print(f"  {end - rest[-1][1]:.1f} s of that come after the last step")
 
 
 def sweep_mnist() -> None:

@@ -16,6 +16,7 @@ QUICK = {"prior_steps": 60, "steps": 10, "mc_terms": 50, "batch_size": 32, "prog
 five_outputs = linen.Dense(5)
 identity = linen.Dense(2, kernel_init=lambda key, shape, dtype: jnp.eye(*shape))
 linear = linen.Dense(2)
+wide = linen.Sequential([linen.Dense(200), linen.relu, linen.Dense(100), linen.relu, linen.Dense(2)])
 coarse = linen.Sequential([linen.Dense(8, dtype=jnp.bfloat16), linen.Dense(2, dtype=jnp.bfloat16)])
 frozen_bfloat16 = linen.Sequential([linen.Dense(8, param_dtype=jnp.bfloat16), linen.Dense(2)])
 

@@ -28,7 +28,6 @@ from pacbayes_jax.certificates import NoiseFamily
 from pacbayes_jax.certificates._network import Examples
 from pacbayes_jax.data import _new_examples
 from pacbayes_jax.training import _driver, _recipe
-from pacbayes_jax.training._grid import copied
 from pacbayes_jax.training._noise import noise_pool
 
 
@@ -190,7 +189,7 @@ class Trainer:
                 dataclasses.replace(recipe, batch_size=len(x)),
                 Examples(x, is_class.argmax(axis=1)),
             )
-        state = _recipe.advance(recipe, self._stage.run, copied(state), data, self._pool, 1)
+        state = _recipe.step_once(recipe, self._stage.run, state, data, self._pool)
         return state, state.metrics.objective
 
     def certify(self, state: Any) -> Fitted:

@@ -15,3 +15,7 @@ def local_path(given: str | os.PathLike[str], what: str) -> Path:
             "local folder and copy it."
         )
     return Path(given).expanduser()
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "pacbayes_jax").expanduser()

@@ -1,9 +1,11 @@
 """A user's function as the operations that it performs, which later edits to its code cannot change."""
 
+import collections
 import functools
 import hashlib
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -30,6 +32,53 @@ class Traced:
     def __call__(self, *arguments: Any) -> Any:
         outputs = core.jaxpr_as_fun(self._closed)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(self.output), outputs)
+
+    def run(self, products: Mapping[int, Callable[..., jax.Array]], *arguments: Any) -> Any:
+        """Calls the function, but hands over the product that each of these `vector_products` is in.
+
+        The callee gets a function `product(vector, matrix)` and the vector, and returns what stands for it.
+        """
+        jaxpr = self._closed.jaxpr
+        values = dict(
+            zip(
+                [*jaxpr.constvars, *jaxpr.invars],
+                [*self._closed.consts, *jax.tree.leaves(arguments)],
+                strict=True,
+            )
+        )
+        callees = {jaxpr.invars[place]: callee for place, callee in products.items()}
+        for step in jaxpr.eqns:
+            inputs = sorted(dict.fromkeys(_variables(step.invars)), key=lambda each: each in callees)
+            alone = jaxpr.replace(
+                constvars=[], invars=inputs, outvars=step.outvars, eqns=[step], effects=step.effects
+            )
+            operation = core.jaxpr_as_fun(core.ClosedJaxpr(alone, []))
+            if inputs and inputs[-1] in callees:
+                outputs = [callees[inputs[-1]](lambda *each, f=operation: f(*each)[0], values[inputs[0]])]
+            else:
+                outputs = operation(*(values[each] for each in inputs))
+            values.update(zip(step.outvars, outputs, strict=True))
+        outputs = [each.val if isinstance(each, core.Literal) else values[each] for each in jaxpr.outvars]
+        return jax.tree.unflatten(jax.tree.structure(self.output), outputs)
+
+    def vector_products(self) -> list[int]:
+        """Finds the arguments' leaves that are used once, in a float32 product with a vector."""
+        jaxpr, found = self._closed.jaxpr, []
+        uses = collections.Counter(
+            _variables([*jaxpr.outvars, *(v for step in jaxpr.eqns for v in step.invars)])
+        )
+        for step in jaxpr.eqns:
+            if step.primitive.name != "dot_general" or len(_variables(step.invars)) < 2:
+                continue
+            summed, batched = step.params["dimension_numbers"]
+            if any(batched) or any(each.aval.dtype != jnp.float32 for each in (*step.invars, *step.outvars)):
+                continue
+            for side in (0, 1):
+                vector, matrix = step.invars[side], step.invars[1 - side]
+                is_vector = vector.aval.size == math.prod(vector.aval.shape[axis] for axis in summed[side])
+                if is_vector and uses[matrix] == 1 and matrix in jaxpr.invars and vector not in jaxpr.invars:
+                    found.append(jaxpr.invars.index(matrix))
+        return found
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -96,6 +145,10 @@ def call_compiled(function: Traced, *arguments: Any) -> Any:
 
 def is_key(value: Any) -> bool:
     return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _variables(operands: Any) -> list[Any]:
+    return [each for each in operands if not isinstance(each, core.Literal)]
 
 
 def _open(jaxpr: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from pacbayes_jax._base.errors import InputError, RunError
 from pacbayes_jax._base.version import __version__
+from pacbayes_jax._cli.compiled_code import keep_compiled_code
 from pacbayes_jax._cli.usage import usage
 from pacbayes_jax._experiment.methods import COMMANDS, method_for
 
@@ -22,6 +23,7 @@ def main(argv: list[str] | None = None) -> int:
         return _printed(__version__)
 
     _log_to_stderr()
+    keep_compiled_code()
     try:
         commands: dict[str, Callable[[list[str]], str]] = {
             **{command: functools.partial(_single, space) for space, command in COMMANDS.items()},
@@ -29,11 +31,14 @@ def main(argv: list[str] | None = None) -> int:
             "report": _report,
             "verify": _verify,
             "predict": _predict,
+            "selftest": _selftest,
         }
         if not arguments or arguments[0] not in commands:
             problem = f"Unknown command {arguments[0]!r}" if arguments else "No command"
             raise InputError(f"{problem}. The commands are {', '.join(commands)}; see pacbayes --help.")
         with warnings.catch_warnings():
+            # A cache entry that cannot be read or written costs only time.
+            warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
             warnings.showwarning = lambda message, *_: _complain(f"warning: {message}")
             output = commands[arguments[0]](arguments[1:])
     except (InputError, RunError, OSError, MemoryError) as error:
@@ -123,6 +128,15 @@ def _predict(arguments: list[str]) -> str:
     from pacbayes_jax._cli.predict import predict
 
     return predict(*parse_predict_flags(arguments))
+
+
+def _selftest(arguments: list[str]) -> str:
+    from pacbayes_jax._selftest.run import selftest
+
+    if arguments:
+        raise InputError(f"Unexpected argument {arguments[0]!r}. pacbayes selftest takes none.")
+    logging.getLogger("pacbayes_jax").setLevel(logging.WARNING)  # Its small runs are of no interest.
+    return selftest(functools.partial(print, flush=True))
 
 
 def _log_to_stderr() -> None:

@@ -75,6 +75,13 @@ Usage: pacbayes predict --workdir=DIR --input=FILE [--config=CONFIG] [--predicto
 
 Example:
   pacbayes predict --workdir=runs/mine --input=new.csv > labels.csv""",
+    "selftest": """\
+Checks the product on this machine's devices against references in NumPy, and times it.
+
+Usage: pacbayes selftest
+
+It needs no download and no extra. The exit status is 1 if a check fails.
+Paste its output into a bug report.""",
 }
 
 

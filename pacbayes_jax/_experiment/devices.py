@@ -4,7 +4,10 @@ import functools
 import importlib.metadata
 import logging
 import platform
-from typing import NamedTuple
+import queue
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import jax
 
@@ -13,6 +16,9 @@ from pacbayes_jax._base.memory import machine_bytes
 from pacbayes_jax._base.version import __version__
 
 _log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
 
@@ -28,6 +34,29 @@ def this_machine() -> Machine:
     devices, host = jax.local_devices(), machine_bytes()
     limit = (devices[0].memory_stats() or {}).get("bytes_limit", host // len(devices))
     return Machine(devices[0].platform == "cpu", len(devices), limit, host)
+
+
+def map_over_devices(
+    function: Callable[[Item], Outcome], items: Iterable[Item], devices: int
+) -> Iterator[Outcome]:
+    """Like `map`, but each call takes whichever of the first `devices` local devices is free."""
+    if devices == 1:
+        yield from map(function, items)
+        return
+    free: queue.SimpleQueue[object] = queue.SimpleQueue()
+    for device in jax.local_devices()[:devices]:
+        free.put(device)
+
+    def on_a_free_device(item: Item) -> Outcome:
+        device = free.get()
+        try:
+            with jax.default_device(device):
+                return function(item)
+        finally:
+            free.put(device)
+
+    with ThreadPoolExecutor(devices) as threads:
+        yield from threads.map(on_a_free_device, items)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError, blaming_user
+from pacbayes_jax._base.host import host_device
 from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.bounds import _divergence
 
@@ -180,7 +181,7 @@ def ready(given: Any) -> Family:
         return given
 
     def exact_kl(d: np.ndarray, t: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        with jax.enable_x64(True), jax.default_device(host_device()):
             return np.asarray(given.kl(jnp.asarray(d), jnp.asarray(t)), np.float64)
 
     def both(key: jax.Array, d: jax.Array) -> tuple[jax.Array, jax.Array]:

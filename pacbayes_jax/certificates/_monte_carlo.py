@@ -3,6 +3,7 @@
 import functools
 import math
 import numbers
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -96,8 +97,8 @@ def estimate_risk(
 ) -> RiskEstimate:
     """Estimates a stochastic network's mean loss on the given examples, by independent draws of its weights.
 
-    With a shipped network and Gaussian noise, each draw meets one example, in whole passes over them.
-    Otherwise each draw meets 128 examples that are sampled with replacement.
+    With Gaussian noise, on a shipped network or on a large one of dense layers, each draw meets one example,
+    in whole passes over them. Otherwise each draw meets 128 examples that are sampled with replacement.
 
     Args:
         key: A JAX random key that played no part in training.
@@ -116,13 +117,13 @@ def estimate_risk(
     if not (isinstance(terms, numbers.Integral) and (terms == 0 or terms >= 2)):
         raise InputError(f"terms is {terms!r}, but must be 0 or a whole number from 2 up.")
     posterior, data = jax.device_put(as_sampled(posterior)), examples_of(x, y)
-    example_loss = _frozen_loss(network, loss, posterior, data)
+    example_loss = frozen_loss(network, loss, posterior.loc, data)
     network, data = past_fixed_layers(network, posterior.loc, posterior.scale, data)
     size, terms = (
         term_size(network, posterior.family),
         terms_drawn(network, posterior.family, terms, len(data.x)),
     )
-    draw, per_call = (_example_terms, BLOCK) if size == 1 else (_batch_terms, _BATCH_TERMS_PER_CALL)
+    draw, per_call = term_drawer(network, posterior.family)
     total = total_of_squares = Fraction(0)
     for start in progress_bar(range(0, terms, per_call), label="weight draws", shown=progress):
         losses = draw(network, example_loss, key, start // per_call, posterior, data, start % len(data.x))
@@ -134,7 +135,14 @@ def estimate_risk(
 
 def term_size(network: Network, family: NoiseFamily) -> int:
     """Returns the examples per draw. A draw for each example takes Gaussian noise and known layers."""
-    return 1 if family is GAUSSIAN and network.layers else _BATCH_TERM_SIZE
+    return 1 if family is GAUSSIAN and (network.layers or network.kernels) else _BATCH_TERM_SIZE
+
+
+def term_drawer(network: Network, family: NoiseFamily) -> tuple[Callable[..., jax.Array], int]:
+    """Returns the compiled function that draws terms, and how many one call draws."""
+    return (
+        (_example_terms, BLOCK) if term_size(network, family) == 1 else (_batch_terms, _BATCH_TERMS_PER_CALL)
+    )
 
 
 def terms_drawn(network: Network, family: NoiseFamily, asked: int, n: int) -> int:
@@ -144,6 +152,10 @@ def terms_drawn(network: Network, family: NoiseFamily, asked: int, n: int) -> in
 
 def per_example_outputs(key: jax.Array, network: Network, posterior: Distribution, x: jax.Array) -> jax.Array:
     """Returns outputs that are distributed as if each example had its own draw of the Gaussian weights."""
+    if network.kernels:
+        return jax.vmap(functools.partial(_sampled_output, network, posterior))(
+            jax.random.split(key, len(x)), x
+        )
     keys = jax.random.split(key, len(network.layers))
     layers = [
         functools.partial(_sampled_layer, layer_key, layer, posterior)
@@ -173,6 +185,31 @@ def _sampled_layer(key: jax.Array, layer: Layer, posterior: Distribution, x: jax
     return jax.vmap(one_example)(jax.random.split(key, len(x)), x)
 
 
+def _sampled_output(
+    network: Network, posterior: Distribution, key: jax.Array, example: jax.Array
+) -> jax.Array:
+    """Draws a user's network for one example. Its kernels' products are drawn in place of the kernels."""
+    (loc, scale), kernels = (posterior.loc, posterior.scale), set(network.kernels) & set(posterior.scale)
+    others_key, *keys = jax.random.split(key, 1 + len(kernels))
+
+    def sampled(key: jax.Array, name: str, product: Callable[..., jax.Array], x: jax.Array) -> jax.Array:
+        # x cannot depend on this kernel, and no two outputs share a weight, so they are independent normals.
+        mean, variance = (
+            product(x, loc[name]),
+            product(x**2, jnp.broadcast_to(scale[name], loc[name].shape) ** 2),
+        )
+        return jax.lax.optimization_barrier(
+            mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape, jnp.float32)
+        )
+
+    products = {
+        name: functools.partial(sampled, key, name) for name, key in zip(sorted(kernels), keys, strict=True)
+    }
+    others = Distribution(loc, {name: each for name, each in scale.items() if name not in kernels})
+    assert network.apply_to_one
+    return network.apply_to_one(others.sample(others_key), products, example)
+
+
 def uniform_indices(key: jax.Array, n: int, count: int) -> jax.Array:
     """Exactly uniform on range(n), by rejection. `jax.random.randint` is off by up to n / 2^32."""
     largest = np.uint32(2**32 - 2**32 % n - 1)
@@ -188,7 +225,7 @@ def uniform_indices(key: jax.Array, n: int, count: int) -> jax.Array:
     return (bits % np.uint32(n)).astype(jnp.int32)
 
 
-def _frozen_loss(network: Network, loss: Loss, posterior: Distribution, data: Examples) -> Traced:
+def frozen_loss(network: Network, loss: Loss, weights: Any, data: Examples) -> Traced:
     def first(weights: Any, data: Examples) -> Any:
         x, y = data.take(jnp.arange(1))
         return jax.tree.map(lambda array: array[0], (network.apply(weights, x), y))
@@ -196,7 +233,7 @@ def _frozen_loss(network: Network, loss: Loss, posterior: Distribution, data: Ex
     with blaming_user(
         "Cannot run the network", "Give it its own weights, and examples like those it was made for."
     ):
-        output, target = jax.eval_shape(first, posterior.loc, data)
+        output, target = jax.eval_shape(first, weights, data)
     return of_one_example(loss, output, target)
 
 

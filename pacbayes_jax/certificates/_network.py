@@ -87,6 +87,10 @@ class Network:
     layers: tuple[Layer, ...] = ()
     connect: Callable[[Sequence[LayerFunction], jax.Array], jax.Array] = dense_chain
     micro_batch: int | None = None
+    # A user's network may have `kernels` that each meet an example once, in a product with a vector.
+    # `apply_to_one(weights, products, example)` then leaves those products to the caller: see `Traced.run`.
+    kernels: tuple[str, ...] = ()
+    apply_to_one: Callable[..., jax.Array] | None = None
     # A plain network learns through this. It also takes a key and a dropout rate, and returns new statistics.
     apply_in_training: Callable[..., tuple[jax.Array, Weights]] | None = None
     statistics: tuple[str, ...] = ()
@@ -105,7 +109,7 @@ class Network:
 
     @property
     def _compared(self) -> Hashable:
-        return self.identity, self.trainable, self.micro_batch
+        return self.identity, self.trainable, self.micro_batch, self.kernels
 
 
 def outputs_of(network: Network, weights: Mapping[str, Any], x: Any) -> np.ndarray:
@@ -157,12 +161,14 @@ def past_fixed_layers(
 
 def _in_blocks(network: Network, stop: int | None, weights: Mapping[str, Any], x: Any) -> np.ndarray:
     weights, x = jax.device_put((dict(weights), x))
-    blocks = [_block(network, stop, weights, x, start) for start in range(0, len(x), BLOCK)]
+    blocks = [block_of_outputs(network, stop, weights, x, start) for start in range(0, len(x), BLOCK)]
     return np.concatenate(blocks)[: len(x)]
 
 
 @compiled(static=2)
-def _block(network: Network, stop: int | None, weights: Weights, x: jax.Array, start: int) -> jax.Array:
+def block_of_outputs(
+    network: Network, stop: int | None, weights: Weights, x: jax.Array, start: int
+) -> jax.Array:
     """Takes whole micro-batches, going round the inputs from `start`, as far as the layer `stop`."""
     size = min(BLOCK, len(x) + -len(x) % (network.micro_batch or 1))
     apply = network.apply if stop is None else functools.partial(input_of, network, stop)

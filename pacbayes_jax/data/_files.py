@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.paths import user_cache
 
 MOST_BYTES = 2 * 10**9
 
@@ -21,10 +22,6 @@ def data_root(configured: str) -> Path:
 
 def kernel_cache(configured: str) -> Path:
     return Path(configured).expanduser() if configured else user_cache() / "kernels"
-
-
-def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "pacbayes_jax").expanduser()
 
 
 def find(folder: Path, name: str) -> Path | None:

@@ -1,4 +1,4 @@
-"""Any Flax module as a network. Nothing is assumed of its layers, so its weights are drawn for each batch."""
+"""Any Flax module as a network. All that is known of its layers is read from the operations they perform."""
 
 import contextlib
 import dataclasses
@@ -17,6 +17,11 @@ from pacbayes_jax.certificates._network import Network
 from pacbayes_jax.models._flax import functions_of, is_module
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 from pacbayes_jax.models._names import matching
+
+_LEAST_KERNEL_WEIGHTS = 2**14  # Drawing fewer for each batch is quick as it is.
+_MOST_OTHER_WEIGHTS = (
+    1 / 16
+)  # Of the kernels'. These are drawn for each example, which takes 15 times as many draws.
 
 
 def from_flax(model: Any, x: Any, *, trainable: str = "", pretrained: bool = False) -> Network:
@@ -89,6 +94,10 @@ def users_network(
         trace = traces["highest" if jax.config.values["jax_default_matmul_precision"] else None]
         return jax.vmap(trace, (None, 0))(dict(weights), x)
 
+    def apply_to_one(weights: Weights, products: Mapping[str, Any], x: jax.Array) -> jax.Array:
+        places = {sorted(template).index(name): product for name, product in products.items()}
+        return traces["highest"].run(places, dict(weights), x)
+
     def in_training(
         weights: Weights, x: jax.Array, key: jax.Array, dropout: float = 0
     ) -> tuple[jax.Array, Weights]:
@@ -110,12 +119,25 @@ def users_network(
         apply=apply,
         trainable=moving,
         template=template,
+        kernels=_kernels(traces["highest"], template, moving),
+        apply_to_one=apply_to_one,
         apply_in_training=in_training if can_train else None,
         statistics=functions.statistics if can_train else (),
         initialisation="pretrained" if pretrained else "defaults" if isinstance(model, nnx.Module) else "own",
         trace=traces["highest"],
         types=tuple(narrow.items()),
     )
+
+
+def _kernels(trace: Traced, template: Mapping[str, Any], moving: Sequence[str]) -> tuple[str, ...]:
+    """Names the arrays that meet an example once, as a dense layer's kernel does, if it pays to know them."""
+    places = trace.vector_products()
+    kernels = tuple(name for place, name in enumerate(sorted(template)) if place in places)
+    inside, outside = (
+        sum(template[name].size for name in moving if (name in kernels) == is_kernel)
+        for is_kernel in (True, False)
+    )
+    return kernels if inside >= _LEAST_KERNEL_WEIGHTS and outside <= _MOST_OTHER_WEIGHTS * inside else ()
 
 
 def _compiled_init(init: Callable[[jax.Array], Weights], drawing: Drawing) -> Callable[[jax.Array], Weights]:
@@ -165,8 +187,13 @@ def _with_columns(network: Network, columns: tuple[int, ...] | None) -> Network:
         outputs, statistics = network.apply_in_training(*arguments)
         return logits(outputs), statistics
 
+    def apply_to_one(*arguments: Any) -> jax.Array:
+        assert network.apply_to_one
+        return logits(network.apply_to_one(*arguments)[None])[0]
+
     return dataclasses.replace(
         network,
+        apply_to_one=apply_to_one,
         identity=(network.identity, columns),
         apply=lambda weights, x: logits(network.apply(weights, x)),
         apply_in_training=network.apply_in_training and in_training,

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from pacbayes_jax._base.errors import RunError
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.certificates._distributions import Distribution
 from pacbayes_jax.certificates._network import Examples
-from pacbayes_jax.training._grid import Grid, Layout
+from pacbayes_jax.training._grid import Grid, Layout, Moment
 from pacbayes_jax.training._recipe import Recipe, Run, initial_state, posterior_of
 from pacbayes_jax.training._step import State
 
@@ -46,29 +47,31 @@ class Pace(NamedTuple):
 
 @dataclasses.dataclass
 class Position:
-    """How far a run has come in its stage. Its arrays are on the host."""
+    """How far a run has come in its stage. Its arrays are on the host. `index` is its place in `train`."""
 
     stage: Stage
     state: State
     seconds: float = 0.0
     diverged_at: int = 0
+    index: int = 0
 
 
 class Observer:
-    """The callbacks of one run. These do nothing, and a subclass keeps metrics and checkpoints."""
+    """The callbacks of training. These do nothing, and a subclass keeps metrics and checkpoints.
+
+    `log` and `save` are called on threads of their own, while training goes on.
+    """
 
     keeps_records = False
+    saves_end = False
 
     def restore(self, fresh: Position) -> Position:
         return fresh
 
-    def log(self, position: Position) -> None:
-        pass
+    def log(self, positions: Sequence[Position], moment: Moment) -> None:
+        """Gets all the runs at once, those that have diverged too. Their states are in `moment` alone."""
 
-    def save(self, position: Position, is_last: bool) -> None:
-        """`is_last` says that nothing but the end of the stage calls for this checkpoint."""
-
-    def close(self) -> None:
+    def save(self, position: Position) -> None:
         pass
 
 
@@ -86,18 +89,18 @@ class Diverged(NamedTuple):
     step: int
 
 
-def train(runs: Sequence[tuple[Stage, Observer]], pace: Pace, layout: Layout) -> list[Trained | Diverged]:
+def train(
+    stages: Sequence[Stage], observer: Observer, pace: Pace, layout: Layout
+) -> list[Trained | Diverged]:
     """The runs must fit the layout, and share their recipe, their data and their number of steps."""
-    with contextlib.ExitStack() as stack:
-        members = []
-        for stage, observer in runs:
-            stack.callback(observer.close)
-            fresh = Position(stage, jax.device_get(initial_state(stage.recipe, stage.run)))
-            members.append((observer.restore(fresh), observer))
-        # A kill between two runs' checkpoints leaves them at different steps.
-        for done in sorted({int(position.state.step) for position, _ in members}, reverse=True):
-            _drive([member for member in members if member[0].state.step == done], pace, layout)
-    return [outcome(position) for position, _ in members]
+    positions = [
+        observer.restore(Position(stage, jax.device_get(initial_state(stage.recipe, stage.run)), index=index))
+        for index, stage in enumerate(stages)
+    ]
+    # A kill between two runs' checkpoints leaves them at different steps.
+    for done in sorted({int(position.state.step) for position in positions}, reverse=True):
+        _drive([position for position in positions if position.state.step == done], observer, pace, layout)
+    return [outcome(position) for position in positions]
 
 
 def outcome(position: Position) -> Trained | Diverged:
@@ -112,50 +115,93 @@ def outcome(position: Position) -> Trained | Diverged:
     return Trained(stage, state, weights, position.seconds)
 
 
-def _drive(members: list[tuple[Position, Observer]], pace: Pace, layout: Layout) -> None:
-    positions = [position for position, _ in members]
-    stage, keeps_records = positions[0].stage, members[0][1].keeps_records
-    done, chunk = int(positions[0].state.step), pace.chunk_steps or 1
-    label = stage.name if len(members) == 1 else f"{stage.name} x {len(members)}"
+def _drive(positions: list[Position], observer: Observer, pace: Pace, layout: Layout) -> None:
+    stage, done, counted = positions[0].stage, int(positions[0].state.step), time.monotonic()
+    label = stage.name if len(positions) == 1 else f"{stage.name} x {len(positions)}"
     if done:
         _log.info("Resuming %s from step %d of %d", label, done, stage.steps)
-    last_saved = last_counted = time.monotonic()
+    if done >= stage.steps:
+        return
     grid = Grid(stage.recipe, [(each.stage.run, each.state) for each in positions], stage.data, layout)
+    chunk = pace.chunk_steps or grid.block_length
 
     bar = progress_bar(label=label, shown=pace.progress, total=stage.steps, initial=done)
-    with bar, _stop_requests(keeps_records) as stop:
-        while done < stage.steps:
+    with bar, _stop_requests(observer.keeps_records) as stop, ThreadPoolExecutor(2) as threads:
+        scribe = _Scribe(grid, positions, observer, threads)
+        while done < stage.steps and not stop.is_set():
             count = min(chunk, stage.steps - done, pace.log_every - done % pace.log_every)
             chunk_started = time.monotonic()
             grid.advance(count)
-            for position, diverged_at in zip(positions, grid.diverged_at(), strict=True):
+            diverged, now = grid.diverged_at(), time.monotonic()
+            for position, diverged_at in zip(positions, diverged, strict=True):
                 position.diverged_at = diverged_at
-            is_sound = [not position.diverged_at for position in positions]
-            if not any(is_sound):
+                position.seconds += (now - counted) / len(positions)
+            if all(diverged):
                 break
             if not pace.chunk_steps:
-                affordable = int(count * _CHUNK_SECONDS / (time.monotonic() - chunk_started))
-                chunk = max(1, min(4 * chunk, affordable))
-            done += count
-            bar.set_postfix(objective=float(grid.objectives()[is_sound].min()), refresh=False)
+                affordable = min(4 * chunk, int(count * _CHUNK_SECONDS / (now - chunk_started)))
+                chunk = max(1, affordable // grid.block_length) * grid.block_length
+            done, counted = done + count, now
+            bar.set_postfix(objective=float(grid.objectives()[np.equal(diverged, 0)].min()), refresh=False)
             bar.update(count)
 
-            is_last, is_stopping, now = done == stage.steps, stop.is_set(), time.monotonic()
-            must_log = is_last or (keeps_records and done % pace.log_every == 0)
-            must_save = keeps_records and (is_stopping or now - last_saved >= pace.checkpoint_seconds)
-            if must_log or must_save:
-                for (position, observer), state in zip(members, grid.states_on_host(), strict=True):
-                    position.state = state
-                    position.seconds += (now - last_counted) / len(members)
-                    if must_log and not position.diverged_at:
-                        observer.log(position)
-                    if (must_save or is_last) and not position.diverged_at:
-                        observer.save(position, is_last=not must_save)
-                last_counted, last_saved = now, time.monotonic() if must_save else last_saved
-            if is_stopping:
-                break
+            is_last = done == stage.steps
+            if observer.keeps_records and (is_last or done % pace.log_every == 0):
+                scribe.log()
+            if observer.keeps_records and (scribe.is_due(pace) or (is_last and observer.saves_end)):
+                scribe.save(done)
+        scribe.wait()
+        if stop.is_set():
+            scribe.save(done)
+            scribe.wait()
     if stop.is_set():
         raise RunError(f"Stopped at step {done} of {stage.name}, and saved. Run the same command to resume.")
+    for position, state in zip(positions, grid.moment().states_on_host(), strict=True):
+        position.state = state
+
+
+class _Scribe:
+    """Takes metrics and checkpoints on other threads, so that the devices need not wait for either.
+
+    At most one row and one checkpoint are under way, which bounds the memory that they hold.
+    """
+
+    def __init__(self, grid: Grid, positions: list[Position], observer: Observer, threads: Executor) -> None:
+        self._grid, self._positions, self._observer, self._threads = grid, positions, observer, threads
+        self._saved_step, self._saved_time = int(positions[0].state.step), time.monotonic()
+        self._logging: Future[None] = Future()
+        self._logging.set_result(None)
+        self._saving = self._logging
+
+    def is_due(self, pace: Pace) -> bool:
+        """A slow disk delays the next checkpoint, and not training, unless every chunk is to be saved."""
+        if self._saving.done() or not pace.checkpoint_seconds:
+            self._saving.result()  # A failed write is raised here.
+            return time.monotonic() - self._saved_time >= pace.checkpoint_seconds
+        return False
+
+    def log(self) -> None:
+        self._logging.result()
+        self._logging = self._threads.submit(self._observer.log, *self._now())
+
+    def save(self, step: int) -> None:
+        if step != self._saved_step:
+            self._saving.result()
+            self._saving = self._threads.submit(self._write, *self._now(), self._logging)
+            self._saved_step, self._saved_time = step, time.monotonic()
+
+    def wait(self) -> None:
+        self._logging.result()
+        self._saving.result()
+
+    def _now(self) -> tuple[list[Position], Moment]:
+        return [dataclasses.replace(position) for position in self._positions], self._grid.moment()
+
+    def _write(self, positions: list[Position], moment: Moment, row: Future[None]) -> None:
+        row.result()  # A resumed run never writes the rows before its checkpoint again.
+        for position, state in zip(positions, moment.states_on_host(), strict=True):
+            if not position.diverged_at:
+                self._observer.save(dataclasses.replace(position, state=state))
 
 
 @contextlib.contextmanager

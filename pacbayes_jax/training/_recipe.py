@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import NamedSharding
 
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax.certificates._distributions import Distribution, Weights
@@ -18,6 +19,9 @@ from pacbayes_jax.training._noise import pooled_noise
 from pacbayes_jax.training._objectives import Objective
 from pacbayes_jax.training._optimizers import Optimizer
 from pacbayes_jax.training._step import Metrics, Parameters, Slopes, State
+
+_LONG_BLOCK, _SHORT_BLOCK = 25, 5  # Steps per call. Both divide the usual numbers of steps.
+_LIGHT_STEP = 2**23  # Weights times examples. Below this, a CPU would spend a short block on dispatching it.
 
 
 class Run(NamedTuple):
@@ -102,12 +106,13 @@ class PlainLearner:
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """What is compiled into the step."""
+    """What is compiled into the step. With `batch_sharding`, several devices share each batch."""
 
     network: Network
     learner: PosteriorLearner | PlainLearner
     batch_size: int
     optimizer: Optimizer
+    batch_sharding: NamedSharding | None = None
 
 
 @compiled(static=1)
@@ -119,11 +124,19 @@ def initial_state(recipe: Recipe, run: Run) -> State:
 
 def advance(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array, steps: int) -> State:
     """Takes `steps` steps, and may use up the state's arrays. It does not wait for the device."""
-    if not loops_badly(recipe.network):
-        return _compiled_steps(recipe, run, state, data, pool, steps)
-    for _ in range(steps):
-        state = _compiled_step(recipe, run, state, data, pool)
+    for left in range(steps, 0, -block_length(recipe)):
+        state = _compiled_block(recipe, run, state, data, pool, left)
     return state
+
+
+def block_length(recipe: Recipe) -> int:
+    """Returns the number of steps in one call to the device. It never depends on how a run is cut up."""
+    network = recipe.network
+    if loops_badly(network):
+        return 1
+    work = recipe.batch_size * sum(array.size for array in network.template.values())
+    is_heavy = jax.default_backend() == "cpu" and (network.micro_batch or work > _LIGHT_STEP)
+    return _SHORT_BLOCK if is_heavy else _LONG_BLOCK
 
 
 def loops_badly(network: Network) -> bool:
@@ -131,9 +144,20 @@ def loops_badly(network: Network) -> bool:
     return bool(network.trace and network.trace.has_convolution) and jax.default_backend() == "cpu"
 
 
-def many_steps(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array, steps: int) -> State:
-    """The count is traced, so every way of cutting a run up executes the same code."""
-    return jax.lax.fori_loop(0, steps, lambda _, state: one_step(recipe, run, state, data, pool), state)
+def block(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array, left: int) -> State:
+    """Takes a block of steps, and discards any beyond the `left` that are wanted.
+
+    A GPU waits for the host at each turn of a loop whose count is traced, so the count is fixed. Discarding
+    lets every way of cutting a run up execute the same code, and so end on the same bits.
+    """
+
+    def turn(index: jax.Array, state: State) -> State:
+        after = one_step(recipe, run, state, data, pool)
+        return jax.tree.map(lambda new, old: jnp.where(index < left, new, old), after, state)
+
+    if (length := block_length(recipe)) == 1:
+        return one_step(recipe, run, state, data, pool)
+    return jax.lax.fori_loop(0, length, turn, state)
 
 
 def one_step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array) -> State:
@@ -144,6 +168,8 @@ def one_step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.A
     batch = data.take(
         jnp.arange(size) if is_whole else jax.random.randint(batch_key, (recipe.batch_size,), 0, size)
     )
+    if recipe.batch_sharding:
+        batch = jax.lax.with_sharding_constraint(batch, recipe.batch_sharding)
     found, statistics = recipe.learner.slopes(recipe.network, run, state, batch, noise_key, pool)
 
     rate = run.learning_rate * recipe.optimizer.schedule(state.step, run.steps)
@@ -161,8 +187,8 @@ def one_step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.A
     return _step.next_state(state, parameters, optimizer, found)
 
 
-_compiled_steps = compiled(static=1, donate=2)(many_steps)
-_compiled_step = compiled(static=1)(one_step)
+_compiled_block = compiled(static=1, donate=2)(block)
+step_once = compiled(static=1)(one_step)  # It leaves the state that it is given usable.
 posterior_of = compiled(static=0)(_step.posterior)
 
 

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 from support import reference_draw, reference_logits
 
+from pacbayes_jax._base import compiling
 from pacbayes_jax._experiment.methods.weights.estimates import errors_on_test_set
 from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
 from pacbayes_jax.certificates import (
@@ -22,7 +23,7 @@ from pacbayes_jax.certificates import (
 )
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.certificates._network import Examples
-from pacbayes_jax.models import shipped
+from pacbayes_jax.models import _shipped, shipped
 
 KEY = stream_key(0, Stream.CERTIFICATE)
 SHAPES = {"mlp": (3,), "cnn": (8, 6, 1)}
@@ -130,21 +131,26 @@ def test_ties_and_nans_are_mistakes(library):
     assert mistakes.tolist() == [False, True, True, True, True, True, False]
 
 
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
 @pytest.mark.parametrize("name", SHAPES)
-def test_errors_are_counted_at_full_precision_without_float64(name):
+def test_errors_are_counted_at_full_precision_without_float64(name, platform, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: {"cuda": "gpu"}.get(platform, platform))
+    monkeypatch.setattr(_shipped, "shipped_network", _shipped.shipped_network.__wrapped__)
+    monkeypatch.setattr(compiling, "_program", compiling._program.__wrapped__)  # Nothing traced here is kept.
     network, posterior = noisy_network(name)
     data = Examples(np.zeros((5, *SHAPES[name]), np.uint8), np.zeros(5, np.int32))
-    loss = _monte_carlo._frozen_loss(network, zero_one, posterior, data)
+    loss = _monte_carlo.frozen_loss(network, zero_one, posterior.loc, data)
     laplace = dataclasses.replace(posterior, family=LAPLACE)
 
     def lowered(function, static, *arguments):
-        return jax.jit(functools.partial(function, network, static)).lower(*arguments)
+        traced = jax.jit(functools.partial(function, network, static)).trace(*arguments)
+        return traced.lower(lowering_platforms=(platform,))
 
     with jax.default_matmul_precision("bfloat16"):
         programs = [
             lowered(_monte_carlo._example_terms, loss, KEY, 0, posterior, data, 0),
             lowered(_monte_carlo._batch_terms, loss, KEY, 0, laplace, data, 0),
-            lowered(_network._block, None, posterior.loc, data.x, 0),
+            lowered(_network.block_of_outputs, None, posterior.loc, data.x, 0),
         ]
     for text in (program.as_text() for program in programs):
         products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)

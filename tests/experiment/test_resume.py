@@ -3,8 +3,10 @@
 import json
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -28,6 +30,7 @@ from pacbayes_jax._experiment import single
 from pacbayes_jax._experiment.config.fields import flattened
 from pacbayes_jax._experiment.store import checkpoints
 from pacbayes_jax.data import _catalogue as catalogue
+from pacbayes_jax.training._grid import Grid
 
 RUN = {"objective": "pb_lambda"}
 EVERY_STEP = RUN | {"runtime.chunk_steps": 1, "runtime.checkpoint_seconds": 0}
@@ -127,6 +130,57 @@ sys.exit(main())
         assert "Traceback" not in failed.stderr
     assert sorted(path.name for path in (stopped / "checkpoints" / "train").iterdir()) == ["38", "39"]
     assert_resumes_like(unbroken, stopped, capsys, "train")
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(tmp_path, unbroken, monkeypatch):
+    save, advance, trained, waits = checkpoints.save, Grid.advance, threading.Event(), []
+
+    def held_back(folder, snapshot):
+        if folder.name == "train":
+            waits.append((int(snapshot.state.step), trained.wait(60)))
+        save(folder, snapshot)
+
+    def watched(self, steps):
+        advance(self, steps)
+        if self.states.parameters.log_ratio and self.states.step == 60:
+            trained.set()
+
+    monkeypatch.setattr(checkpoints, "save", held_back)
+    monkeypatch.setattr(Grid, "advance", watched)
+    small_run(tmp_path, RUN | {"runtime.chunk_steps": 10, "runtime.checkpoint_seconds": 1e-9})
+    assert waits == [(10, True), (60, True)]
+    shutil.rmtree(tmp_path / "checkpoints" / "train" / "60")
+    (tmp_path / "result.json").unlink()
+    small_run(tmp_path, RUN)
+    assert_identical(saved(tmp_path), saved(unbroken))
+
+
+def test_each_host_of_a_multi_process_job_saves_and_resumes_alone(stopped, unbroken):
+    """The second host resumes what Orbax wrote, and then its own checkpoint. The first never saves."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    code = f"""
+import pathlib, shutil, sys, jax
+jax.config.update("jax_cpu_collectives_implementation", None)  # It would listen beyond loopback.
+jax.distributed.initialize(
+    {address!r}, 2, int(sys.argv[1]), cluster_detection_method="deactivate", coordinator_bind_address={address!r}
+)
+assert jax.process_count() == 2
+if jax.process_index() == 1:
+    from pacbayes_jax._cli.main import main
+    assert main(sys.argv[2:]) == 0
+    shutil.rmtree({str(stopped / "checkpoints" / "train" / "60")!r})
+    pathlib.Path({str(stopped / "result.json")!r}).unlink()
+    assert main(sys.argv[2:]) == 0
+"""
+    arguments = small_arguments(stopped, EVERY_STEP)
+    command = ["env", "JAX_PLATFORMS=cpu", sys.executable, "-c", code]
+    with running([*command, "0"], until=lambda: True):
+        second = subprocess.run([*command, "1", *arguments], capture_output=True, text=True, timeout=240)
+    assert second.returncode == 0, second.stderr
+    assert all(f"Resuming train from step {step} " in second.stderr for step in (39, 59))
+    assert_identical(saved(stopped), saved(unbroken))
 
 
 def test_falls_back_from_a_damaged_checkpoint_and_a_torn_line(stopped, unbroken, capsys):

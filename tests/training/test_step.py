@@ -1,4 +1,6 @@
 import dataclasses
+import functools
+import re
 from types import SimpleNamespace
 
 import jax
@@ -9,6 +11,7 @@ from scipy import optimize, special, stats
 from support import reference_logits
 
 from pacbayes_jax import training
+from pacbayes_jax._base import compiling
 from pacbayes_jax._experiment.config.fields import DEFAULTS
 from pacbayes_jax._experiment.methods.weights.fields import OBJECTIVES
 from pacbayes_jax._experiment.methods.weights.parts import objective_for
@@ -16,9 +19,10 @@ from pacbayes_jax._experiment.methods.weights.protocol import main_stage
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.certificates._network import Examples
 from pacbayes_jax.models import shipped
+from pacbayes_jax.training._grid import Grid, Layout, sharded_block
 from pacbayes_jax.training._noise import noise_pool, pooled_noise
 from pacbayes_jax.training._optimizers import SCHEDULES, Optimizer
-from pacbayes_jax.training._recipe import advance, initial_state
+from pacbayes_jax.training._recipe import advance, block, initial_state
 
 SCALE, P_MIN, ETA, N, NATS = 0.2, 0.1, 0.3, 50, 7.0
 MODELS = ["mlp", pytest.param("cnn", marks=pytest.mark.slow)]
@@ -236,11 +240,12 @@ def test_cutting_a_run_up_changes_no_bit_and_compiles_once():
         return loss(logits, labels)
 
     run = run._replace(loss=jax.tree_util.Partial(watched, run.loss))
-    whole = advance(recipe, run, initial_state(recipe, run), data, pool, 10)
+    whole = advance(recipe, run, initial_state(recipe, run), data, pool, 40)
     traced = len(traces)
-    for steps in (1, 6, 3):
+    for steps in (1, 6, 3, 30):
         state = advance(recipe, run, state, data, pool, steps)
     assert_close(state, whole, rtol=0, atol=0)
+    assert state.step == 40
     assert len(traces) == traced > 0
 
 
@@ -273,11 +278,20 @@ def test_the_cosine_schedule_is_at_half_the_rate_half_way():
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("model", ["mlp", "cnn"])
-def test_the_step_lowers_for_accelerators_without_float64(platform, model, monkeypatch):
-    recipe, *arguments = problem(model=model)
+def test_the_step_lowers_for_accelerators_with_static_loops_and_no_float64(platform, model, monkeypatch):
+    recipe, run, state, data, pool = problem(model=model)
     recipe = dataclasses.replace(recipe, network=dataclasses.replace(recipe.network, micro_batch=None))
     monkeypatch.setattr(jax, "default_backend", lambda: {"cuda": "gpu"}.get(platform, platform))
-    traced = jax.jit(lambda *each: advance(recipe, *each, 1)).trace(*arguments)
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
-    assert "dot_general" in text
-    assert "f64" not in text
+    monkeypatch.setattr(compiling, "_program", compiling._program.__wrapped__)  # Nothing traced here is kept.
+    grid = Grid(recipe, [(run, state)] * 2, data, Layout(1, 2))
+    programs = [
+        (functools.partial(block, recipe), run, state),
+        (functools.partial(sharded_block, recipe, grid.places.mesh), grid.runs, grid.states),
+    ]
+    for program, *own in programs:
+        traced = jax.jit(program).trace(*own, data, pool, 3)
+        # JAX writes a loop with a static count as a scan, and any other as a while.
+        assert re.findall(r"\b(?:while|cond)\[|\blength=\d+", str(traced.jaxpr)) == ["length=25"]
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "dot_general" in text
+        assert "f64" not in text

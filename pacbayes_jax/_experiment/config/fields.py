@@ -62,13 +62,14 @@ FIELDS: dict[str, Field] = {
     "runtime.require_accelerator": switch(False).playing(Role.OPERATIONAL),
     "runtime.checkpoint_seconds": number(60.0, 0).playing(Role.OPERATIONAL),
     "runtime.chunk_steps": whole(0, 0).playing(Role.OPERATIONAL),
+    "runtime.batch_devices": whole(0, 0).playing(Role.OPERATIONAL),
     "runtime.log_every": whole(1000, 1).playing(Role.OPERATIONAL),
     "runtime.progress": switch(True).playing(Role.OPERATIONAL | Role.SUPPLIED),
     "runtime.tensorboard": switch(False).playing(Role.OPERATIONAL),
     "runtime.kernel_cache": Field("", "a folder's path").playing(Role.OPERATIONAL | Role.SUPPLIED),
     "sweep.cells": Field("", "field names with commas between").playing(Role.OPERATIONAL),
     "sweep.keep_weights": choice("all", lambda: ("all", "best")).playing(Role.OPERATIONAL),
-    "sweep.chunk_runs": whole(0, 0, 128).playing(Role.OPERATIONAL),
+    "sweep.chunk_runs": whole(0, 0).playing(Role.OPERATIONAL),
 }
 DEFAULTS: Fields = {path: field.default for path, field in FIELDS.items()}
 

@@ -1,4 +1,4 @@
-"""One training stage's Orbax checkpoints, each a flat dictionary of named arrays in `<folder>/<step>`."""
+"""One training stage's checkpoints, each a flat dictionary of named arrays in `<folder>/<step>`."""
 
 import logging
 import shutil
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from pacbayes_jax._base.atomic import atomic_write
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.training._step import State
@@ -17,6 +18,7 @@ _log = logging.getLogger(__name__)
 
 _KEPT = 2  # One to fall back on, should a power cut damage the newest.
 _METADATA_BYTES = 2**18
+_ARCHIVE = "arrays.npz"  # In a multi-process job, Orbax would write NumPy arrays from the first host alone.
 
 
 class Snapshot(NamedTuple):
@@ -28,12 +30,15 @@ class Snapshot(NamedTuple):
 
 
 def save(folder: Path, snapshot: Snapshot) -> None:
-    """Orbax writes to a temporary folder and renames it, so a numbered folder is a finished one."""
+    """Writes to a temporary folder and renames it, so a numbered folder is a finished one."""
     arrays = {name: np.asarray(array) for name, array in _named(snapshot).items()}
     step = int(snapshot.state.step)
     folder.mkdir(parents=True, exist_ok=True)
     _prune(folder, step)
     try:
+        if jax.process_count() > 1:
+            _save_archive(folder / str(step), arrays)
+            return
         _check_room(folder, sum(array.nbytes for array in arrays.values()))
         with _checkpointer() as checkpointer:
             checkpointer.save(folder.resolve() / str(step), arrays, force=True)
@@ -49,8 +54,7 @@ def restore(folder: Path, fresh: Snapshot) -> Snapshot:
     template = {name: np.asarray(array) for name, array in _named(fresh).items()}
     for path in saved:
         try:
-            with _checkpointer() as checkpointer:
-                arrays = checkpointer.restore(path.resolve(), template)
+            arrays = _read(path, template)
             leaves = [np.asarray(arrays[name]).reshape(array.shape) for name, array in template.items()]
             return jax.tree.unflatten(jax.tree.structure(fresh), leaves)
         except Exception as error:  # Orbax has no one exception for a damaged checkpoint.
@@ -62,6 +66,23 @@ def restore(folder: Path, fresh: Snapshot) -> Snapshot:
 
 def newest_step(folder: Path) -> int:
     return max((int(path.name) for path in _newest_first(folder)), default=0)
+
+
+def _save_archive(path: Path, arrays: dict[str, Any]) -> None:
+    partial = path.with_suffix(".partial")
+    partial.mkdir()
+    with atomic_write(partial / _ARCHIVE) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+    shutil.rmtree(path, ignore_errors=True)
+    partial.rename(path)
+
+
+def _read(path: Path, template: dict[str, np.ndarray]) -> dict[str, Any]:
+    if (path / _ARCHIVE).exists():
+        with np.load(path / _ARCHIVE, allow_pickle=False) as archive:  # NumPy forgets types such as bfloat16.
+            return {name: archive[name].view(array.dtype) for name, array in template.items()}
+    with _checkpointer() as checkpointer:
+        return checkpointer.restore(path.resolve(), template)
 
 
 def _prune(folder: Path, step: int) -> None:
@@ -81,7 +102,11 @@ def _check_room(folder: Path, size: int) -> None:
 def _checkpointer() -> Any:
     import orbax.checkpoint as ocp  # Slow to import, and most calls of `fit` keep no checkpoints.
 
-    return ocp.Checkpointer(ocp.StandardCheckpointHandler())
+    # Each host of a multi-process job trains runs of its own, so none may wait for another.
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _newest_first(folder: Path) -> list[Path]:

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import logging
+import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
@@ -60,11 +62,19 @@ def _dispatch(client: Any, jobs: Sequence[Job], after_chunk: Callable[[int], obj
     machine = client.submit(_machine, jobs[0].members[0]["runtime.require_accelerator"], pure=False).result()
     waiting = [part for job in jobs for part in _split(job, machine, len(client.nthreads()))]
     running: dict[Any, Job] = {}
+    workers = client.nthreads()
     while waiting or running:
+        had_workers, workers = bool(workers), client.nthreads()
+        if had_workers and not workers:
+            _log.warning(
+                "The cluster has no workers left, and %d chunks are unfinished. Waiting for a worker to "
+                "join. You may also stop now: the same command resumes",
+                len(waiting) + len(running),
+            )
         # One job for each worker, so that a worker that joins late still finds work.
-        while waiting and len(running) < max(1, len(client.nthreads())):
+        while waiting and len(running) < len(workers):
             job = waiting.pop(0)
-            running[client.submit(_work, job, __version__, pure=False)] = job
+            running[client.submit(_work, job, __version__, list(workers), pure=False)] = job
         time.sleep(_POLL_SECONDS)
         for future in [future for future in running if future.done()]:
             future.result()
@@ -91,7 +101,19 @@ def _machine(require_accelerator: bool) -> Machine:
     return this_machine()
 
 
-def _work(job: Job, version: str) -> None:
+def _using_cores(workers: Sequence[str]) -> contextlib.AbstractContextManager[Any]:
+    """Dask starts a worker with one BLAS thread. It gets its share of its host's cores instead."""
+    import scipy.linalg  # noqa: F401  A limit reaches only the libraries that are loaded.
+    from dask.system import CPU_COUNT  # It heeds the limits of containers and Slurm jobs.
+    from distributed import comm, get_worker
+    from threadpoolctl import threadpool_limits
+
+    hosts = Counter(map(comm.get_address_host, workers))
+    neighbours = max(1, hosts[comm.get_address_host(get_worker().address)])
+    return threadpool_limits(max(1, min(CPU_COUNT, (os.cpu_count() or 1) // neighbours)), "blas")
+
+
+def _work(job: Job, version: str, workers: Sequence[str] = ()) -> None:
     if version != __version__:
         raise InputError(f"A worker has pacbayes_jax {__version__}. Install {version} on all of them.")
     if not Path(job.root, "sweep.json").exists():
@@ -99,6 +121,6 @@ def _work(job: Job, version: str) -> None:
     # A centre's fields leave out the objective and the noise, but its hash does not.
     if job.stage != "prior" and any(pinned(fields)["code"] != fields["code"] for fields in job.members):
         raise InputError("A worker has another version of your code. Give every machine the same files.")
-    with _ONE_JOB:
+    with _ONE_JOB, _using_cores(workers):
         check_devices(job.members[0]["runtime.require_accelerator"], uses_all=True)
         method_for(job.members[0]).work(job, lambda runs: None)

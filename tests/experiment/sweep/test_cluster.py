@@ -3,21 +3,33 @@
 import csv
 import socket
 import sys
+import threading
 import time
+from unittest import mock
 
 import distributed
 import psutil
 import pytest
+import threadpoolctl
 from gp_support import gp_arguments
 from support import assert_close_runs, pacbayes, read_json, run_folders, running, steps_saved, sweep_arguments
 
 import pacbayes_jax
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._cli.main import main
 from pacbayes_jax._experiment.methods.interface import Job
 from pacbayes_jax._experiment.sweep import cluster
 
 GRID = {"prior.scale": "0.02,0.03,0.04", "objective": "pb_quad,bbb"}
 CELLS = {"sweep.cells": "objective"}
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_port": 0,
+    "scheduler_kwargs": {"dashboard": False},
+    "memory_limit": 0,
+    "threads_per_worker": 1,
+}
 
 
 @pytest.fixture(scope="module")
@@ -29,16 +41,8 @@ def local(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "scheduler_port": 0,
-        "memory_limit": 0,
-    }
     with (
-        distributed.LocalCluster(
-            n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **options
-        ) as workers,
+        distributed.LocalCluster(n_workers=2, **LOOPBACK) as workers,
         distributed.Client(workers, set_as_default=False) as connection,
     ):
         yield connection
@@ -99,6 +103,50 @@ def test_a_killed_workers_chunk_is_finished_by_another(local, client, tmp_path):
         _, messages = process.communicate(timeout=300)
     assert process.returncode == 0, messages
     assert_same_tables(local, tmp_path)
+
+
+def test_a_worker_takes_its_share_of_its_hosts_cores(client):
+    def blas_threads(workers):
+        def counts():
+            return {
+                each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"
+            }
+
+        before = counts()
+        with (
+            mock.patch("os.cpu_count", lambda: 6),
+            mock.patch("dask.system.CPU_COUNT", 4),
+            cluster._using_cores(workers),
+        ):
+            return before, counts()
+
+    client.wait_for_workers(2)
+    workers = list(client.nthreads())
+    assert client.submit(blas_threads, workers).result() == ({1}, {3})
+    assert client.submit(blas_threads, [workers[0], "tcp://127.0.0.2:1"]).result() == ({1}, {4})
+
+
+def test_a_sweep_with_no_workers_left_says_so_and_goes_on_when_one_joins(tmp_path, capsys):
+    statuses, printed = [], ""
+    with distributed.LocalCluster(n_workers=1, **LOOPBACK) as workers:
+        arguments = [
+            *gp_arguments(tmp_path, None, {"data.corruption": "0,0.5"}),
+            f"--scheduler={workers.scheduler_address}",
+        ]
+        sweep = threading.Thread(target=lambda: statuses.append(main(arguments)), daemon=True)
+        sweep.start()
+        while not run_folders(tmp_path):
+            assert sweep.is_alive()
+            time.sleep(0.01)
+        workers.scale(0)
+        while "no workers left" not in printed:
+            assert sweep.is_alive(), printed
+            printed += capsys.readouterr().err
+            time.sleep(0.1)
+        workers.scale(1)
+        sweep.join(300)
+    assert statuses == [0]
+    assert read_json(tmp_path / "result.json")["runs"]["finished"] == 2
 
 
 def test_an_unreachable_scheduler_is_reported_at_once(tmp_path, capsys):

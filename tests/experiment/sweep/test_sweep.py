@@ -27,6 +27,7 @@ from pacbayes_jax._experiment import single
 from pacbayes_jax._experiment.config.fields import flattened
 from pacbayes_jax._experiment.devices import Machine
 from pacbayes_jax._experiment.methods.weights import capacity
+from pacbayes_jax._experiment.store.metrics import read_metrics
 from pacbayes_jax.training._grid import Grid
 
 SCALES = {"prior.scale": "0.02,0.03,0.04,0.05,0.06"}
@@ -37,11 +38,12 @@ FOUR_DEVICES = [
     sys.executable,
 ]
 
-# Runs the command, and prints how often the step was traced and how the states were spread.
+# Runs the command, and prints how often the step was traced, and how states and certificates were spread.
 OBSERVED = """
 import json, sys
 import jax
 from pacbayes_jax._cli.main import main
+from pacbayes_jax._experiment.methods.weights import protocol
 from pacbayes_jax.training import _grid as grid, _recipe
 
 traces, shares, trace, advance = [], set(), _recipe.one_step, grid.Grid.advance
@@ -52,12 +54,19 @@ def counting(recipe, run, *arguments):
 
 def watching(self, steps):
     advance(self, steps)
-    for array in jax.tree.leaves((self.runs.prior.loc, self.states)) if self.states.parameters.log_ratio else ():
+    arrays = jax.tree.leaves((self.runs.prior.loc, self.states))
+    for array in arrays if self.states.parameters.log_ratio else ():
         shares.add(tuple((shard.device.id, len(shard.data)) for shard in array.addressable_shards))
 
-_recipe.one_step, grid.Grid.advance = counting, watching
+certified_on, certificate = set(), protocol.certificate
+
+def certifying(*arguments):
+    certified_on.add(jax.numpy.zeros(1).device.id)
+    return certificate(*arguments)
+
+_recipe.one_step, grid.Grid.advance, protocol.certificate = counting, watching, certifying
 assert main(sys.argv[1:]) == 0
-print(json.dumps({"traces": sum(traces), "shares": list(shares)}))
+print(json.dumps({"traces": sum(traces), "shares": list(shares), "certified_on": sorted(certified_on)}))
 """
 
 
@@ -85,6 +94,10 @@ def assert_each_matches_a_run_alone(sweep, tmp_path):
     for folder in run_folders(sweep):
         single.run(flattened(read_json(folder / "config.json")), tmp_path / folder.name)
         assert_close_runs(folder, tmp_path / folder.name)
+        together, alone = (read_metrics(each) for each in (folder, tmp_path / folder.name))
+        assert together == [
+            pytest.approx(row, rel=0.01, abs=0.002) for row in alone if row["stage"] == "train"
+        ]
 
 
 def test_runs_match_runs_alone_and_share_one_learnt_prior(reference, tmp_path):
@@ -121,8 +134,23 @@ def test_four_devices_share_five_runs_and_one_trace(reference, tmp_path, chunk_r
     assert json.loads(output.splitlines()[-1]) == {
         "traces": 1,
         "shares": [[[device, share] for device in range(4)]],
+        "certified_on": [0, 1, 2, 3],
     }
     assert_matches(reference, tmp_path)
+
+
+def test_a_run_alone_shares_its_batch_only_if_that_is_large(tmp_path):
+    def messages(name, overrides):
+        command = [*FOUR_DEVICES, "-m", "pacbayes_jax", *small_arguments(tmp_path / name, overrides)]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+    # A batch of 1,200 makes 13 million activations, which is enough for three devices.
+    large = {"data.train_size": 0, "model.hidden": (11_000, 8), "prior.fraction": 0.0}
+    large |= {"train.steps": 5, "train.batch_size": 1200, "certificate.mc_terms": 2}
+    assert "3 devices share each batch of train" in messages("large", large)
+    assert pacbayes(*small_arguments(tmp_path / "alone", large)) == 0
+    assert_close_runs(tmp_path / "large", tmp_path / "alone")
+    assert "share each batch" not in messages("small", {"prior.fraction": 0.0})
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
@@ -190,6 +218,14 @@ def test_chunks_are_planned_to_fit_memory(monkeypatch):
         layout = capacity.layout_for(config, None, runs, Machine(False, 4, 8 * 10**9, 10**12))
         assert layout.devices == min(runs, 4)
         assert layout.per_device == {1: 1, 3: 1, 17: 3, 1000: 4}[runs]
+
+
+@pytest.mark.parametrize(("open_files", "per_device"), [(10**6, 128), (1024, 32)])
+def test_the_cap_on_a_chunk_is_for_each_device(monkeypatch, open_files, per_device):
+    monkeypatch.setattr(capacity, "run_bytes", lambda config, inputs: 10**6)
+    monkeypatch.setattr(capacity.resource, "getrlimit", lambda kind: (open_files, open_files))
+    layout = capacity.layout_for({"sweep.chunk_runs": 0}, None, 1024, Machine(False, 8, 8 * 10**9, 10**12))
+    assert (layout.devices, layout.per_device) == (8, per_device)
 
 
 def test_a_grown_grid_runs_only_the_new_values_and_says_what_that_means(tmp_path, capsys):

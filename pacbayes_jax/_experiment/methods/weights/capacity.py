@@ -1,6 +1,8 @@
-"""How many runs go side by side: as many as fit in memory and gain from it."""
+"""How runs share the devices: as many go side by side as fit in memory and gain from it."""
 
+import logging
 import math
+import resource
 
 import jax
 
@@ -9,10 +11,14 @@ from pacbayes_jax._experiment.devices import Machine
 from pacbayes_jax._experiment.methods.weights.inputs import Inputs
 from pacbayes_jax.certificates import Network
 from pacbayes_jax.models._users import example_like
+from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._grid import Layout
 from pacbayes_jax.training._recipe import loops_badly
 
-_MOST_RUNS = 128  # Each holds a file open, for its lock.
+_log = logging.getLogger(__name__)
+
+_MOST_RUNS_PER_DEVICE = 128
+_LEAST_SHARE = 2**22  # Activations a step. With fewer, a device would mostly wait for the others' gradients.
 _LAYER_PRIMITIVES = ("add",)  # In our own networks, a layer's output is where its bias is added.
 _USABLE = 0.5  # Of the memory; the rest is for the data, the compiler and this estimate's error.
 _CPU_CACHE_BYTES = 2**25  # Once a CPU's runs outgrow its cache, vmap only slows them.
@@ -26,26 +32,41 @@ def weight_bytes(network: Network) -> int:
 def run_bytes(config: Fields, inputs: Inputs) -> int:
     """Estimates what training one run takes: its state, gradients and activations."""
     network, splits = inputs.network, inputs.splits
-    example = example_like(splits.bound_set.x)
-    one = jax.ShapeDtypeStruct((1, *example.shape), example.dtype)
-    steps = jax.make_jaxpr(lambda *each: network.apply(*each))(network.template, one).eqns
-    layers = [each for each in steps if each.primitive.name in _LAYER_PRIMITIVES or not network.layers]
-    sizes = [one.size, *(getattr(output.aval, "size", 0) for each in layers for output in each.outvars)]
     examples = len(splits.prior.y) + len(splits.bound_set.y)
     batch = min(max(config["train.batch_size"], config["prior.batch_size"]), network.micro_batch or examples)
-    return 16 * weight_bytes(network) + 4 * 4 * batch * sum(sizes)
+    return 16 * weight_bytes(network) + 4 * 4 * batch * _activations(inputs)
 
 
 def layout_for(config: Fields, inputs: Inputs, runs: int, machine: Machine) -> Layout:
     """Makes equal chunks, so that a group is traced once and little is spent on padding."""
-    needed = run_bytes(config, inputs)
-    most = min(
-        _MOST_RUNS, config["sweep.chunk_runs"] or _MOST_RUNS, int(_USABLE * machine.host_bytes / needed)
-    )
+    needed, open_files = run_bytes(config, inputs), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    most = min(config["sweep.chunk_runs"] or runs, int(_USABLE * machine.host_bytes / needed))
+    if open_files != resource.RLIM_INFINITY:
+        most = min(most, open_files // 3)  # Each run holds its lock open, and perhaps TensorBoard's file.
     devices = max(1, min(machine.devices, runs, most))
     room = _USABLE * machine.device_bytes
     if machine.is_cpu and not config["sweep.chunk_runs"]:
         room = 0 if inputs.network.micro_batch or loops_badly(inputs.network) else min(room, _CPU_CACHE_BYTES)
-    per_device = max(1, min(int(room / needed), most // devices))
+    per_device = max(1, min(_MOST_RUNS_PER_DEVICE, int(room / needed), most // devices))
     chunks = math.ceil(runs / (devices * per_device))
     return Layout(devices, math.ceil(runs / (devices * chunks)))
+
+
+def batch_devices(config: Fields, inputs: Inputs, stage: Stage) -> int:
+    """Counts the devices that share the batch of a run that is alone. They must divide it evenly."""
+    most, batch = jax.local_device_count(), min(stage.recipe.batch_size, len(stage.data.x))
+    if most == 1 or inputs.network.micro_batch or loops_badly(inputs.network):
+        return 1
+    most = min(most, config["runtime.batch_devices"] or batch * _activations(inputs) // _LEAST_SHARE)
+    if (devices := max((count for count in range(1, most + 1) if batch % count == 0), default=1)) > 1:
+        _log.info("%d devices share each batch of %s", devices, stage.name)
+    return devices
+
+
+def _activations(inputs: Inputs) -> int:
+    """Counts the numbers that one example gives rise to."""
+    network, example = inputs.network, example_like(inputs.splits.bound_set.x)
+    one = jax.ShapeDtypeStruct((1, *example.shape), example.dtype)
+    steps = jax.make_jaxpr(lambda *each: network.apply(*each))(network.template, one).eqns
+    layers = [each for each in steps if each.primitive.name in _LAYER_PRIMITIVES or not network.layers]
+    return one.size + sum(getattr(output.aval, "size", 0) for each in layers for output in each.outvars)

@@ -10,7 +10,7 @@ import jax
 from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.devices import device_name, this_machine
 from pacbayes_jax._experiment.methods.interface import Job
-from pacbayes_jax._experiment.methods.weights import capacity, estimates, protocol
+from pacbayes_jax._experiment.methods.weights import capacity, curves, estimates, protocol
 from pacbayes_jax._experiment.methods.weights.inputs import Inputs, load_inputs
 from pacbayes_jax.certificates import estimate_risk
 from pacbayes_jax.certificates._monte_carlo import term_size, terms_drawn
@@ -80,12 +80,12 @@ def _predictions(config: Fields, stage: Stage, inputs: Inputs) -> float:
     rows, test_size = math.ceil(stage.steps / config["runtime.log_every"]), len(inputs.splits.test.y)
     if not stage.run.prior.scale:
         return (rows + 1) * test_size / 3
-    sampled = (inputs.network, stage.run.prior.family)
+    sampled = (protocol.as_certified(config, inputs.network), stage.run.prior.family)
     certificate = terms_drawn(*sampled, config["certificate.mc_terms"], len(stage.data.x)) * term_size(
         *sampled
     )
     tests = estimates.TEST_PREDICTIONS + ENSEMBLE_SIZE * test_size / 3
-    return certificate + tests + 2 * rows * estimates.LOGGED_PREDICTIONS
+    return certificate + tests + 2 * rows * curves.LOGGED_PREDICTIONS
 
 
 def _probe(config: Fields, stage: Stage, layout: Layout) -> _Speed:
@@ -95,9 +95,9 @@ def _probe(config: Fields, stage: Stage, layout: Layout) -> _Speed:
     sample = stage.data.take(jax.numpy.arange(2048) % len(stage.data.x))
 
     def train() -> int:
-        grid.advance(4)
+        grid.advance(grid.block_length)
         grid.objectives()
-        return 4
+        return grid.block_length
 
     def predict() -> int:
         estimate_risk(

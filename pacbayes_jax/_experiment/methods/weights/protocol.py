@@ -1,5 +1,6 @@
 """Who sees which examples, what the prior is, and which random keys serve what. Validity rests on this."""
 
+import dataclasses
 import enum
 from typing import Any
 
@@ -98,7 +99,7 @@ def certificate(
     later_key = jax.random.fold_in(stream_key(config["seed"], Stream.LATER_CERTIFICATES), candidate)
     return certificates.certify(
         later_key if candidate else stream_key(config["seed"], Stream.CERTIFICATE),
-        inputs.network,
+        as_certified(config, inputs.network),
         trained.weights,
         trained.stage.run.prior,
         *inputs.splits.bound_set,
@@ -109,6 +110,11 @@ def certificate(
         terms=config["certificate.mc_terms"],
         progress=shows_progress and config["runtime.progress"],
     )
+
+
+def as_certified(config: Fields, network: Network) -> Network:
+    """A number of draws that is asked for means, for a user's network, that each meets a whole batch."""
+    return dataclasses.replace(network, kernels=()) if config["certificate.mc_terms"] else network
 
 
 def holdout(config: Fields, inputs: Inputs, trained: Trained) -> bounds.HoldoutBound | None:

@@ -1,5 +1,6 @@
 """Trains and certifies runs that share a compiled step and their data, with or without folders."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,15 +9,16 @@ import jax
 import numpy as np
 
 from pacbayes_jax._experiment.config.fields import Fields
+from pacbayes_jax._experiment.devices import map_over_devices
 from pacbayes_jax._experiment.methods.interface import Record
-from pacbayes_jax._experiment.methods.weights import estimates, protocol, results
+from pacbayes_jax._experiment.methods.weights import capacity, curves, protocol, results
 from pacbayes_jax._experiment.methods.weights.inputs import Inputs
 from pacbayes_jax._experiment.store import checkpoints
 from pacbayes_jax._experiment.store.folder import Folder
 from pacbayes_jax._experiment.store.metrics import MetricsLog
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.training._driver import Diverged, Observer, Pace, Position, Stage, Trained, train
-from pacbayes_jax.training._grid import Layout
+from pacbayes_jax.training._grid import Layout, Moment
 
 
 class Centre(NamedTuple):
@@ -59,7 +61,9 @@ class Runs:
                 if isinstance(centre, Centre)
             }
         )
-        for index, ((config, folder), centre) in enumerate(zip(self.members, centres, strict=True)):
+
+        def finished(index: int) -> tuple[Record, results.Arrays]:
+            (config, folder), centre = self.members[index], centres[index]
             outcome = outcomes.get(index, centre)
             if isinstance(outcome, Trained) and isinstance(centre, Centre):
                 outcome = outcome._replace(seconds=outcome.seconds + centre.seconds)
@@ -70,43 +74,55 @@ class Runs:
                 folder.write_weights(arrays)
             if folder:
                 folder.write_json("result.json", result)
-            yield result, arrays
+            return result, arrays
+
+        return map_over_devices(finished, range(len(self.members)), self.layout.devices)
 
     def _train(self, stages: dict[int, Stage]) -> dict[int, Trained | Diverged]:
-        def observer(index: int) -> Observer:
-            config, folder = self.members[index]
-            return _Recorder(config, folder, stages[index].name, self) if folder else Observer()
-
-        pace = Pace(*(self.members[0][0][f"runtime.{name}"] for name in Pace._fields))
-        outcomes = train([(stage, observer(index)) for index, stage in stages.items()], pace, self.layout)
-        return dict(zip(stages, outcomes, strict=True))
+        if not stages:
+            return {}
+        members, (first, *_) = [self.members[index] for index in stages], stages.values()
+        config, folders = members[0][0], [(config, folder) for config, folder in members if folder]
+        pace, layout = Pace(*(config[f"runtime.{name}"] for name in Pace._fields)), self.layout
+        if layout.width == 1:
+            layout = layout._replace(batch_devices=capacity.batch_devices(config, self.inputs, first))
+        with contextlib.closing(_Recorder(folders, first.name, self)) as recorder:
+            return dict(zip(stages, train(list(stages.values()), recorder, pace, layout), strict=True))
 
 
 class _Recorder(Observer):
-    """Keeps a stage's metrics and checkpoints in its run's folder."""
+    """Keeps a stage's metrics and checkpoints in its runs' folders, if they have any."""
 
-    keeps_records = True
-
-    def __init__(self, config: Fields, folder: Folder, stage: str, runs: Runs) -> None:
-        self._config, self._runs, self._checkpoints = config, runs, folder.path / "checkpoints" / stage
-        self._metrics = MetricsLog(folder.path, stage, config["runtime.tensorboard"])
+    def __init__(self, members: Sequence[tuple[Fields, Folder]], stage: str, runs: Runs) -> None:
+        self.keeps_records, self.saves_end = bool(members), runs.saves_end
+        self._configs, self._test = [config for config, _ in members], runs.inputs.splits.test
+        self._checkpoints = [folder.path / "checkpoints" / stage for _, folder in members]
+        self._metrics = [
+            MetricsLog(folder.path, stage, each["runtime.tensorboard"]) for each, folder in members
+        ]
 
     def restore(self, fresh: Position) -> Position:
-        centre, state, seconds = jax.device_get(checkpoints.restore(self._checkpoints, _snapshot(fresh)))
-        self._metrics.rewind(int(state.step))
+        if not self.keeps_records:
+            return fresh
+        snapshot = checkpoints.restore(self._checkpoints[fresh.index], _snapshot(fresh))
+        centre, state, seconds = jax.device_get(snapshot)
+        self._metrics[fresh.index].rewind(int(state.step))
         run = fresh.stage.run._replace(prior=dataclasses.replace(fresh.stage.run.prior, loc=centre))
-        return Position(fresh.stage._replace(run=run), state, float(seconds))
+        return Position(fresh.stage._replace(run=run), state, float(seconds), index=fresh.index)
 
-    def log(self, position: Position) -> None:
-        row = estimates.metrics(self._config, position, self._runs.inputs.splits.test)
-        self._metrics.write(int(position.state.step), row)
+    def log(self, positions: Sequence[Position], moment: Moment) -> None:
+        configs = [self._configs[position.index] for position in positions]
+        step, rows = curves.rows(configs, positions[0].stage, moment, self._test)
+        for position, row in zip(positions, rows, strict=True):
+            if not position.diverged_at:
+                self._metrics[position.index].write(step, row)
 
-    def save(self, position: Position, is_last: bool) -> None:
-        if self._runs.saves_end or not is_last:
-            checkpoints.save(self._checkpoints, _snapshot(position))
+    def save(self, position: Position) -> None:
+        checkpoints.save(self._checkpoints[position.index], _snapshot(position))
 
     def close(self) -> None:
-        self._metrics.close()
+        for log in self._metrics:
+            log.close()
 
 
 def _snapshot(position: Position) -> checkpoints.Snapshot:

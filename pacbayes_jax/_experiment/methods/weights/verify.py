@@ -116,12 +116,17 @@ def _check_certificate(
     config: Fields, result: Record, audit: Audit, inputs: Inputs, posterior: Distribution, prior: Distribution
 ) -> None:
     stated, network, (x, y) = result["certificate"], inputs.network, inputs.splits.bound_set
+    # The first folders drew a user's network for whole batches, whatever its layers.
+    is_by_batch = stated["mc_method"] == "bernstein"
+    as_drawn = (
+        dataclasses.replace(network, kernels=()) if is_by_batch else protocol.as_certified(config, network)
+    )
     expected = {name: config[f"certificate.{name}"] for name in ("delta", "delta_mc", "num_priors")} | {
         "num_candidates": max(stated["num_candidates"], config["certificate.num_candidates"]),
         "kl": posterior.kl(prior),
         "n": len(y),
-        "mc_method": "kl" if term_size(network, prior.family) == 1 else "bernstein",
-        "mc_terms": terms_drawn(network, prior.family, config["certificate.mc_terms"], len(y)),
+        "mc_method": "kl" if term_size(as_drawn, prior.family) == 1 else "bernstein",
+        "mc_terms": terms_drawn(as_drawn, prior.family, config["certificate.mc_terms"], len(y)),
     }
     audit.require_equal(stated, expected, "certificate")
     audit.require_equal(stated, _redone(stated), "certificate")

@@ -1,0 +1,88 @@
+"""The rows of metrics.jsonl, for all the runs of a chunk at once. No certificate depends on them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from pacbayes_jax import bounds
+from pacbayes_jax._base.compiling import compiled
+from pacbayes_jax._experiment.config.fields import Fields
+from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
+from pacbayes_jax.certificates import Distribution, zero_one
+from pacbayes_jax.certificates._distributions import ready
+from pacbayes_jax.certificates._monte_carlo import frozen_loss, term_drawer, term_size
+from pacbayes_jax.certificates._network import BLOCK, Examples, block_of_outputs
+from pacbayes_jax.training import State, posterior
+from pacbayes_jax.training._driver import Stage
+from pacbayes_jax.training._grid import Moment, Own
+from pacbayes_jax.training._objectives import learns_lambda
+
+LOGGED_PREDICTIONS = 5000
+
+_COLUMNS = ("objective", "loss", "kl_per_n", "lambda", "bound_estimate", "test_error")
+
+
+def rows(
+    configs: Sequence[Fields], stage: Stage, moment: Moment, test: tuple[Any, Any]
+) -> tuple[int, list[dict[str, float | None]]]:
+    """Returns the step, and each run's row. Only scalars and losses leave the devices."""
+    places, states, network, n = moment.places, moment.states, stage.recipe.network, len(stage.data.x)
+    weights, kl = places.map(_posterior_and_kl, (), Own(states), Own(moment.runs.prior))
+    steps, metrics, lam, kl = places.on_host((states.step, states.metrics, states.lam, kl))
+    found = {"objective": metrics.objective, "loss": metrics.loss}
+
+    def plain_errors(x: Any, y: np.ndarray) -> list[float]:
+        x = places.share(x)
+        blocks = [
+            places.map(block_of_outputs, (network, None), Own(weights.loc), x, start)
+            for start in range(0, len(y), BLOCK)
+        ]
+        return [zero_one(logits[: len(y)], y).mean() for logits in np.hstack(places.on_host(blocks))]
+
+    def stochastic_errors(stream: Stream, x: Any, y: Any) -> np.ndarray:
+        if stride := len(y) // LOGGED_PREDICTIONS:  # A whole pass would cost more than many steps.
+            x, y = (array[: stride * LOGGED_PREDICTIONS : stride] for array in (x, y))
+        data, size = places.share(Examples(x, y)), term_size(network, weights.family)
+        keys = Own(places.stack([stream_key(config["seed"], stream) for config in configs]))
+        draw, per_call = term_drawer(network, weights.family)
+        fixed = (network, frozen_loss(network, zero_one, network.template, data))
+        terms = (
+            math.ceil(LOGGED_PREDICTIONS / len(y)) * len(y) if size == 1 else LOGGED_PREDICTIONS // size + 1
+        )
+        losses = [
+            places.map(draw, fixed, keys, start // per_call, Own(weights), data, start % len(y))
+            for start in range(0, terms, per_call)
+        ]
+        return np.hstack(places.on_host(losses))[:, :terms].reshape(len(configs), -1).mean(axis=1)
+
+    if len(test[1]):
+        found["test_error"] = stochastic_errors(Stream.TEST, *test) if weights.scale else plain_errors(*test)
+    if weights.scale:
+        errors = stochastic_errors(Stream.BOUND_ESTIMATE, *stage.data)
+        found["kl_per_n"] = metrics.kl.astype(np.float64) / n
+        found["bound_estimate"] = [
+            _estimated_bound(*each, n) for each in zip(configs, errors, kl, strict=True)
+        ]
+    if learns_lambda(stage.run.objective):
+        found["lambda"] = lam
+    return int(steps[0]), [
+        {name: float(found[name][index]) if name in found else None for name in _COLUMNS}
+        for index in range(len(configs))
+    ]
+
+
+def _estimated_bound(config: Fields, error: float, kl: float, n: int) -> float:
+    if not math.isfinite(kl):  # The last update blew up, which the next step will report.
+        return math.nan
+    levels = {name: config[f"certificate.{name}"] for name in ("delta", "num_priors")}
+    return bounds.pac_bayes_bound(float(error), max(float(kl), 0.0), n, **levels)
+
+
+@compiled(static=0)
+def _posterior_and_kl(state: State, prior: Distribution) -> tuple[Distribution, jax.Array]:
+    (offset, log_ratio, _), family = state.parameters, ready(prior.family)
+    terms = (family.kl(offset[name] / scale, log_ratio[name]).sum() for name, scale in prior.scale.items())
+    return posterior(state, prior), sum(terms, jax.numpy.float32(0))

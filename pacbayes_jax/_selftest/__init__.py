@@ -1,0 +1,1 @@
+"""`pacbayes selftest`, by which a user accepts a new machine."""

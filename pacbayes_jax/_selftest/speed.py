@@ -1,0 +1,87 @@
+"""Times the step of the network of "PAC-Bayes with Backprop", on made-up images of MNIST's size."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from pacbayes_jax._experiment.config.fields import completed
+from pacbayes_jax._experiment.config.user_code import Given
+from pacbayes_jax._experiment.devices import this_machine
+from pacbayes_jax._experiment.methods.weights import capacity, protocol
+from pacbayes_jax._experiment.methods.weights.inputs import load_inputs
+from pacbayes_jax.training._driver import Stage
+from pacbayes_jax.training._grid import Grid, Layout
+from pacbayes_jax.training._recipe import initial_state
+
+_PAPER_RUNS, _PAPER_STEPS = 432, 100_000
+_ROUNDS, _ROUND_SECONDS = 7, 0.3
+
+
+def figures() -> Iterator[str]:
+    rng = np.random.default_rng(0)
+    data = Given("arrays", (rng.integers(0, 256, (4096, 28, 28, 1), np.uint8), rng.integers(0, 10, 4096)))
+    config = completed({"data.name": data, "data.encode": False, "data.test_fraction": 0.0})
+    inputs = load_inputs(config)
+    centre = protocol.initial_weights(config, inputs.network)
+    stage = protocol.main_stage(config, inputs, centre, protocol.main_data(config, inputs))
+
+    alone, plain = _steps(stage, Layout()), _plain_gradients(stage)
+    times = np.array([(_seconds_each(alone), _seconds_each(plain)) for _ in range(_ROUNDS)])
+    yield (
+        f"A step takes {1e3 * np.median(times[:, 0]):.3g} ms, which is "
+        f"{np.median(times[:, 0] / times[:, 1]):.2f} times the plain network's gradient."
+    )
+    layout = capacity.layout_for(config, inputs, _PAPER_RUNS, this_machine())
+    side_by_side = _steps(stage, layout)
+    rate = layout.width / np.median([_seconds_each(side_by_side) for _ in range(_ROUNDS)])
+    yield f"A grid takes {rate:,.0f} run-steps a second, with {layout.width} side by side."
+    yield (
+        f"At that rate the paper's {_PAPER_RUNS} runs of {_PAPER_STEPS:,} steps would train for "
+        f"{_PAPER_RUNS * _PAPER_STEPS / rate / 3600:,.1f} hours."
+    )
+
+
+def _steps(stage: Stage, layout: Layout) -> Callable[[int], object]:
+    grid = Grid(stage.recipe, [(stage.run, initial_state(stage.recipe, stage.run))], stage.data, layout)
+
+    def work(steps: int) -> object:
+        grid.advance(steps)
+        return grid.objectives()
+
+    work(1)
+    return work
+
+
+def _plain_gradients(stage: Stage) -> Callable[[int], object]:
+    @jax.jit
+    @jax.grad
+    def gradient(weights: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+        logits = stage.recipe.network.apply(weights, x)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
+
+    arguments = jax.device_put(
+        (stage.run.prior.loc, *stage.data.take(jax.numpy.arange(stage.recipe.batch_size)))
+    )
+
+    def work(count: int) -> object:
+        for _ in range(count - 1):
+            gradient(*arguments)
+        return jax.block_until_ready(gradient(*arguments))
+
+    work(1)
+    return work
+
+
+def _seconds_each(work: Callable[[int], object]) -> float:
+    """Doubles the count, from one that fills whole blocks of steps, until the work takes long enough."""
+    count = 25
+    while True:
+        started = time.perf_counter()
+        work(count)
+        if (seconds := time.perf_counter() - started) > _ROUND_SECONDS:
+            return seconds / count
+        count *= 2

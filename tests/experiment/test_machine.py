@@ -1,0 +1,139 @@
+"""What the product makes of the machine: its memory, its devices, its cache of compiled code, its selftest."""
+
+import os
+import re
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from support import pacbayes, small_command
+
+from pacbayes_jax._base import memory
+from pacbayes_jax._base.host import host_device
+from pacbayes_jax._selftest import checks
+from pacbayes_jax.certificates import Distribution, NoiseFamily, _monte_carlo
+from pacbayes_jax.training import _recipe
+
+JOB = "slurm/job_7/step_0"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "variables", "limit"),
+    [
+        ("0::/", {"memory.max": "3000"}, {}, 3000),
+        (
+            f"0::/{JOB}",
+            {f"{JOB}/memory.max": "max", "slurm/job_7/memory.max": "2000", "slurm/memory.max": "9000"},
+            {},
+            2000,
+        ),
+        (f"3:cpu:/other\n4:memory:/{JOB}", {f"memory/{JOB}/memory.limit_in_bytes": "1000"}, {}, 1000),
+        ("4:memory:/docker/outside", {"memory/memory.limit_in_bytes": "4000"}, {}, 4000),
+        ("0::/", {}, {"SLURM_MEM_PER_NODE": "5"}, 5 * 2**20),
+        ("0::/", {}, {"SLURM_MEM_PER_CPU": "2", "SLURM_CPUS_ON_NODE": "3"}, 6 * 2**20),
+        ("0::/", {"memory.max": "max"}, {"SLURM_MEM_PER_NODE": "0"}, None),
+    ],
+)
+def test_the_lowest_limit_on_memory_counts(tmp_path, monkeypatch, groups, files, variables, limit):
+    for name, text in (files | {"own": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_ALL_GROUPS", tmp_path)
+    monkeypatch.setattr(os, "environ", variables)
+    assert memory.machine_bytes() == (limit or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
+def test_a_users_kl_is_in_float64_when_jax_has_no_cpu(monkeypatch):
+    known = jax.local_devices()
+
+    def without_cpu(backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return known
+
+    monkeypatch.setattr(jax, "local_devices", without_cpu)
+    assert host_device() not in known
+    family = NoiseFamily(jax.random.normal, lambda d, t: (d**2 + jax.numpy.exp(2 * t) - 1 - 2 * t) / 2)
+    prior, posterior = (Distribution.around({"w": np.float32([loc])}, 1.0, family) for loc in (0, 2**-14))
+    assert posterior.kl(prior) == pytest.approx(2**-29, rel=1e-3)  # float32 would lose it beside the 1.
+
+
+@pytest.mark.parametrize(
+    ("variables", "found"),
+    [
+        ({}, "{cache}/pacbayes_jax/compiled 1000000000"),
+        ({"JAX_ENABLE_COMPILATION_CACHE": "false"}, "None -1"),
+        ({"JAX_COMPILATION_CACHE_DIR": "mine"}, "mine -1"),
+        ({"XDG_CACHE_HOME": os.devnull}, "None -1"),
+    ],
+)
+def test_the_command_keeps_a_bounded_cache_unless_told_otherwise(tmp_path, variables, found):
+    code = """
+from pacbayes_jax._cli.main import main
+main(["unknown"])
+from jax import config
+print(config.jax_compilation_cache_dir, config.jax_compilation_cache_max_size)
+"""
+    environment = without_a_cache() | {"XDG_CACHE_HOME": str(tmp_path)} | variables
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert done.stdout.strip() == found.format(cache=tmp_path)
+
+
+def without_a_cache():
+    return {name: value for name, value in os.environ.items() if not re.match("JAX_.*CACHE", name)}
+
+
+@pytest.mark.slow
+def test_a_repeated_command_compiles_nothing_and_gives_the_same_result(tmp_path):
+    environment, found = without_a_cache() | {"XDG_CACHE_HOME": str(tmp_path)}, []
+    for name in ("first", "again"):
+        printed = subprocess.check_output(
+            small_command(tmp_path / name, {"prior.fraction": 0.0}), env=environment
+        )
+        found.append((printed.partition(b"Time on")[0], sorted(tmp_path.glob("*/compiled/*-cache"))))
+    assert found[0] == found[1]
+    assert any("block" in path.name for path in found[0][1])
+
+
+@pytest.mark.slow
+def test_selftest_passes_on_two_devices_and_projects_the_papers_grid():
+    variables = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    command = [sys.executable, "-m", "pacbayes_jax", "selftest"]
+    printed = subprocess.check_output(command, env=os.environ | variables, text=True)
+    assert "2 x cpu" in printed
+    assert (printed.count("\n  ok "), printed.count("FAILED")) == (10, 0)
+    rate, hours = (
+        float(re.search(rf"([\d.,]+) {unit}", printed)[1].replace(",", "")) for unit in ("run-steps", "hours")
+    )
+    assert hours == pytest.approx(432 * 100_000 / rate / 3600, rel=0.1)
+
+
+def a_step_too_few(monkeypatch):
+    block = _recipe._compiled_block
+    monkeypatch.setattr(
+        _recipe, "_compiled_block", lambda *each: block(*each[:-1], each[-1] - (each[-1] == 5))
+    )
+
+
+def too_few_errors(monkeypatch):
+    monkeypatch.setattr(_monte_carlo, "counted", lambda losses: 0.8 * np.float64(losses))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "check", "named"),
+    [
+        (a_step_too_few, checks.training, "30 steps of training"),
+        (too_few_errors, checks.certificate, "the error under"),
+    ],
+)
+def test_selftest_fails_on_a_device_that_computes_wrongly(monkeypatch, capsys, fault, check, named):
+    monkeypatch.setattr(checks, "CHECKS", [check])
+    fault(monkeypatch)
+    assert pacbayes("selftest") == 1
+    printed = capsys.readouterr()
+    assert f"FAILED  {named}" in printed.out
+    assert "Do not rely on certificates" in printed.err
