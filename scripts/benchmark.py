@@ -140,7 +140,7 @@ def cnn_step() -> None:
     stage = mnist_stage("cnn", "gaussian")
     with peer_timers("cnn") as peers:
         compare(
-            peers | {"gaussian": step_timer(stage), "plain gradient": plain_gradient_timer(stage)}, steps=5
+            peers | {"gaussian": step_timer(stage), "plain gradient": plain_gradient_timer(stage)}, steps=3
         )
 
 

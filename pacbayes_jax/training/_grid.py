@@ -95,7 +95,8 @@ class Grid:
     def __init__(
         self, recipe: Recipe, members: Sequence[tuple[Run, State]], data: Examples, layout: Layout
     ) -> None:
-        self._recipe, data = _shortened(recipe, members, data)
+        recipe, data = _shortened(recipe, members, data)
+        self._recipe = dataclasses.replace(recipe, side_by_side=layout.per_device)
         mesh = _mesh(layout.devices) if layout.width > 1 else None
         self.places = Places(len(members), layout.width, mesh)
         self.runs, states = self.places.stack(members)

@@ -20,8 +20,9 @@ from pacbayes_jax.training._objectives import Objective
 from pacbayes_jax.training._optimizers import Optimizer
 from pacbayes_jax.training._step import Metrics, Parameters, Slopes, State
 
-_LONG_BLOCK, _SHORT_BLOCK = 25, 5  # Steps per call. Both divide the usual numbers of steps.
-_LIGHT_STEP = 2**23  # Weights times examples. Below this, a CPU would spend a short block on dispatching it.
+_BLOCK = 25  # Light steps in one call. It divides the usual numbers of steps.
+# Weights times examples. A heavier step outlasts the host's work on the next call, so it needs no loop.
+_HEAVY_FOR_A_CPU, _HEAVY_FOR_AN_ACCELERATOR = 2**24, 2**33
 
 
 class Run(NamedTuple):
@@ -112,6 +113,7 @@ class Recipe:
     learner: PosteriorLearner | PlainLearner
     batch_size: int
     optimizer: Optimizer
+    side_by_side: int = 1  # The runs on each device.
     batch_sharding: NamedSharding | None = None
 
 
@@ -131,12 +133,10 @@ def advance(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Ar
 
 def block_length(recipe: Recipe) -> int:
     """Returns the number of steps in one call to the device. It never depends on how a run is cut up."""
-    network = recipe.network
-    if loops_badly(network):
-        return 1
-    work = recipe.batch_size * sum(array.size for array in network.template.values())
-    is_heavy = jax.default_backend() == "cpu" and (network.micro_batch or work > _LIGHT_STEP)
-    return _SHORT_BLOCK if is_heavy else _LONG_BLOCK
+    network, is_cpu = recipe.network, jax.default_backend() == "cpu"
+    work = recipe.side_by_side * recipe.batch_size * sum(array.size for array in network.template.values())
+    is_heavy = network.micro_batch or work > (_HEAVY_FOR_A_CPU if is_cpu else _HEAVY_FOR_AN_ACCELERATOR)
+    return 1 if is_heavy or loops_badly(network) else _BLOCK
 
 
 def loops_badly(network: Network) -> bool:

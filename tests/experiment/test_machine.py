@@ -1,4 +1,4 @@
-"""What the product makes of the machine: its memory, its devices, its cache of compiled code, its selftest."""
+"""What the product makes of the machine: its memory, its devices, its compiled code, and its selftest."""
 
 import os
 import re

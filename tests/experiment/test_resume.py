@@ -163,9 +163,8 @@ def test_each_host_of_a_multi_process_job_saves_and_resumes_alone(stopped, unbro
     code = f"""
 import pathlib, shutil, sys, jax
 jax.config.update("jax_cpu_collectives_implementation", None)  # It would listen beyond loopback.
-jax.distributed.initialize(
-    {address!r}, 2, int(sys.argv[1]), cluster_detection_method="deactivate", coordinator_bind_address={address!r}
-)
+options = dict(cluster_detection_method="deactivate", coordinator_bind_address={address!r})
+jax.distributed.initialize({address!r}, 2, int(sys.argv[1]), **options)
 assert jax.process_count() == 2
 if jax.process_index() == 1:
     from pacbayes_jax._cli.main import main
