@@ -1,6 +1,7 @@
 """The matrix of a kernel function: one triangle, in padded tiles, in float64, on all local devices."""
 
 import collections
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +13,8 @@ import numpy as np
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp._kernels import cache
-from pacbayes_jax.gp._kernels.gram import Gram, Workspace, mirror_lower, padded
+from pacbayes_jax.gp._kernels.gram import Gram, Workspace, padded
+from pacbayes_jax.gp._tiles import Symmetric
 
 Pairwise = Callable[[Any, Any], Any]  # From two batches of examples to the matrix between them.
 
@@ -20,8 +22,12 @@ _STRIP_ROWS = 256
 
 
 def float64_devices() -> list[Any]:
+    """Returns the local devices, or the host if they lack float64. A TPU with no host emulates float64."""
     devices = jax.local_devices()
-    return devices if devices[0].platform in ("cpu", "gpu") else jax.local_devices(backend="cpu")
+    if devices[0].platform not in ("cpu", "gpu"):
+        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave out the CPU.
+            return jax.local_devices(backend="cpu")
+    return devices
 
 
 class AnalyticKernel:
@@ -37,7 +43,7 @@ class AnalyticKernel:
     def check(self, x: np.ndarray) -> list[str]:
         return []
 
-    def working_bytes(self) -> int:
+    def working_bytes(self, examples: int) -> int:
         return self._tile_bytes * len(float64_devices())
 
     def cache_bytes(self, m: int, test_size: int) -> int:
@@ -70,13 +76,14 @@ class AnalyticKernel:
             tiles = np.split(x_test[start:stop], range(self._tile, stop - start, self._tile))
             return np.concatenate([np.diag(self._block(tile, tile)) for tile in tiles])
 
-        gram = Gram(np.empty((m, m)), np.empty((m, len(x_test))), np.empty(len(x_test)))
+        train = Symmetric(m)
+        gram = Gram(train, np.empty((m, len(x_test))), np.empty(len(x_test)))
         pairs = m * (m + 1) // 2 + gram.cross.size
         with progress_bar(
             label="kernel", shown=workspace.shows_progress, total=pairs, unit_scale=True
         ) as bar:
             for start, stop, values in strips("lower", examples, lower, lower_is_current):
-                gram.train[start:stop, :stop] = values[:, :stop]
+                train.set_rows(start, values)
                 bar.update((stop - start) * (start + stop + 1) // 2)
             if len(x_test):
                 part = f"against {cache.short_hash(test_examples.tobytes())}"
@@ -95,7 +102,7 @@ class AnalyticKernel:
                     lambda strip: self._gives_variances(x_test[strip.start : strip.stop], strip.values),
                 ):
                     gram.test_variance[start:stop] = values
-        mirror_lower(gram.train)
+        train.mirror()
         return gram
 
     def _gives(self, rows: np.ndarray, columns: np.ndarray, stored: np.ndarray) -> bool:

@@ -18,7 +18,7 @@ from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, nngp_of
 from pacbayes_jax.gp._kernels.architectures import ANALYTIC, Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.cache import short_hash
 from pacbayes_jax.gp._kernels.flax_features import random_network
-from pacbayes_jax.gp._kernels.fused_cnn import fused_cnn_kernel
+from pacbayes_jax.gp._kernels.fused_cnn import fused_cnn_kernel, pairs_at_once
 from pacbayes_jax.gp._kernels.gram import Kernel
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO, KerasNetwork
 from pacbayes_jax.gp._kernels.networks import FINITE, FiniteNetwork
@@ -30,8 +30,8 @@ from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 
 SHIPPED = (*FINITE, *ZOO)
 
-# A kernel on images holds a covariance for each pixel of each pair.
-_TILES = {"fc": 256, "cnn": 128, "resnet": 32}
+_LARGEST_TILES = {"fc": 256, "cnn": 128, "resnet": 32}
+_TILE_BYTES = 2**29
 
 
 class KernelSettings(NamedTuple):
@@ -99,13 +99,27 @@ def _shipped(name: str, settings: KernelSettings, x: np.ndarray) -> Kernel:
     if name in ANALYTIC and not settings.draws:
         if name != "cnn":
             load_stax()  # A missing extra is refused before any work starts.
-        return AnalyticKernel(ShippedFunction(architecture), architecture._asdict(), _TILES[name])
+        return AnalyticKernel(
+            ShippedFunction(architecture), architecture._asdict(), *_tile(architecture, x.shape[1:])
+        )
     build = functools.partial(FiniteNetwork, architecture, x.shape[1:], settings.width, True)
     return _sampled(
         random_network(build, x, settings.drawing),
         architecture._asdict() | {"width": settings.width},
         settings,
     )
+
+
+def _tile(network: Architecture, shape: tuple[int, ...]) -> tuple[int, int]:
+    """Returns the side of the largest tile that is small in memory, and the bytes that it takes."""
+    tile, pixels = _LARGEST_TILES[network.name], 1 if network.name == "fc" else math.prod(shape[:2])
+    while True:
+        # A few copies of a covariance for each pixel of each pair, and of each side's examples and variances.
+        pairs = math.prod(pairs_at_once(tile, tile)) if network.name == "cnn" else tile**2
+        needed = 32 * (pairs * pixels + 2 * tile * (math.prod(shape) + network.depth * pixels))
+        if needed <= _TILE_BYTES or tile == 1:
+            return tile, needed
+        tile //= 2
 
 
 def _sampled(

@@ -29,13 +29,19 @@ def _excess(gap: np.ndarray) -> np.ndarray:
 _EXCESS = np.polynomial.Chebyshev.interpolate(_excess, 11, [0, 1]).convert(kind=np.polynomial.Polynomial).coef
 
 
+def pairs_at_once(rows: int, columns: int) -> tuple[int, int]:
+    """Returns the shape of the parts of a tile that are computed one after another."""
+    if jax.default_backend() == "gpu":
+        return rows, columns
+    return math.gcd(rows, _CPU_TILE[0]), math.gcd(columns, _CPU_TILE[1])
+
+
 def fused_cnn_kernel(network: Architecture, x1: jax.Array, x2: jax.Array) -> jax.Array:
-    def in_groups(x: jax.Array, most: int) -> Side:
-        size = math.gcd(len(x), most) if jax.default_backend() != "gpu" else len(x)
+    def in_groups(x: jax.Array, size: int) -> Side:
         groups = x.reshape(-1, size, *x.shape[1:]).transpose(0, 4, 2, 3, 1)
         return groups, jax.vmap(functools.partial(_deviations, network))(groups)
 
-    rows, columns = in_groups(x1, _CPU_TILE[0]), in_groups(x2, _CPU_TILE[1])
+    rows, columns = map(in_groups, (x1, x2), pairs_at_once(len(x1), len(x2)))
     tiles = lax.map(lambda row: lax.map(functools.partial(_tile, network, row), columns), rows)
     return tiles.transpose(0, 2, 1, 3).reshape(len(x1), len(x2))
 

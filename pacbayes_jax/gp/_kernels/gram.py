@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from pacbayes_jax.gp._tiles import Symmetric
+
 
 class Workspace(NamedTuple):
     cache: Path | None = None
@@ -14,7 +16,7 @@ class Workspace(NamedTuple):
 class Gram(NamedTuple):
     """A kernel's values on the examples, in float64. Only a sampled kernel has the last two fields."""
 
-    train: np.ndarray  # m x m
+    train: Symmetric | np.ndarray  # m x m. Only a user's own matrix is whole.
     cross: np.ndarray  # m x test examples
     test_variance: np.ndarray
     draws: int | None = None
@@ -25,7 +27,8 @@ class Kernel(Protocol):
     def check(self, x: np.ndarray) -> list[str]:
         """Refuses whatever can be refused without computing the matrix, and returns what must be assumed."""
 
-    def working_bytes(self) -> int: ...
+    def working_bytes(self, examples: int) -> int:
+        """Estimates what `gram` needs beside its result, for so many training and test examples."""
 
     def gram(self, x: np.ndarray, x_test: np.ndarray, workspace: Workspace) -> Gram: ...
 
@@ -35,11 +38,3 @@ class Kernel(Protocol):
 def padded(x: np.ndarray, size: int) -> np.ndarray:
     """Pads to `size` by repeating the last example, since zeros may be outside a kernel's domain."""
     return x if len(x) == size else x[np.minimum(np.arange(size), len(x) - 1)]
-
-
-def mirror_lower(matrix: np.ndarray, block: int = 256) -> None:
-    """Copies the lower triangle to the upper, without a second matrix."""
-    for start in range(0, len(matrix), block):
-        rows = slice(start, start + block)
-        matrix[:start, rows] = matrix[rows, :start].T
-        matrix[rows, rows] = np.tril(matrix[rows, rows]) + np.tril(matrix[rows, rows], -1).T

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.linalg import blas
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax._base.tracing import Traced, call_compiled
 from pacbayes_jax.gp._kernels import cache
-from pacbayes_jax.gp._kernels.gram import Gram, Workspace, mirror_lower, padded
+from pacbayes_jax.gp._kernels.gram import Gram, Workspace, padded
+from pacbayes_jax.gp._tiles import Symmetric, blocks
 from pacbayes_jax.models._initialisers import unseeded_arrays, unseeded_assumption
 
 _log = logging.getLogger(__name__)
@@ -78,8 +78,10 @@ class SampledKernel:
             return unseeded_assumption(unseeded_arrays(weights[0], self._weights(1)[0], constants))
         return []
 
-    def working_bytes(self) -> int:
-        return 0
+    def working_bytes(self, examples: int) -> int:
+        """Counts the features that wait in float64, and a few copies of one strip in float32."""
+        width = self._network.width
+        return width * (8 * examples * math.ceil(_COLUMNS_AT_ONCE / width) + 12 * min(examples, _STRIP_ROWS))
 
     def _trace(self, weights: Any, x: np.ndarray) -> Traced:
         return Traced(self._network.features, weights, padded(x[:_BATCH], _BATCH))
@@ -97,49 +99,40 @@ class SampledKernel:
             key["operations"] = [trace.digest for trace in traces]
             if any(trace.calls_python for trace in traces):
                 workspace = workspace._replace(cache=None)
-        sides = [(examples, cache.example_digests(examples)) for examples in (x, x_test)]
+        sides = [(0, x, cache.example_digests(x)), (m, x_test, cache.example_digests(x_test))]
 
-        def features_of(draw: int) -> np.ndarray:
-            """Returns one draw's features for the training examples, and below them for the test examples."""
+        def write_features(draw: int, target: np.ndarray) -> None:
+            """Writes one draw's features for the training examples, and below them for the test examples."""
             weights = functools.cache(lambda: self._weights(draw))
 
             def compute(examples: np.ndarray, start: int, stop: int) -> np.ndarray:
                 return self._features(weights(), examples[start:stop])
 
-            return np.concatenate(
-                [
-                    strip.values
-                    for examples, digests in sides
-                    for strip in cache.strips(
-                        workspace.cache,
-                        key | {"part": f"draw {draw}"},
-                        digests,
-                        _STRIP_ROWS,
-                        functools.partial(compute, examples),
-                    )
-                ],
-                dtype=np.float64,  # Squares of features may be too small for float32.
-            )
+            part = key | {"part": f"draw {draw}"}
+            for first, examples, digests in sides:
+                for start, stop, values in cache.strips(
+                    workspace.cache, part, digests, _STRIP_ROWS, functools.partial(compute, examples)
+                ):
+                    target[first + start : first + stop] = values
 
-        train, cross, variance = np.zeros((m, m)), np.zeros((m, len(x_test))), np.zeros(len(x_test))
-        probed = min(m, _PROBED)
-        squares, waiting = np.zeros((probed, probed)), []
+        train, cross, variance = Symmetric(m), np.zeros((m, len(x_test))), np.zeros(len(x_test))
+        probed, at_once = min(m, _PROBED), math.ceil(_COLUMNS_AT_ONCE / width)
+        squares = np.zeros((probed, probed))
+        waiting = np.empty((m + len(x_test), at_once * width))  # Squares may be too small for float32.
         for draw in progress_bar(range(draws), label="kernel draws", shown=workspace.shows_progress):
-            waiting.append(features_of(draw))
+            filled = (draw % at_once + 1) * width
+            features = waiting[:, filled - width : filled]
+            write_features(draw, features)
             if draw == 0:
-                self._check_scale(float(np.mean(waiting[0][:m] ** 2)))
-            squares += (waiting[-1][:probed] @ waiting[-1][:probed].T) ** 2
-            if len(waiting) * width >= _COLUMNS_AT_ONCE or draw == draws - 1:
-                own, test = np.split(np.hstack(waiting), [m])
-                # Transposes are Fortran's order, in which BLAS adds in place.
-                blas.dsyrk(1.0, own.T, beta=1.0, c=train.T, trans=1, overwrite_c=True)
-                if len(test):
-                    blas.dgemm(1.0, test.T, own.T, beta=1.0, c=cross.T, trans_a=1, overwrite_c=True)
+                self._check_scale(float(np.einsum("ij,ij->", features[:m], features[:m])) / (m * width))
+            squares += (features[:probed] @ features[:probed].T) ** 2
+            if filled == waiting.shape[1] or draw == draws - 1:
+                own, test = np.split(waiting[:, :filled], [m])
+                _add_products(train, cross, own, test)
                 variance += np.einsum("ij,ij->i", test, test)
-                waiting = []
-        mirror_lower(train)
+        train.mirror()
         error = _relative_standard_error(train[:probed, :probed], squares, draws)
-        for moments in (train, cross, variance):
+        for moments in (*itertools.chain(*train.tiles), cross, variance):
             moments *= self._sigma_w**2 / (draws * width)
             moments += self._sigma_b**2
         return Gram(train, cross, variance, draws, error)
@@ -174,6 +167,16 @@ class SampledKernel:
             if batch.dtype not in self._precise:
                 self._precise[batch.dtype] = self._trace(weights, batch)
             return call_compiled(self._precise[batch.dtype], weights, batch)
+
+
+def _add_products(train: Symmetric, cross: np.ndarray, own: np.ndarray, test: np.ndarray) -> None:
+    """Adds the products of the examples' features, one tile at a time."""
+    for part in blocks(own.shape[1], 8 * _COLUMNS_AT_ONCE):
+        for rows, tiles in zip(train.spans, train.tiles, strict=True):
+            for columns, tile in zip(train.spans, tiles, strict=False):
+                tile += (own[columns, part] @ own[rows, part].T).T  # The transpose has the tile's order.
+            for columns in blocks(len(test), train.spans[0].stop):
+                cross[rows, columns] += own[rows, part] @ test[columns, part].T
 
 
 def _relative_standard_error(total: np.ndarray, squares: np.ndarray, draws: int) -> float:

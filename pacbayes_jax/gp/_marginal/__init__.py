@@ -1,1 +1,1 @@
-"""ln P, on the host and in float64: EP, Laplace and sequential Monte Carlo."""
+"""ln P, in float64 and on tiles of one triangle: EP, Laplace and sequential Monte Carlo."""

@@ -7,7 +7,7 @@ from scipy import special
 
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp._marginal.gaussian import NO_PRECISION, Approximation, Sites, hazard, with_sites
-from pacbayes_jax.gp._marginal.orthant import Orthant, new_work
+from pacbayes_jax.gp._marginal.orthant import Orthant
 
 MOST_SWEEPS = 300
 _DAMPING = 0.7
@@ -16,7 +16,7 @@ _TOLERANCE = 5e-3  # Of each marginal's moments, in its own deviations. ln P err
 
 def expectation_propagation(problem: Orthant, shows_progress: bool) -> Approximation:
     m = len(problem.scale)
-    work, counts = new_work(m), ~problem.is_repeat  # EP would count a repeated constraint twice.
+    work, counts = problem.new_work(), ~problem.is_repeat  # EP would count a repeated constraint twice.
     sites = _matching(np.zeros(m), np.ones(m), counts)
     damping, last_step, last_value = _DAMPING, np.zeros(m), math.inf
     with progress_bar(label="EP sweeps", shown=shows_progress) as bar:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.linalg import blas, lapack
 
 from pacbayes_jax._base.errors import RunError
-from pacbayes_jax.gp._marginal.orthant import Orthant, blocks
+from pacbayes_jax.gp._marginal.lower import Lower
+from pacbayes_jax.gp._marginal.orthant import Orthant
+from pacbayes_jax.gp._tiles import blocks
 
 NO_PRECISION = 1e-30  # Stands for 0, and can be divided by.
+COLUMNS_AT_ONCE = 512
 
 
 class NotConverged(RunError):
@@ -30,7 +32,7 @@ class Gaussian(NamedTuple):
     """The prior times the sites. `shrinkage` is 1 - `kept`, computed apart since it can be tiny."""
 
     sites: Sites
-    inverse_factor: np.ndarray
+    inverse_factor: Lower
     log_integral: float  # Of the prior times the sites.
     residual: np.ndarray  # B^-1 S mean
     kept: np.ndarray  # The diagonal of B^-1.
@@ -55,30 +57,29 @@ class Approximation(NamedTuple):
     converged: bool
 
 
-def factorise(matrix: np.ndarray) -> None:
-    """Overwrites the lower triangle with its Cholesky factor."""
-    if lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)[1]:
+def factorise(matrix: Lower) -> None:
+    if matrix.factorise():
         raise NotConverged(
             "The labels force the function so close to 0 that float64 cannot follow. "
             "Raise the jitter, or use the probit likelihood."
         )
 
 
-def with_sites(problem: Orthant, sites: Sites, work: np.ndarray) -> Gaussian:
+def with_sites(problem: Orthant, sites: Sites, work: Lower) -> Gaussian:
     root = np.sqrt(sites.precision)
     problem.fill(work, root, 1 + sites.precision)
     factorise(work)
-    pivots = np.diag(work).copy()
-    pivot_excess = sites.precision - _off_diagonal_squares(work, "ij,ij->i")
-    lapack.dtrtri(work, lower=True, overwrite_c=True)
-    below = _off_diagonal_squares(work, "ij,ij->j")
+    pivots = work.diagonal()
+    pivot_excess = sites.precision - work.off_diagonal_squares(axis=1)
+    work.invert()
+    below = work.off_diagonal_squares(axis=0)
 
-    whitened = blas.dtrmv(work, root * sites.mean, lower=True)
+    whitened = work.times(root * sites.mean)
     return Gaussian(
         sites=sites,
         inverse_factor=work,
         log_integral=float(-np.log(pivots).sum() - whitened @ whitened / 2),
-        residual=blas.dtrmv(work, whitened, lower=True, trans=1),
+        residual=work.times(whitened, flip=True),
         kept=1 / pivots**2 + below,
         shrinkage=pivot_excess / pivots**2 - below,
     )
@@ -89,21 +90,12 @@ def predict(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the mean and variance of f + e at new examples, given their kernel columns and variances."""
     weights = problem.scale * np.sqrt(gaussian.sites.precision)
-    explained = np.empty(len(variance))
-    for columns in blocks(len(variance), 512):
-        scaled = np.multiply(cross[:, columns], weights[:, None], order="F")
-        whitened = blas.dtrmm(1.0, gaussian.inverse_factor, scaled, lower=True, overwrite_b=True)
-        explained[columns] = np.einsum("ij,ij->j", whitened, whitened)
+    mean, explained = np.empty((2, len(variance)))
+    for columns in blocks(len(variance), COLUMNS_AT_ONCE):
+        mean[columns] = np.einsum("i,ij->j", weights * gaussian.residual, cross[:, columns])
+        explained[columns] = gaussian.inverse_factor.squared_lengths(cross[:, columns], weights)
     noise = problem.noisy(variance) - variance
-    return (weights * gaussian.residual) @ cross, np.maximum(variance - explained, 0) + noise
-
-
-def _off_diagonal_squares(triangle: np.ndarray, subscripts: str) -> np.ndarray:
-    diagonal = np.diag(triangle).copy()
-    np.fill_diagonal(triangle, 0)
-    sums = np.einsum(subscripts, triangle, triangle)
-    np.fill_diagonal(triangle, diagonal)
-    return sums
+    return mean, np.maximum(variance - explained, 0) + noise
 
 
 def hazard(z: np.ndarray) -> np.ndarray:

@@ -3,9 +3,10 @@
 It follows Rasmussen and Williams, "Gaussian Processes for Machine Learning", Algorithm 3.1, on g = y f.
 """
 
+import itertools
+
 import numpy as np
 from scipy import special
-from scipy.linalg import lapack
 
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp._marginal.gaussian import (
@@ -16,7 +17,7 @@ from pacbayes_jax.gp._marginal.gaussian import (
     hazard,
     with_sites,
 )
-from pacbayes_jax.gp._marginal.orthant import Orthant, new_work
+from pacbayes_jax.gp._marginal.orthant import Orthant
 
 MOST_STEPS = 200
 _TOLERANCE = 1e-6  # Of g, relative to its size.
@@ -24,10 +25,13 @@ _TOLERANCE = 1e-6  # Of g, relative to its size.
 
 def laplace(problem: Orthant, shows_progress: bool) -> Approximation:
     m, deviation, labels = len(problem.scale), 1 / np.abs(problem.scale), np.sign(problem.scale)
-    work, variance = new_work(m), np.diag(problem.kernel)
+    work, variance = problem.new_work(), problem.kernel.diagonal()
 
     def covariance_times(vector: np.ndarray) -> np.ndarray:
-        return labels * (problem.kernel @ (labels * vector)) + problem.jitter * variance * vector
+        signed, product = labels * vector, np.zeros(m)
+        for rows, columns in itertools.product(work.spans, repeat=2):
+            product[rows] += np.einsum("ij,j->i", problem.kernel[rows, columns], signed[columns])
+        return labels * product + problem.jitter * variance * vector
 
     def objective(weights: np.ndarray, g: np.ndarray) -> float:
         return float(special.log_ndtr(g).sum() - weights @ g / 2)
@@ -40,9 +44,9 @@ def laplace(problem: Orthant, shows_progress: bool) -> Approximation:
             root, target = np.sqrt(curvature), g + 1 / (g + slope)
             problem.fill(work, root * deviation, 1 + curvature * variance * (1 + problem.jitter))
             factorise(work)
-            log_marginal = objective(weights, g) - float(np.log(np.diag(work)).sum())
+            log_marginal = objective(weights, g) - float(np.log(work.diagonal()).sum())
 
-            direction = root * lapack.dpotrs(work, root * target, lower=True)[0] - weights
+            direction = root * work.solve(root * target) - weights
             change = covariance_times(direction)
             bar.update()
             if converged := bool(np.abs(change).max() < _TOLERANCE * (1 + np.abs(g).max())):

@@ -5,19 +5,22 @@ probit likelihood. It is never stored, which saves a matrix.
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.gp._marginal.lower import Lower
+from pacbayes_jax.gp._marginal.operations import Operations, operations_for
+from pacbayes_jax.gp._tiles import Symmetric, blocks
 
 LIKELIHOODS = ("step", "probit")
 JITTER = 1e-8
 
 _ASYMMETRY = 1e-6  # Of a correlation. It allows for float32.
 _SAME = 1 - 1e-12  # Beyond this correlation, rounding decides whether two examples differ.
+
+Matrix = np.ndarray | Symmetric
 
 
 class Conflict(InputError):
@@ -34,36 +37,27 @@ class Conflict(InputError):
 class Orthant(NamedTuple):
     """Describes C: C[i, j] = scale[i] K[i, j] scale[j], and C[i, i] = 1. Only K's lower triangle is read."""
 
-    kernel: np.ndarray
+    kernel: Matrix
     scale: np.ndarray  # Each label, over the deviation of its f + e.
     is_repeat: np.ndarray  # Whether an earlier row already imposes the same constraint.
     likelihood: str
     jitter: float
+    operations: Operations
 
     def noisy(self, variance: np.ndarray) -> np.ndarray:
         """Returns the variance of f + e, given that of f."""
         return variance * (1 + self.jitter) + (self.likelihood == "probit")
 
-    def fill(self, work: np.ndarray, weights: np.ndarray, diagonal: Any) -> None:
-        """Writes weights[i] C[i, j] weights[j] below the diagonal of `work`, and `diagonal` on it.
+    def new_work(self) -> Lower:
+        return Lower(len(self.scale), self.operations)
 
-        `work` is in Fortran's order, and its upper triangle stays 0.
-        """
-        scale = weights * self.scale
-        for rows in blocks(len(scale)):
-            target = work.T[rows, rows.start :]
-            np.multiply(self.kernel.T[rows, rows.start :], scale[rows.start :], out=target)
-            target *= scale[rows, None]
-            work[rows, rows] = np.tril(work[rows, rows])
-        np.fill_diagonal(work, diagonal)
+    def fill(self, work: Lower, weights: np.ndarray, diagonal: np.ndarray) -> None:
+        """Writes weights[i] C[i, j] weights[j] below the diagonal of `work`, and `diagonal` on it."""
+        work.fill(self.kernel, weights * self.scale, diagonal)
 
-
-def blocks(size: int, step: int = 128) -> Iterator[slice]:
-    return (slice(start, min(start + step, size)) for start in range(0, size, step))
-
-
-def new_work(size: int) -> np.ndarray:
-    return np.zeros((size, size), order="F")
+    def prefix(self, size: int) -> "Orthant":
+        """Returns the problem of the first examples. It shares the whole kernel, and reads a corner of it."""
+        return self._replace(scale=self.scale[:size], is_repeat=self.is_repeat[:size])
 
 
 def signs(y: Any) -> np.ndarray:
@@ -89,44 +83,49 @@ def check_likelihood(likelihood: str, jitter: float) -> None:
         raise InputError(f"jitter is {jitter!r}, but must be a finite number from 1e-12 up.")
 
 
-def orthant_of(kernel: Any, labels: np.ndarray, likelihood: str, jitter: float) -> Orthant:
+def orthant_of(
+    kernel: Any, labels: np.ndarray, likelihood: str, jitter: float, operations: Operations | None = None
+) -> Orthant:
     """Checks that the matrix is a kernel's, and that some function fits the labels (-1/+1)."""
     check_likelihood(likelihood, jitter)
-    kernel = np.asarray(kernel, dtype=np.float64)
+    if not isinstance(kernel, Symmetric):
+        kernel = np.asarray(kernel, dtype=np.float64)
     if kernel.shape != (len(labels), len(labels)):
         raise InputError(
             f"The kernel has shape {kernel.shape}, but must be {len(labels)} x {len(labels)}: "
             "a row and a column for each label."
         )
     _check_entries(kernel, likelihood)
-    variance = np.diag(kernel)
+    variance = kernel.diagonal()
     deviation = np.sqrt(np.where(variance > 0, variance, 1))
     is_repeat = _compare_rows(kernel, labels / deviation, must_fit=likelihood == "step")
-    if kernel.flags.c_contiguous:
+    if isinstance(kernel, np.ndarray) and kernel.flags.c_contiguous:
         kernel = kernel.T  # The same matrix, in the order in which `fill` reads it.
 
     # The probit's unit noise would hide a negative eigenvalue, so this check goes without it.
-    work = new_work(len(labels))
-    Orthant(kernel, 1 / deviation, is_repeat, "step", jitter).fill(work, np.ones(len(labels)), 1 + jitter)
-    if failed_at := lapack.dpotrf(work, lower=True, overwrite_a=True, clean=False)[1]:
+    problem = Orthant(
+        kernel, labels, is_repeat, likelihood, jitter, operations or operations_for(len(labels))
+    )
+    work = problem.new_work()
+    work.fill(kernel, 1 / deviation, np.full(len(labels), 1 + jitter))
+    if failed_at := work.factorise():
         raise InputError(
             f"The kernel is not positive semidefinite: its first {failed_at:,} rows have a negative "
             f"eigenvalue, even with a jitter of {jitter:g}. If rounding in float32 is the cause, compute it "
             "in float64 or raise the jitter."
         )
-    problem = Orthant(kernel, labels, is_repeat, likelihood, jitter)
     return problem._replace(scale=labels / np.sqrt(problem.noisy(variance)))
 
 
-def _check_entries(kernel: np.ndarray, likelihood: str) -> None:
+def _check_entries(kernel: Matrix, likelihood: str) -> None:
     for rows in blocks(len(kernel)):
-        if not np.isfinite(kernel[rows]).all():
-            row, column = np.argwhere(~np.isfinite(kernel[rows]))[0]
+        if not (is_finite := np.isfinite(kernel[rows, :])).all():
+            row, column = np.argwhere(~is_finite)[0]
             raise InputError(
                 f"The kernel holds NaN or infinity, first in row {rows.start + row}, column {column}. "
                 "Check those examples, and that the kernel's settings do not make it overflow."
             )
-    variance = np.diag(kernel)
+    variance = kernel.diagonal()
     row = int(variance.argmin())
     if variance[row] < 0:
         raise InputError(
@@ -138,25 +137,20 @@ def _check_entries(kernel: np.ndarray, likelihood: str) -> None:
             "Give the kernel a bias (sigma_b above 0), or use the probit likelihood."
         )
     for row in np.flatnonzero(variance == 0):
-        if kernel[row].any():
+        if kernel[row : row + 1, :].any():
             raise InputError(
                 f"The kernel is not positive semidefinite: row {row} is 0 on the diagonal only. Correct it."
             )
 
 
-def _compare_rows(kernel: np.ndarray, scale: np.ndarray, must_fit: bool) -> np.ndarray:
+def _compare_rows(kernel: Matrix, scale: np.ndarray, must_fit: bool) -> np.ndarray:
     """Refuses asymmetry and contradictions. Returns which rows repeat an earlier one's constraint."""
     is_repeat = np.zeros(len(kernel), bool)
     for rows in blocks(len(kernel)):
         scales = np.outer(scale[rows], scale[: rows.stop])
         correlation = kernel[rows, : rows.stop] * scales
-        skew = np.abs(correlation - kernel[: rows.stop, rows].T * scales)
-        if skew.max() > _ASYMMETRY:
-            row, column = np.argwhere(skew > _ASYMMETRY)[0] + (rows.start, 0)
-            raise InputError(
-                f"The kernel is asymmetric: K[{row}, {column}] is {kernel[row, column]:.9g}, but "
-                f"K[{column}, {row}] is {kernel[column, row]:.9g}. Correct it."
-            )
+        if isinstance(kernel, np.ndarray):
+            _check_symmetry(kernel, rows, np.abs(correlation - kernel[: rows.stop, rows].T * scales))
         correlation[:, rows] = np.tril(correlation[:, rows], -1)
         if must_fit and max(correlation.max(), -correlation.min()) >= _SAME:
             is_parallel = np.abs(np.abs(correlation) - 1) <= 1 - _SAME
@@ -168,7 +162,16 @@ def _compare_rows(kernel: np.ndarray, scale: np.ndarray, must_fit: bool) -> np.n
                     second,
                     "have opposite labels, but to the kernel they are identical inputs (if they do differ, "
                     "a lower sigma_b or depth may show it)"
-                    if kernel[first, second] > 0
+                    if scale[first] * scale[second] < 0
                     else "have equal labels, but to the kernel they are exactly opposite inputs",
                 )
     return is_repeat
+
+
+def _check_symmetry(kernel: np.ndarray, rows: slice, skew: np.ndarray) -> None:
+    if skew.max() > _ASYMMETRY:
+        row, column = np.argwhere(skew > _ASYMMETRY)[0] + (rows.start, 0)
+        raise InputError(
+            f"The kernel is asymmetric: K[{row}, {column}] is {kernel[row, column]:.9g}, but "
+            f"K[{column}, {row}] is {kernel[column, row]:.9g}. Correct it."
+        )

@@ -9,13 +9,12 @@ import math
 
 import numpy as np
 from scipy import special
-from scipy.linalg import lapack
 
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp._marginal.gaussian import Gaussian, factorise
-from pacbayes_jax.gp._marginal.orthant import blocks
 
 _RESAMPLE_BELOW = 0.7  # The effective share of the particles.
+_BLOCK = 128
 
 
 def log_estimate(gaussian: Gaussian, particles: int, rng: np.random.Generator, shows_progress: bool) -> float:
@@ -23,17 +22,18 @@ def log_estimate(gaussian: Gaussian, particles: int, rng: np.random.Generator, s
     # In units of each site's deviation, sites are exp(-(z - centre)^2 / 2) and the covariance is I - B^-1.
     root = np.sqrt(gaussian.sites.precision)
     means, centres = root * gaussian.mean, root * gaussian.sites.mean
-    factor = _posterior_factor(gaussian)
+    factor = gaussian.inverse_factor
+    factor.negate_square(gaussian.shrinkage)
+    factorise(factor)
 
     m = len(root)
     noise = np.empty((particles, m))  # Each particle is z = means + factor noise.
     log_z, log_weights = gaussian.log_integral, np.zeros(particles)
     with progress_bar(label="SMC stages", shown=shows_progress, total=m) as bar:
-        for block in blocks(m):
-            # What earlier blocks contribute, in one product. Resampling moves only `ancestors` until the end.
-            inherited = means[block, None] + factor[block, : block.start] @ noise[:, : block.start].T
+        for block, pieces, square in factor.strips(_BLOCK):
+            # What earlier blocks contribute, all at once. Resampling moves only `ancestors` until the end.
+            inherited = means[block, None] + sum(piece @ noise[:, columns].T for columns, piece in pieces)
             own, ancestors = np.empty_like(inherited), np.arange(particles)
-            square = np.ascontiguousarray(factor[block, block])
             for k, centre in enumerate(centres[block]):
                 mean, deviation = inherited[k, ancestors] + square[k, :k] @ own[:k], square[k, k]
                 # With the site divided out, the conditional is N(cavity, deviation^2 / kept).
@@ -55,19 +55,11 @@ def log_estimate(gaussian: Gaussian, particles: int, rng: np.random.Generator, s
                 own[k] = (z - mean) / deviation
 
             moved = np.flatnonzero(ancestors != np.arange(particles))
-            noise[moved, : block.start] = noise[ancestors[moved], : block.start]
+            for columns, _ in pieces:
+                noise[moved, columns] = noise[ancestors[moved], columns]
             noise[:, block] = own.T
             bar.update(len(own))
     return float(log_z + special.logsumexp(log_weights) - math.log(particles))
-
-
-def _posterior_factor(gaussian: Gaussian) -> np.ndarray:
-    matrix = gaussian.inverse_factor
-    lapack.dlauum(matrix, lower=True, overwrite_c=True)
-    np.negative(matrix, out=matrix)
-    np.fill_diagonal(matrix, gaussian.shrinkage)
-    factorise(matrix)
-    return matrix
 
 
 def _systematic(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,124 @@
+"""Cholesky's factorisation and what follows from it, in place and one tile at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pacbayes_jax.gp import _tiles
+from pacbayes_jax.gp._marginal.operations import Operations, Tile
+
+
+class Lower:
+    """A lower triangular matrix L, or the lower triangle of a symmetric one.
+
+    `tiles[i][j]`, for j <= i, holds the rows `spans[i]` and the columns `spans[j]`.
+    """
+
+    def __init__(self, size: int, operations: Operations) -> None:
+        self.spans, self._do = list(_tiles.blocks(size, _tiles.TILE)), operations
+        self.tiles: list[list[Tile]] = [[None] * (i + 1) for i in range(len(self.spans))]
+
+    def fill(self, matrix: Any, scale: np.ndarray, diagonal: np.ndarray) -> None:
+        """Becomes scale[i] matrix[i, j] scale[j] below the diagonal, and `diagonal` on it."""
+        for i, j, rows, columns in self._places():
+            self.tiles[i][j] = self._do.scaled(matrix[rows, columns], scale[rows], scale[columns])
+        self._set_diagonal(diagonal)
+
+    def factorise(self) -> int:
+        """Becomes its Cholesky factor. Returns the order of the first leading block that has none, or 0."""
+        do, tiles = self._do, self.tiles
+        for i, row in enumerate(tiles):
+            for j in range(i):
+                for k in range(j):
+                    row[j] = do.less_product(row[j], row[k], tiles[j][k], False, True)
+                row[j] = do.quotient(row[j], tiles[j][j])
+                row[i] = do.less_square(row[i], row[j], False)
+            row[i], failed_at = do.cholesky(row[i])
+            if failed_at:
+                return self.spans[i].start + failed_at
+        return 0
+
+    def invert(self) -> None:
+        """Becomes X, the inverse of L: X[i, j] = -X[i, i] sum(L[i, k] X[k, j] for j <= k < i)."""
+        do, tiles = self._do, self.tiles
+        for i, row in enumerate(tiles):
+            row[i] = do.inverse(row[i])
+            for j in range(i):
+                row[j] = do.negative_product(row[j], tiles[j][j], True, False)
+                for k in range(j + 1, i):
+                    row[j] = do.less_product(row[j], row[k], tiles[k][j], False, False)
+                row[j] = do.product(row[j], row[i])
+
+    def negate_square(self, diagonal: np.ndarray) -> None:
+        """Becomes -L' L below the diagonal, and `diagonal` on it."""
+        do, tiles = self._do, self.tiles
+        for i, row in enumerate(tiles):
+            for j in range(i):
+                row[j] = do.negative_product(row[j], row[i], False, True)
+                for later in tiles[i + 1 :]:
+                    row[j] = do.less_product(row[j], later[i], later[j], True, False)
+            row[i] = do.negative_square(row[i])
+            for later in tiles[i + 1 :]:
+                row[i] = do.less_square(row[i], later[i], True)
+        self._set_diagonal(diagonal)
+
+    def diagonal(self) -> np.ndarray:
+        return np.concatenate([self._do.diagonal(row[-1]) for row in self.tiles])
+
+    def off_diagonal_squares(self, axis: int) -> np.ndarray:
+        sums = np.zeros(self.spans[-1].stop)
+        for i, j, rows, columns in self._places():
+            sums[rows if axis else columns] += self._do.squares(self.tiles[i][j], axis, i == j)
+        return sums
+
+    def times(self, vector: np.ndarray, flip: bool = False) -> np.ndarray:
+        """Returns L v, or L' v if `flip`."""
+        result = np.zeros(len(vector))
+        for i, j, rows, columns in self._places():
+            source, target = (rows, columns) if flip else (columns, rows)
+            result[target] += self._do.times(vector[source], self.tiles[i][j], flip)
+        return result
+
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        """Returns the inverse of L L', times the vector."""
+        result, places = vector.copy(), list(self._places())
+        for flip in (False, True):
+            for i, j, rows, columns in reversed(places) if flip else places:
+                source, target = (rows, columns) if flip else (columns, rows)
+                if i == j:
+                    result[target] = self._do.solve(result[source], self.tiles[i][j], flip)
+                else:
+                    result[target] -= self._do.times(result[source], self.tiles[i][j], flip)
+        return result
+
+    def squared_lengths(self, columns: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """Returns the squared length of L (scale * column), for each of a few columns."""
+        do, ones, sums = self._do, np.ones(columns.shape[1]), np.zeros(columns.shape[1])
+        parts = [do.scaled(columns[rows], scale[rows], ones) for rows in self.spans]
+        for *row, triangle in reversed(self.tiles):
+            result = do.negative_product(parts.pop(), triangle, False, False)
+            for tile, part in zip(row, parts, strict=True):
+                result = do.less_product(result, tile, part, False, False)
+            sums += do.squares(result, 0, False)
+        return sums
+
+    def strips(self, height: int) -> Iterator[tuple[slice, list[tuple[slice, np.ndarray]], np.ndarray]]:
+        """Yields a few rows at a time, on the host.
+
+        Each item holds their range, the pieces to their left with each piece's columns, and their own square.
+        """
+        for span, row in zip(self.spans, self.tiles, strict=True):
+            *tiles, triangle = map(np.asarray, row)
+            for own in _tiles.blocks(len(triangle), height):
+                rows = slice(span.start + own.start, span.start + own.stop)
+                pieces = [(columns, tile[own]) for columns, tile in zip(self.spans, tiles, strict=False)]
+                pieces.append((slice(span.start, rows.start), triangle[own, : own.start]))
+                yield rows, pieces, np.ascontiguousarray(triangle[own, own])
+
+    def _set_diagonal(self, diagonal: np.ndarray) -> None:
+        for span, row in zip(self.spans, self.tiles, strict=True):
+            row[-1] = self._do.triangle(row[-1], diagonal[span])
+
+    def _places(self) -> Iterator[tuple[int, int, slice, slice]]:
+        return ((i, j, rows, self.spans[j]) for i, rows in enumerate(self.spans) for j in range(i + 1))
