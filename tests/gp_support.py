@@ -1,6 +1,7 @@
 """Kernels in closed form, which share no code with the package, and small function-space runs."""
 
 import numpy as np
+from scipy import special, stats
 from sklearn.datasets import load_digits
 
 SMALL = {
@@ -30,6 +31,18 @@ def digits(count, start=0):
     data = load_digits()
     rows = np.random.default_rng(0).permutation(len(data.target))[start : start + count]
     return data.images[rows, ..., None] / 16, data.target[rows] >= 5
+
+
+def one_factor(m):
+    """A kernel, labels and their exact ln P. Given the common factor, the signs are independent."""
+    rng = np.random.default_rng(0)
+    loadings = rng.uniform(-0.9, 0.9, m)
+    own = np.sqrt(1 - loadings**2)
+    labels = np.sign(loadings + own * rng.normal(size=m))
+    factor, spacing = np.linspace(-8, 8, 2001, retstep=True)
+    given = special.log_ndtr(np.outer(factor, labels * loadings / own)).sum(axis=1)
+    exact = special.logsumexp(given + stats.norm.logpdf(factor), b=spacing)
+    return np.outer(loadings, loadings) + np.diag(own**2), labels, exact
 
 
 def relu_moments(covariance):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,18 +147,19 @@ def certify(
     if x_test.shape[1:] != x.shape[1:]:
         raise InputError(f"An example has shape {x.shape[1:]} in x, but {x_test.shape[1:]} in x_test.")
     check_examples(x, labels, likelihood)
-    needed = _memory.peak_bytes(len(x), len(x_test), x[0].size, particles)
+    is_matrix = hasattr(kernel_or_module, "__array__")
+    needed = _memory.peak_bytes(len(x), len(x_test), x[0].size, particles, is_whole=is_matrix)
     _memory.require(needed, len(x))
     assumptions, notes = [], cautions.sample_warnings(Labelled(x, labels))
 
-    if hasattr(kernel_or_module, "__array__"):
+    if is_matrix:
         if len(x_test):
             raise InputError("A matrix says nothing of x_test. Give the kernel's function, or no test set.")
         gram = Gram(kernel_or_module, np.empty((len(x), 0)), np.empty(0))
     else:
         settings = KernelSettings(depth=depth, sigma_w=sigma_w, sigma_b=sigma_b, draws=draws, seed=int(seed))
         kernel = kernel_for(kernel_or_module, settings, x)
-        _memory.require(needed + kernel.working_bytes(), len(x))
+        _memory.require(needed + kernel.working_bytes(len(x) + len(x_test)), len(x))
         assumptions = kernel.check(x)
         gram = kernel.gram(x, x_test, Workspace(cache, progress))
     levels = {"delta": delta, "gamma": gamma, "delta_mc": delta_mc, "num_priors": num_priors}
@@ -185,9 +187,10 @@ def certificate_from(
     inference: Inference,
     levels: dict[str, Any],
     shows_progress: bool,
+    ep_checkpoint: Path | None = None,
 ) -> KernelCertificate:
     problem = orthant_of(gram.train, labels, inference.likelihood, inference.jitter)
-    approximation = methods.approximate(problem, inference.method, shows_progress)
+    approximation = methods.approximate(problem, inference.method, shows_progress, ep_checkpoint)
     test_error, mean_test_error = _test_errors(problem, approximation.gaussian, gram, test_labels)
     value, rigorous = approximation.log_marginal, inference.method == "smc"
     if rigorous:

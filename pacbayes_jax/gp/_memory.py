@@ -1,13 +1,19 @@
 """How much memory a function-space bound takes."""
 
 from pacbayes_jax._base.memory import require_memory
+from pacbayes_jax.gp._tiles import triangle_size
 
-_LIBRARIES_BYTES = 750e6  # With compiled code, the data set as it was read, and the shipped kernels' tiles.
+_LIBRARIES_BYTES = 750e6  # With compiled code, the data set as it was read, and a few spare tiles.
+_STRIP_COLUMNS = 1024  # The cache, the checks and prediction each hold a few hundred rows, once or twice.
 
 
-def peak_bytes(m: int, test_size: int, example_size: int, particles: int) -> int:
-    """Adds up the kernel, a matrix to factorise, the test columns, the particles twice, and the examples."""
-    numbers = 2 * m * m + m * test_size + 2 * particles * m + (m + test_size) * example_size
+def peak_bytes(m: int, test_size: int, example_size: int, particles: int, is_whole: bool = False) -> int:
+    """Adds up the kernel, a triangle to factorise, the test columns, the particles, and the examples.
+
+    The kernel is a triangle too, unless it `is_whole`, as a user's own matrix is.
+    """
+    matrices = (m * m if is_whole else triangle_size(m)) + triangle_size(m)
+    numbers = matrices + m * (test_size + particles + _STRIP_COLUMNS) + (m + test_size) * example_size
     return int(8 * numbers + _LIBRARIES_BYTES)
 
 

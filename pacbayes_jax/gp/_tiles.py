@@ -14,6 +14,17 @@ def blocks(size: int, step: int = 128) -> Iterator[slice]:
     return (slice(start, min(start + step, size)) for start in range(0, size, step))
 
 
+def spans(size: int) -> list[slice]:
+    """Returns the rows of each tile, which are also the columns of each."""
+    return list(blocks(size, TILE))
+
+
+def places(size: int) -> list[tuple[int, int, slice, slice]]:
+    """Returns the two indices, the rows and the columns of each tile on or below the diagonal, row by row."""
+    cuts = spans(size)
+    return [(i, j, rows, cuts[j]) for i, rows in enumerate(cuts) for j in range(i + 1)]
+
+
 def triangle_size(m: int) -> int:
     """Counts the numbers in the tiles on and below the diagonal."""
     return (m * m + m // TILE * TILE**2 + (m % TILE) ** 2) // 2
@@ -26,7 +37,7 @@ class Symmetric:
     """
 
     def __init__(self, size: int) -> None:
-        self.shape, self._step, self.spans = (size, size), TILE, list(blocks(size, TILE))
+        self.shape, self._step, self.spans = (size, size), TILE, spans(size)
         sides = [span.stop - span.start for span in self.spans]
         self.tiles = [
             [np.zeros((height, width), order="F") for width in sides[: i + 1]]

@@ -12,11 +12,12 @@ from support import contents, pacbayes, read_json, use_dataset
 from pacbayes_jax import gp
 from pacbayes_jax._base import memory
 from pacbayes_jax._experiment.config.fields import completed, flattened
-from pacbayes_jax._experiment.methods.functions.inputs import load_inputs
+from pacbayes_jax._experiment.methods.functions.inputs import load_inputs, peak_bytes
 from pacbayes_jax.configs import gp_mnist
 from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.gp import _sgd
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel
+from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 from pacbayes_jax.gp._marginal import ep
 
 FIXTURES = Path(__file__).parent / "format_1"
@@ -62,6 +63,35 @@ def test_unconverged_ep_fails_as_a_method_and_is_reported_as_a_guide(tmp_path, c
     assert read_json(tmp_path / "ep" / "result.json")["bound"] is None
     assert pacbayes(*gp_arguments(tmp_path / "smc")) == 0
     assert "NOT CONVERGED" in capsys.readouterr().out
+
+
+def test_a_run_that_is_stopped_during_ep_resumes_at_that_sweep(tmp_path, monkeypatch):
+    sweeps, with_sites, stop_at = [], ep.with_sites, 4
+
+    def stopping_once(*arguments):
+        sweeps.append(1)
+        if len(sweeps) == stop_at:
+            raise KeyboardInterrupt
+        return with_sites(*arguments)
+
+    monkeypatch.setattr(ep, "with_sites", stopping_once)
+    arguments = gp_arguments(tmp_path / "stopped")
+    assert pacbayes(*arguments) == 1
+    assert (tmp_path / "stopped" / "ep.npz").exists()
+    assert pacbayes(*arguments) == 0
+    resumed = read_json(tmp_path / "stopped" / "result.json")
+    assert len(sweeps) == resumed["iterations"] + 1 > stop_at
+    assert not (tmp_path / "stopped" / "ep.npz").exists()
+    assert pacbayes(*gp_arguments(tmp_path / "whole")) == 0
+    assert read_json(tmp_path / "whole" / "result.json") | {"seconds": 0} == resumed | {"seconds": 0}
+
+
+def test_forty_thousand_images_are_predicted_to_fit_in_twenty_gigabytes():
+    config = completed(flattened(gp_mnist.get_config("paper").to_dict()))
+    x = np.broadcast_to(0.0, (40_000, 28, 28, 1))
+    inputs = inputs_for()._replace(x=x, x_test=x[:10_000])
+    held = 8 * 40_000 * (40_000 + 10_000)  # Two triangles and the test columns.
+    assert held < peak_bytes(config, inputs, kernel_for("cnn", KernelSettings(), x)) < 20e9
 
 
 def test_corruption_is_a_fair_coin_in_both_splits_and_leaves_the_examples_alone():

@@ -2,11 +2,17 @@ import numpy as np
 import pytest
 
 from pacbayes_jax._base.errors import RunError
+from pacbayes_jax.gp import _tiles
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 from pacbayes_jax.gp._kernels.gram import Workspace
 
 X, X_TEST = np.split(np.random.default_rng(0).normal(size=(720, 3)), [700])
+
+
+@pytest.fixture(autouse=True)
+def tiles_that_strips_straddle(monkeypatch):
+    monkeypatch.setattr(_tiles, "TILE", 110)
 
 
 class Linear(AnalyticKernel):
@@ -80,7 +86,7 @@ def test_sampled_features_are_reused_for_fewer_examples_and_more_draws_but_not_a
     whole, written = gram_and_new_files(120, draws=3)
     part, rewritten = gram_and_new_files(70, draws=3)
     assert (written, rewritten) == (3, 0)
-    np.testing.assert_allclose(part, whole[:70, :70], rtol=1e-12)
+    np.testing.assert_allclose(part, np.asarray(whole)[:70, :70], rtol=1e-12)
     more, added = gram_and_new_files(120, draws=5)
     assert added == 2
     np.testing.assert_allclose(more, gram_and_new_files(120, cache=None, draws=5)[0], rtol=1e-6)

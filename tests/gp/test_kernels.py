@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from gp_support import digits, fc_kernel, image_kernel
 
-from pacbayes_jax.gp._kernels import analytic
+from pacbayes_jax.gp import _tiles
+from pacbayes_jax.gp._devices import float64_devices
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel
 from pacbayes_jax.gp._kernels.architectures import Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
@@ -25,11 +26,12 @@ def assert_gram(gram, whole, m, **tolerance):
     np.testing.assert_allclose(gram.train, whole[:m, :m], **tolerance)
     np.testing.assert_allclose(gram.cross, whole[:m, m:], **tolerance)
     np.testing.assert_allclose(gram.test_variance, np.diag(whole)[m:], **tolerance)
-    assert np.array_equal(gram.train, gram.train.T)
+    assert np.array_equal(gram.train, np.asarray(gram.train).T)
 
 
 @pytest.mark.parametrize("tile", [37, 100, 512])
-def test_the_fc_kernel_is_the_arc_cosine_kernel_whatever_the_tile(tile):
+def test_the_fc_kernel_is_the_arc_cosine_kernel_whatever_the_tile(tile, monkeypatch):
+    monkeypatch.setattr(_tiles, "TILE", 70)
     x, _ = digits(345)
     kernel = AnalyticKernel(stax_kernel(Architecture("fc", 3, 1.4, 0.3)), {}, tile)
     assert_gram(kernel.gram(x[:300], x[300:], Workspace()), fc_kernel(x, 3, 1.4, 0.3), 300, rtol=1e-12)
@@ -75,6 +77,27 @@ def test_sampled_kernels_converge_to_analytic_ones_and_know_their_error(name):
     assert_gram(gram, exact, 6, rtol=0.06)
 
 
+@pytest.mark.parametrize("width", [200, 4200])
+def test_a_sampled_kernel_is_the_mean_product_of_its_features_across_tiles(monkeypatch, width):
+    """Narrow draws are added in groups, of which the last is short. Wide ones are added in parts."""
+    monkeypatch.setattr(_tiles, "TILE", 16)
+    x, _ = digits(60)
+    kernel = kernel_for("fc", KernelSettings(1, 1.3, 0.2, width=width, draws=4), x)
+    features = np.hstack([kernel._features(kernel._weights(draw), x) for draw in range(4)], dtype=float)
+    whole = 1.3**2 * features @ features.T / (4 * width) + 0.2**2
+    assert_gram(kernel.gram(x[:41], x[41:], Workspace()), whole, 41, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["cnn", "resnet"])
+def test_large_images_get_tiles_whose_compiled_memory_is_within_the_estimate(name):
+    shape = (224, 224, 3)
+    kernel = kernel_for(name, KernelSettings(), np.empty((0, *shape)))
+    with jax.enable_x64(True):
+        side = jax.ShapeDtypeStruct((kernel._tile, *shape), np.float64)
+        used = jax.jit(kernel._compiled).lower(side, side).compile().memory_analysis()
+    assert used.temp_size_in_bytes + used.argument_size_in_bytes <= kernel._tile_bytes < 1e9
+
+
 def test_each_way_of_drawing_has_its_own_compiled_code():
     def gram(drawing):
         settings = KernelSettings(depth=1, width=8, draws=2, drawing=drawing)
@@ -91,7 +114,7 @@ def test_a_tpu_leaves_the_kernel_to_the_host(monkeypatch):
     monkeypatch.setattr(
         jax, "local_devices", lambda backend=None: host if backend else [SimpleNamespace(platform="tpu")]
     )
-    assert analytic.float64_devices() == host
+    assert float64_devices() == host
 
 
 def test_tiles_and_batches_are_spread_over_all_devices():

@@ -7,6 +7,7 @@ from scipy import stats
 
 from pacbayes_jax import gp
 from pacbayes_jax.data import _catalogue as catalogue
+from pacbayes_jax.gp import _tiles
 from pacbayes_jax.gp._marginal import ep, laplace, methods, orthant, smc
 from pacbayes_jax.gp._marginal.gaussian import Sites, predict, with_sites
 
@@ -80,20 +81,18 @@ def test_the_reference_values_on_mnist(real_data, m, sigma, likelihood, by_ep, b
     assert by_smc is None or ln_p(kernel, labels, "smc") == pytest.approx(by_smc, abs=0.4)
 
 
-@pytest.mark.parametrize("block", [128, 3])
-def test_smc_is_unbiased_even_with_three_particles_and_poor_sites(monkeypatch, block):
-    """Short blocks make resampling cross their borders. The mean of ln Z shows that the test has power."""
+@pytest.mark.parametrize(("block", "tile"), [(128, 128), (3, 128), (2, 5)])
+def test_smc_is_unbiased_even_with_three_particles_and_poor_sites(monkeypatch, block, tile):
+    """Short blocks and tiles make resampling cross borders. The mean of ln Z shows the test's power."""
     m, rng, resamplings = 8, np.random.default_rng(0), []
     systematic = smc._systematic
-    monkeypatch.setattr(smc, "blocks", lambda size: orthant.blocks(size, block))
+    monkeypatch.setattr(smc, "_BLOCK", block)
+    monkeypatch.setattr(_tiles, "TILE", tile)
     monkeypatch.setattr(smc, "_systematic", lambda *args: resamplings.append(1) or systematic(*args))
     problem = orthant.orthant_of(exchangeable(m), np.ones(m), "step", 1e-12)
     sites = Sites(np.linspace(0.05, 0.3, m), np.linspace(1, -2, m))
     logs = np.array(
-        [
-            smc.log_estimate(with_sites(problem, sites, orthant.new_work(m)), 3, rng, False)
-            for _ in range(4000)
-        ]
+        [smc.log_estimate(with_sites(problem, sites, problem.new_work()), 3, rng, False) for _ in range(4000)]
     )
     ratios = np.exp(logs) * (m + 1)
     error = stats.sem(ratios)

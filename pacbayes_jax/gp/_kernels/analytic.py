@@ -1,7 +1,6 @@
 """The matrix of a kernel function: one triangle, in padded tiles, in float64, on all local devices."""
 
 import collections
-import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +11,7 @@ import numpy as np
 
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.progress import progress_bar
+from pacbayes_jax.gp._devices import float64_devices
 from pacbayes_jax.gp._kernels import cache
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace, padded
 from pacbayes_jax.gp._tiles import Symmetric
@@ -19,15 +19,6 @@ from pacbayes_jax.gp._tiles import Symmetric
 Pairwise = Callable[[Any, Any], Any]  # From two batches of examples to the matrix between them.
 
 _STRIP_ROWS = 256
-
-
-def float64_devices() -> list[Any]:
-    """Returns the local devices, or the host if they lack float64. A TPU with no host emulates float64."""
-    devices = jax.local_devices()
-    if devices[0].platform not in ("cpu", "gpu"):
-        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave out the CPU.
-            return jax.local_devices(backend="cpu")
-    return devices
 
 
 class AnalyticKernel:

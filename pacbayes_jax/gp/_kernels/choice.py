@@ -31,7 +31,7 @@ from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 SHIPPED = (*FINITE, *ZOO)
 
 _LARGEST_TILES = {"fc": 256, "cnn": 128, "resnet": 32}
-_TILE_BYTES = 2**29
+_TILE_BYTES = 800e6
 
 
 class KernelSettings(NamedTuple):
@@ -114,9 +114,9 @@ def _tile(network: Architecture, shape: tuple[int, ...]) -> tuple[int, int]:
     """Returns the side of the largest tile that is small in memory, and the bytes that it takes."""
     tile, pixels = _LARGEST_TILES[network.name], 1 if network.name == "fc" else math.prod(shape[:2])
     while True:
-        # A few copies of a covariance for each pixel of each pair, and of each side's examples and variances.
+        # Six copies of a covariance for each pixel of each pair, and of each side's examples and variances.
         pairs = math.prod(pairs_at_once(tile, tile)) if network.name == "cnn" else tile**2
-        needed = 32 * (pairs * pixels + 2 * tile * (math.prod(shape) + network.depth * pixels))
+        needed = 48 * (pairs * pixels + 2 * tile * (math.prod(shape) + network.depth * pixels))
         if needed <= _TILE_BYTES or tile == 1:
             return tile, needed
         tile //= 2

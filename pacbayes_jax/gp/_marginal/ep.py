@@ -1,26 +1,61 @@
 """Expectation propagation with parallel, damped updates. Its ln P is an estimate."""
 
+import contextlib
 import math
+from pathlib import Path
 
 import numpy as np
 from scipy import special
 
 from pacbayes_jax._base.progress import progress_bar
-from pacbayes_jax.gp._marginal.gaussian import NO_PRECISION, Approximation, Sites, hazard, with_sites
+from pacbayes_jax.gp import _tiles
+from pacbayes_jax.gp._marginal.checkpoint import Checkpoint, State
+from pacbayes_jax.gp._marginal.gaussian import (
+    COLUMNS_AT_ONCE,
+    NO_PRECISION,
+    Approximation,
+    Gaussian,
+    NotConverged,
+    Sites,
+    hazard,
+    predict,
+    with_sites,
+)
 from pacbayes_jax.gp._marginal.orthant import Orthant
 
 MOST_SWEEPS = 300
 _DAMPING = 0.7
+_WARM_DAMPING = 0.9  # Sites that start nearly right can take longer steps.
 _TOLERANCE = 5e-3  # Of each marginal's moments, in its own deviations. ln P errs by its square.
+# A smaller problem only supplies a start, so it is solved roughly, and given up early.
+_ROUGH_TOLERANCE = 0.1
+_MOST_ROUGH_SWEEPS = 20
 
 
-def expectation_propagation(problem: Orthant, shows_progress: bool) -> Approximation:
-    m = len(problem.scale)
+def expectation_propagation(
+    problem: Orthant, shows_progress: bool, checkpoint_file: Path | None = None
+) -> Approximation:
+    """Resumes from `checkpoint_file` if that is this problem's, and keeps it up to date."""
+    checkpoint = Checkpoint(checkpoint_file, problem)
+    state = checkpoint.load() or _start(problem)
+    if state.is_warm:
+        with contextlib.suppress(NotConverged):
+            approximation = _iterate(problem, state, checkpoint, shows_progress)
+            if approximation.converged:
+                return approximation
+            del approximation  # There is no room for two factors.
+        state = _cold_start(problem)  # The first examples may be unlike the rest, and mislead.
+    return _iterate(problem, state, checkpoint, shows_progress)
+
+
+def _iterate(
+    problem: Orthant, state: State, checkpoint: Checkpoint, shows_progress: bool, is_rough: bool = False
+) -> Approximation:
     work, counts = problem.new_work(), ~problem.is_repeat  # EP would count a repeated constraint twice.
-    sites = _matching(np.zeros(m), np.ones(m), counts)
-    damping, last_step, last_value = _DAMPING, np.zeros(m), math.inf
-    with progress_bar(label="EP sweeps", shown=shows_progress) as bar:
-        for sweep in range(1, MOST_SWEEPS + 1):
+    with progress_bar(label="EP sweeps", shown=shows_progress, initial=state.sweep - 1) as bar:
+        while True:
+            checkpoint.save(state)
+            sweep, sites, is_warm, damping, last_step, last_value = state
             gaussian = with_sites(problem, sites, work)
             mean, variance = gaussian.cavities()
             if not np.all((variance > 0) & np.isfinite(mean)):
@@ -30,17 +65,55 @@ def expectation_propagation(problem: Orthant, shows_progress: bool) -> Approxima
 
             ours, theirs = _marginals(mean, variance, sites), _marginals(mean, variance, wanted)
             step = (theirs[0] - ours[0]) / ours[1]
-            mismatch = max(np.abs(step).max(), np.abs(np.log(theirs[1] / ours[1])).max())
+            mismatch = float(max(np.abs(step).max(), np.abs(np.log(theirs[1] / ours[1])).max()))
             bar.set_postfix_str(f"ln P {value:.2f}", refresh=False)
             bar.update()
             # Many weak sites can each be nearly right while their sum is not, so ln P must settle too.
-            if mismatch < _TOLERANCE and abs(value - last_value) < damping * (1e-4 + 1e-5 * abs(value)):
-                return Approximation(gaussian, value, sweep, converged=True)
+            is_settled = abs(value - last_value) < damping * (1e-4 + 1e-5 * abs(value))
+            converged = mismatch < _ROUGH_TOLERANCE if is_rough else mismatch < _TOLERANCE and is_settled
+            if converged or sweep >= (_MOST_ROUGH_SWEEPS if is_rough else MOST_SWEEPS):
+                return Approximation(gaussian, value, sweep, converged)
             # Sites that say nearly the same thing overshoot together, and the next step turns back.
             overshot = step @ last_step < -0.6 * (last_step @ last_step)
-            damping = damping * 0.6 if overshot else min(_DAMPING, damping * 1.2)
-            sites, last_step, last_value = _between(sites, wanted, damping), step, value
-    return Approximation(gaussian, value, MOST_SWEEPS, converged=False)
+            damping = (
+                damping * 0.6 if overshot else min(_WARM_DAMPING if is_warm else _DAMPING, damping * 1.2)
+            )
+            state = State(sweep + 1, _between(sites, wanted, damping), is_warm, damping, step, value)
+
+
+def _start(problem: Orthant) -> State:
+    """Starts a large problem from about its first half, whose sweeps cost an eighth as much.
+
+    That half is solved here, and never taken from another run, so a result does not depend on what else ran.
+    """
+    spans = _tiles.spans(len(problem.scale))
+    if len(spans) > 2:
+        smaller = problem.prefix(spans[len(spans) // 2].start)  # Whole tiles need no new compiled code.
+        with contextlib.suppress(NotConverged):
+            rough = _iterate(smaller, _start(smaller), Checkpoint(None, smaller), False, is_rough=True)
+            if rough.converged:
+                sites = _extended(problem, rough.gaussian)
+                return State(1, sites, True, _WARM_DAMPING, np.zeros(len(problem.scale)), math.inf)
+    return _cold_start(problem)
+
+
+def _cold_start(problem: Orthant) -> State:
+    m = len(problem.scale)
+    return State(
+        1, _matching(np.zeros(m), np.ones(m), ~problem.is_repeat), False, _DAMPING, np.zeros(m), math.inf
+    )
+
+
+def _extended(problem: Orthant, known: Gaussian) -> Sites:
+    """Returns sites for all the examples, from the cavities that the posterior on the first implies."""
+    size, cavities = len(known.kept), [known.cavities()]
+    smaller, variances = problem.prefix(size), problem.kernel.diagonal()
+    for start in range(size, len(problem.scale), COLUMNS_AT_ONCE):
+        new = slice(start, min(start + COLUMNS_AT_ONCE, len(problem.scale)))
+        mean, variance = predict(smaller, known, problem.kernel[:size, new], variances[new])
+        cavities.append((mean * problem.scale[new], variance * problem.scale[new] ** 2))
+    mean, variance = np.concatenate(cavities, axis=1)
+    return _matching(mean, variance, ~problem.is_repeat)
 
 
 def _corrections(mean: np.ndarray, variance: np.ndarray, sites: Sites) -> np.ndarray:

@@ -16,12 +16,12 @@ class Lower:
     """
 
     def __init__(self, size: int, operations: Operations) -> None:
-        self.spans, self._do = list(_tiles.blocks(size, _tiles.TILE)), operations
+        self.spans, self._places, self._do = _tiles.spans(size), _tiles.places(size), operations
         self.tiles: list[list[Tile]] = [[None] * (i + 1) for i in range(len(self.spans))]
 
     def fill(self, matrix: Any, scale: np.ndarray, diagonal: np.ndarray) -> None:
         """Becomes scale[i] matrix[i, j] scale[j] below the diagonal, and `diagonal` on it."""
-        for i, j, rows, columns in self._places():
+        for i, j, rows, columns in self._places:
             self.tiles[i][j] = self._do.scaled(matrix[rows, columns], scale[rows], scale[columns])
         self._set_diagonal(diagonal)
 
@@ -32,7 +32,7 @@ class Lower:
             for j in range(i):
                 for k in range(j):
                     row[j] = do.less_product(row[j], row[k], tiles[j][k], False, True)
-                row[j] = do.quotient(row[j], tiles[j][j])
+                row[j] = do.quotient(row[j], tiles[j][j], True)
                 row[i] = do.less_square(row[i], row[j], False)
             row[i], failed_at = do.cholesky(row[i])
             if failed_at:
@@ -40,15 +40,16 @@ class Lower:
         return 0
 
     def invert(self) -> None:
-        """Becomes X, the inverse of L: X[i, j] = -X[i, i] sum(L[i, k] X[k, j] for j <= k < i)."""
+        """Becomes X, the inverse of L: L[i, i] X[i, j] = -sum(L[i, k] X[k, j] for j <= k < i)."""
         do, tiles = self._do, self.tiles
         for i, row in enumerate(tiles):
-            row[i] = do.inverse(row[i])
             for j in range(i):
                 row[j] = do.negative_product(row[j], tiles[j][j], True, False)
                 for k in range(j + 1, i):
                     row[j] = do.less_product(row[j], row[k], tiles[k][j], False, False)
-                row[j] = do.product(row[j], row[i])
+                # Multiplying by the inverse would be faster than solving, but is not stable.
+                row[j] = do.quotient(row[j], row[i], False)
+            row[i] = do.inverse(row[i])
 
     def negate_square(self, diagonal: np.ndarray) -> None:
         """Becomes -L' L below the diagonal, and `diagonal` on it."""
@@ -68,23 +69,23 @@ class Lower:
 
     def off_diagonal_squares(self, axis: int) -> np.ndarray:
         sums = np.zeros(self.spans[-1].stop)
-        for i, j, rows, columns in self._places():
+        for i, j, rows, columns in self._places:
             sums[rows if axis else columns] += self._do.squares(self.tiles[i][j], axis, i == j)
         return sums
 
     def times(self, vector: np.ndarray, flip: bool = False) -> np.ndarray:
         """Returns L v, or L' v if `flip`."""
         result = np.zeros(len(vector))
-        for i, j, rows, columns in self._places():
+        for i, j, rows, columns in self._places:
             source, target = (rows, columns) if flip else (columns, rows)
             result[target] += self._do.times(vector[source], self.tiles[i][j], flip)
         return result
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         """Returns the inverse of L L', times the vector."""
-        result, places = vector.copy(), list(self._places())
+        result = vector.copy()
         for flip in (False, True):
-            for i, j, rows, columns in reversed(places) if flip else places:
+            for i, j, rows, columns in reversed(self._places) if flip else self._places:
                 source, target = (rows, columns) if flip else (columns, rows)
                 if i == j:
                     result[target] = self._do.solve(result[source], self.tiles[i][j], flip)
@@ -119,6 +120,3 @@ class Lower:
     def _set_diagonal(self, diagonal: np.ndarray) -> None:
         for span, row in zip(self.spans, self.tiles, strict=True):
             row[-1] = self._do.triangle(row[-1], diagonal[span])
-
-    def _places(self) -> Iterator[tuple[int, int, slice, slice]]:
-        return ((i, j, rows, self.spans[j]) for i, rows in enumerate(self.spans) for j in range(i + 1))

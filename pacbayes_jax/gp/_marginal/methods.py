@@ -4,6 +4,7 @@ import math
 import numbers
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -99,9 +100,13 @@ def check_method(method: str, likelihood: str, jitter: float, particles: int, se
             raise InputError(f"{name} is {value!r}, but must be a whole number from {least} to 2^32 - 1.")
 
 
-def approximate(problem: Orthant, method: str, shows_progress: bool) -> Approximation:
-    name, solve = ("Laplace", laplace.laplace) if method == "laplace" else ("EP", ep.expectation_propagation)
-    approximation = solve(problem, shows_progress)
+def approximate(
+    problem: Orthant, method: str, shows_progress: bool, ep_checkpoint: Path | None = None
+) -> Approximation:
+    if method == "laplace":
+        name, approximation = "Laplace", laplace.laplace(problem, shows_progress)
+    else:
+        name, approximation = "EP", ep.expectation_propagation(problem, shows_progress, ep_checkpoint)
     trouble = f"{name} did not converge in {approximation.iterations} iterations"
     if not math.isfinite(approximation.log_marginal):
         raise NotConverged(

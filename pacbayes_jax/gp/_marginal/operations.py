@@ -4,9 +4,11 @@ An operation may overwrite its first argument, so only its result may be used af
 square tile with zeros above its diagonal.
 """
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,7 @@ from scipy.linalg import blas, lapack
 
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax.gp import _tiles
+from pacbayes_jax.gp._devices import float64_devices
 
 Tile = Any  # NumPy's array in Fortran's order on the host, and JAX's on a device.
 
@@ -61,13 +64,9 @@ class Host:
         """Multiplies by -T, or by -T' if `flip`."""
         return blas.dtrmm(-1.0, triangle, tile, side=on_right, lower=True, trans_a=flip, overwrite_b=True)
 
-    def product(self, tile: Tile, triangle: Tile) -> Tile:
-        """Returns T times the tile."""
-        return blas.dtrmm(1.0, triangle, tile, lower=True, overwrite_b=True)
-
-    def quotient(self, tile: Tile, triangle: Tile) -> Tile:
-        """Returns the tile times the inverse of T'."""
-        return blas.dtrsm(1.0, triangle, tile, side=True, lower=True, trans_a=True, overwrite_b=True)
+    def quotient(self, tile: Tile, triangle: Tile, on_right: bool) -> Tile:
+        """Multiplies by the inverse of T on the left, or by that of T' on the right."""
+        return blas.dtrsm(1.0, triangle, tile, side=on_right, lower=True, trans_a=on_right, overwrite_b=True)
 
     def times(self, vector: np.ndarray, tile: Tile, flip: bool) -> np.ndarray:
         """Returns A v, or A' v if `flip`."""
@@ -96,7 +95,7 @@ def _solved(triangle: jax.Array, tile: jax.Array, on_left: bool, flip: bool) -> 
 
 # The methods of `Host` in JAX. Arrays come first, and the other arguments are static.
 FORMULAS: dict[str, Callable[..., jax.Array]] = {
-    "scaled": lambda values, left, right: values * left[:, None] * right,
+    "scaled": lambda values, left, right: values * left[:, None] * right[None],
     "triangle": lambda tile, diagonal: jnp.tril(tile, -1) + jnp.diag(diagonal),
     "cholesky": lambda triangle: lax.linalg.cholesky(triangle, symmetrize_input=False),
     "inverse": lambda triangle: jnp.tril(_solved(triangle, jnp.eye(len(triangle)), True, False)),
@@ -106,8 +105,7 @@ FORMULAS: dict[str, Callable[..., jax.Array]] = {
     "negative_product": lambda tile, triangle, on_right, flip: (
         -(tile @ _flipped(triangle, flip) if on_right else _flipped(triangle, flip) @ tile)
     ),
-    "product": lambda tile, triangle: triangle @ tile,
-    "quotient": lambda tile, triangle: _solved(triangle, tile, False, True),
+    "quotient": lambda tile, triangle, on_right: _solved(triangle, tile, not on_right, on_right),
     "times": lambda vector, tile, flip: _flipped(tile, flip) @ vector,
     "solve": lambda vector, triangle, flip: _solved(triangle, vector[:, None], True, flip)[:, 0],
     "squares": lambda tile, axis, is_triangle: jnp.sum(
@@ -149,8 +147,23 @@ class Device:
 Operations = Host | Device
 
 
+_forced: contextvars.ContextVar[Operations | None] = contextvars.ContextVar("forced", default=None)
+
+
+@contextlib.contextmanager
+def running_on(path: Literal["host", "device"]) -> Iterator[None]:
+    """Forces one path in this thread, at any size. "device" means JAX, even where it has only a CPU."""
+    token = _forced.set(Host() if path == "host" else Device(float64_devices()[0]))
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
 def operations_for(m: int) -> Operations:
     """Chooses a GPU if it has room for the triangle, and there is enough work to repay compiling."""
+    if forced := _forced.get():
+        return forced
     if m <= 2 * _tiles.TILE or (device := jax.local_devices()[0]).platform != "gpu":
         return Host()
     memory = device.memory_stats() or {}

@@ -83,9 +83,7 @@ def check_likelihood(likelihood: str, jitter: float) -> None:
         raise InputError(f"jitter is {jitter!r}, but must be a finite number from 1e-12 up.")
 
 
-def orthant_of(
-    kernel: Any, labels: np.ndarray, likelihood: str, jitter: float, operations: Operations | None = None
-) -> Orthant:
+def orthant_of(kernel: Any, labels: np.ndarray, likelihood: str, jitter: float) -> Orthant:
     """Checks that the matrix is a kernel's, and that some function fits the labels (-1/+1)."""
     check_likelihood(likelihood, jitter)
     if not isinstance(kernel, Symmetric):
@@ -103,9 +101,7 @@ def orthant_of(
         kernel = kernel.T  # The same matrix, in the order in which `fill` reads it.
 
     # The probit's unit noise would hide a negative eigenvalue, so this check goes without it.
-    problem = Orthant(
-        kernel, labels, is_repeat, likelihood, jitter, operations or operations_for(len(labels))
-    )
+    problem = Orthant(kernel, labels, is_repeat, likelihood, jitter, operations_for(len(labels)))
     work = problem.new_work()
     work.fill(kernel, 1 / deviation, np.full(len(labels), 1 + jitter))
     if failed_at := work.factorise():

@@ -102,7 +102,7 @@ def checked_kernel(config: Fields, inputs: Sample, drawing: Drawing = DRAWINGS[0
             raise InputError("Only a shipped kernel has a matching network to train. Set sgd.runs to 0.")
         source = _users_kernel(config)
     kernel = choice.kernel_for(source, settings_of(config)._replace(drawing=drawing), inputs.x)
-    _memory.require(kernel.working_bytes(), len(inputs.x))
+    _memory.require(kernel.working_bytes(len(inputs.x)), len(inputs.x))
     kernel.check(inputs.x)
     return kernel
 
@@ -131,4 +131,5 @@ def peak_bytes(config: Fields, inputs: Sample, kernel: Kernel) -> int:
     bound = _memory.peak_bytes(len(inputs.x), len(inputs.x_test), math.prod(inputs.x.shape[1:]), particles)
     # A draw, its copy on the device and the compiler's; training adds gradients and momentum.
     weights = 4e6 * ZOO[config["kernel.name"]].millions_of_weights if config["kernel.name"] in ZOO else 0
-    return int(bound + kernel.working_bytes() + weights * (6 if config["sgd.runs"] else 2))
+    working = kernel.working_bytes(len(inputs.x) + len(inputs.x_test))
+    return int(bound + working + weights * (6 if config["sgd.runs"] else 2))

@@ -25,6 +25,7 @@ from pacbayes_jax.gp._marginal.gaussian import NotConverged
 _log = logging.getLogger(__name__)
 
 _PARTIAL = "partial.json"  # The result so far, while networks remain to be trained.
+_EP_CHECKPOINT = "ep.npz"  # The last sweep, until the run has finished.
 
 
 def prepare(config: Fields, is_logged: bool = False, must_fit_here: bool = True) -> Prepared:
@@ -34,14 +35,15 @@ def prepare(config: Fields, is_logged: bool = False, must_fit_here: bool = True)
         _memory.require(loading.peak_bytes(config, inputs, kernel), len(inputs.x))
 
     def finish(folder: RunFolder) -> dict[str, Any]:
-        result = folder.read_json(_PARTIAL) or _blank(config, inputs) | _bound(config, inputs, kernel)
+        result = folder.read_json(_PARTIAL) or _blank(config, inputs) | _bound(config, folder, inputs, kernel)
         result["assumptions"] = [*inputs.assumptions, *kernel.check(inputs.x)]
         result.pop("notes", None)  # They stand under "data".
         if config["sgd.runs"] and not result["diverged"]:
             folder.write_json(_PARTIAL, result)
             _train_networks(config, folder, inputs, result)
         folder.write_json("result.json", result)
-        (folder.path / _PARTIAL).unlink(missing_ok=True)
+        for name in (_PARTIAL, _EP_CHECKPOINT):
+            (folder.path / name).unlink(missing_ok=True)
         return result
 
     return Prepared(inputs.fingerprint, finish)
@@ -71,7 +73,7 @@ def _blank(config: Fields, inputs: Sample) -> dict[str, Any]:
     }
 
 
-def _bound(config: Fields, inputs: Sample, kernel: Kernel) -> dict[str, Any]:
+def _bound(config: Fields, folder: RunFolder, inputs: Sample, kernel: Kernel) -> dict[str, Any]:
     workspace = Workspace(kernel_cache(config["runtime.kernel_cache"]), config["runtime.progress"])
     sizes = (data_title(config), len(inputs.x), len(inputs.x_test), config["kernel.name"], workspace.cache)
     _log.info("Data: %s, with %d examples for the bound and %d for testing. Kernel: %s, kept in %s", *sizes)
@@ -84,7 +86,8 @@ def _bound(config: Fields, inputs: Sample, kernel: Kernel) -> dict[str, Any]:
     try:
         with loading.naming_original_rows(inputs), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "EP did not converge")  # The result and its printout say so.
-            measured = dataclasses.asdict(certificate_from(*problem, workspace.shows_progress))
+            certificate = certificate_from(*problem, workspace.shows_progress, folder.path / _EP_CHECKPOINT)
+        measured = dataclasses.asdict(certificate)
     except NotConverged as error:
         measured = {"diverged": {"stage": config["gp.method"], "reason": str(error)}}
     certify_seconds = time.monotonic() - started - kernel_seconds

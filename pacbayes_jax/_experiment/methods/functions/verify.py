@@ -4,13 +4,14 @@ import dataclasses
 import secrets
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.methods.audit import Audit
 from pacbayes_jax._experiment.methods.functions import inputs as loading
 from pacbayes_jax._experiment.store.stored import StoredRun
 from pacbayes_jax.bounds._realizable import function_space_bound
 from pacbayes_jax.data._files import kernel_cache
 from pacbayes_jax.gp import _memory
-from pacbayes_jax.gp._kernels.gram import Workspace
+from pacbayes_jax.gp._kernels.gram import Kernel, Workspace
 from pacbayes_jax.gp._marginal import methods, orthant
 from pacbayes_jax.models._initialisers import DRAWINGS
 
@@ -32,18 +33,13 @@ def check(run: StoredRun, audit: Audit) -> None:
     audit.require_equal(result, dataclasses.asdict(expected) | settings, "result")
     audit.passed.append("The arithmetic gives the stated bound.")
 
-    workspace = Workspace(kernel_cache(config["runtime.kernel_cache"]), config["runtime.progress"])
     result["data"]["notes"] = list(dict.fromkeys([*result["data"]["notes"], *inputs.notes]))
     # The first folders, whose run.json has no "in_sweep", do not say how a sampled kernel was drawn.
     is_unsure = result["draws"] and "in_sweep" not in (run.folder.read_json("run.json") or {})
     for drawing in DRAWINGS if is_unsure else DRAWINGS[:1]:
         kernel = loading.checked_kernel(config, inputs, drawing)
         _memory.require(loading.peak_bytes(config, inputs, kernel), len(inputs.x))
-        matrix = kernel.gram(inputs.x, inputs.x[:0], workspace).train
-        problem = orthant.orthant_of(matrix, inputs.labels, config["gp.likelihood"], config["gp.jitter"])
-        guide = methods.approximate(problem, "smc", workspace.shows_progress)
-        particles = max(config["gp.particles"], methods.PARTICLES)
-        fresh = methods.unbiased(guide, particles, secrets.randbits(32), workspace.shows_progress)
+        fresh = _fresh_estimate(config, inputs, kernel)
         if result["log_marginal"] <= fresh:
             break
     assumptions = [*inputs.assumptions, *kernel.check(inputs.x)]
@@ -55,3 +51,13 @@ def check(run: StoredRun, audit: Audit) -> None:
     )
     audit.require(result["log_marginal"] <= fresh, f"{found}, below {limit}.")
     audit.passed.append(f"{found}, above {limit}.")
+
+
+def _fresh_estimate(config: Fields, inputs: loading.Sample, kernel: Kernel) -> float:
+    """Estimates ln P with new particles. Its matrices are freed before another kernel's are made."""
+    workspace = Workspace(kernel_cache(config["runtime.kernel_cache"]), config["runtime.progress"])
+    matrix = kernel.gram(inputs.x, inputs.x[:0], workspace).train
+    problem = orthant.orthant_of(matrix, inputs.labels, config["gp.likelihood"], config["gp.jitter"])
+    guide = methods.approximate(problem, "smc", workspace.shows_progress)
+    particles = max(config["gp.particles"], methods.PARTICLES)
+    return methods.unbiased(guide, particles, secrets.randbits(32), workspace.shows_progress)
