@@ -19,7 +19,7 @@ import jax
 import numpy as np
 import optax
 from absl import app, flags, logging
-from benchmark_gp import gp_kernel, gp_marginal, gp_memory
+from benchmark_gp import gp_kernel, gp_large, gp_marginal, gp_memory, gp_tiles
 from benchmark_process import many_calls, quickstart_again
 from benchmark_sweeps import command_cost, sweep_mnist, sweep_uci, sweep_waits
 from benchmark_tables import tables_large, tables_uci
@@ -247,6 +247,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "gp_kernel": gp_kernel,
     "gp_marginal": gp_marginal,
     "gp_memory": gp_memory,
+    "gp_tiles": gp_tiles,
+    "gp_large": gp_large,
 }
 ONLY = flags.DEFINE_list("only", list(SECTIONS), "The sections to run.")
 PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "A Python that has torch.")
