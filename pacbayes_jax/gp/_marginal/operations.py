@@ -78,7 +78,9 @@ class Host:
 
     def squares(self, tile: Tile, axis: int, is_triangle: bool) -> np.ndarray:
         """Sums the squares along an axis, without a triangle's diagonal. It leaves the tile alone."""
-        tile = np.tril(tile, -1) if is_triangle else tile
+        if is_triangle:
+            tile = tile.copy(order="F")  # Several times faster than `np.tril`, which works in C's order.
+            np.fill_diagonal(tile, 0)
         return np.einsum("ij,ij->i" if axis else "ij,ij->j", tile, tile)
 
     def diagonal(self, triangle: Tile) -> np.ndarray:
