@@ -166,7 +166,7 @@ def test_a_users_kernel_gets_its_settings_and_an_edit_is_noticed(tmp_path, monke
 
 
 def test_a_dry_run_predicts_memory_and_a_job_that_cannot_fit_never_starts(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(memory, "_LIMIT_FILES", [tmp_path / "limit"])
+    monkeypatch.setattr(memory, "_limit_files", lambda: [tmp_path / "limit"])
     (tmp_path / "limit").write_text("500000000\n")
     for grid in (None, {"seed": "0,1"}):
         arguments = gp_arguments(tmp_path / "run", {"runtime.kernel_cache": tmp_path / "cache"}, grid)
