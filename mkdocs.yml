@@ -51,6 +51,7 @@ nav:
       - guides/assumptions.md
       - guides/choosing.md
       - guides/sweeps.md
+      - guides/accelerators.md
       - guides/verify.md
       - guides/extending.md
       - guides/kernels.md

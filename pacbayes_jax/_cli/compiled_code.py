@@ -7,18 +7,12 @@ import sys
 from pacbayes_jax._base.paths import user_cache
 
 _MOST_BYTES = 10**9
+_OFF = ("0", "f", "false", "n", "no", "off")  # As JAX reads them.
 
 
 def keep_compiled_code() -> None:
     """Sets defaults for JAX's own variables, so JAX_ENABLE_COMPILATION_CACHE=false turns this off."""
-    is_off = os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in (
-        "0",
-        "f",
-        "false",
-        "n",
-        "no",
-        "off",
-    )
+    is_off = os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in _OFF
     # JAX reads the variables as it is imported. A program that has done so has made its own choice.
     if is_off or "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return

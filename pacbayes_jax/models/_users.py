@@ -19,9 +19,8 @@ from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 from pacbayes_jax.models._names import matching
 
 _LEAST_KERNEL_WEIGHTS = 2**14  # Drawing fewer for each batch is quick as it is.
-_MOST_OTHER_WEIGHTS = (
-    1 / 16
-)  # Of the kernels'. These are drawn for each example, which takes 15 times as many draws.
+# As a share of the kernels' weights. The others are drawn for each example, in 15 times as many draws.
+_MOST_OTHER_WEIGHTS = 1 / 16
 
 
 def from_flax(model: Any, x: Any, *, trainable: str = "", pretrained: bool = False) -> Network:
