@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import jax
+from sklearn.datasets import load_digits
 
 import pacbayes_jax
 from pacbayes_jax.training import _driver
@@ -79,7 +80,7 @@ def sweep_uci() -> None:
 def sweep_waits() -> None:
     """Training waits whenever its loop runs and no step is queued. Compiling is no part of either time."""
     print("128 runs side by side, with metrics and checkpoints (target: training waits for 5% of its time)")
-    (x, y), _ = pacbayes_jax.data.load("digits")
+    x, y = load_digits(return_X_y=True)
     advance, drive, busy, ends = Grid.advance, _driver._drive, [], []
 
     def timed_advance(grid: Grid, steps: int) -> None:
@@ -95,7 +96,7 @@ def sweep_waits() -> None:
     grid = {"prior_scale": UCI_GRID["prior.scale"], "seed": range(16)}
     settings: dict[str, Any] = {"hidden": (64, 32), "steps": 8000, "prior_fraction": 0, "data_seed": 0}
     with mock.patch.object(Grid, "advance", timed_advance), mock.patch.object(_driver, "_drive", timed_drive):
-        pacbayes_jax.sweep("mlp", x, y, grid, chunk_runs=128, test_fraction=0.2, progress=False, **settings)
+        pacbayes_jax.sweep("mlp", x / 16, y, grid, chunk_runs=128, test_fraction=0.2, progress=False, **settings)
     [end], (_, start), *rest = ends, *busy
     waited = end - start - sum(stop - started for started, stop in rest)
     print(f"  {waited:.1f} s of {end - start:.1f} s, which is {waited / (end - start):.1%}")

@@ -9,6 +9,8 @@ from support import pacbayes, read_json, saved
 
 import pacbayes_jax
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"prior_steps": 30, "steps": 30, "mc_terms": 50, "batch_size": 32, "progress": False}
 X = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
 Y = np.where(X[:, 0] > 0, "up", "down")

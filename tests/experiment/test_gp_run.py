@@ -147,14 +147,14 @@ def test_a_network_that_does_not_fit_is_left_out_and_reported(tmp_path, capsys, 
 
 
 def test_a_users_kernel_gets_its_settings_and_an_edit_is_noticed(tmp_path, monkeypatch, capsys):
-    source = tmp_path / "my_kernels.py"
+    source = tmp_path / "edited_kernels.py"
     source.write_text(
         "def polynomial(depth):\n"
         "    return lambda a, b: (1 + a.reshape(len(a), -1) @ b.reshape(len(b), -1).T) ** depth\n"
     )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    arguments = gp_arguments("run", {"kernel.name": "my_kernels:polynomial", "kernel.depth": 3})
+    arguments = gp_arguments("run", {"kernel.name": "edited_kernels:polynomial", "kernel.depth": 3})
     assert pacbayes(*arguments) == 0
     x, labels = inputs_for()[:2]
     flat = x.reshape(80, -1).astype(float)

@@ -11,6 +11,8 @@ from pacbayes_jax.certificates import _monte_carlo
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
 from pacbayes_jax.training import _grid
 
+pytestmark = pytest.mark.slow
+
 
 def dataset(kind, redrawn=()):
     """Fixed examples, but for the rows in `redrawn`, which get other inputs and other labels."""

@@ -12,6 +12,8 @@ from PIL import Image
 from support import pacbayes, read_json, reference_draw, reference_logits, run_folders, saved
 from table_support import HEADER, as_csv, people, table_arguments, write_csv
 
+pytestmark = pytest.mark.slow
+
 ROWS = people()
 
 
@@ -136,20 +138,20 @@ def test_images_are_labelled_alike_from_arrays_and_files(tmp_path, capsys):
 
 def test_a_users_model_and_objective_are_swept_and_an_edit_makes_new_runs(tmp_path, monkeypatch, capsys):
     shutil.copy(Path(__file__).parents[1] / "users_models.py", tmp_path / "my_layers.py")
-    (tmp_path / "my_parts.py").write_text("from my_layers import Normalised, mcallester\n")
+    (tmp_path / "swept_parts.py").write_text("from my_layers import Normalised, mcallester\n")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     data = write_csv(tmp_path / "people.csv", [HEADER, *ROWS])
     fields = {
-        "model.name": "my_parts:Normalised",
-        "objective": "my_parts:mcallester",
+        "model.name": "swept_parts:Normalised",
+        "objective": "swept_parts:mcallester",
         "certificate.mc_terms": 100,
     }
     arguments = [*table_arguments("sweep", data, fields, "sweep"), "--sweep=prior.scale=0.01,0.03"]
     assert pacbayes(*arguments) == 0
     [best] = read_json(tmp_path / "sweep" / "result.json")["best"]
     assert (best["certificate"]["num_priors"], best["certificate"]["mc_method"]) == (2, "bernstein")
-    assert len(predicted(capsys, "sweep", data, "--config.model.name=my_parts:Normalised")[1]) == 300
+    assert len(predicted(capsys, "sweep", data, "--config.model.name=swept_parts:Normalised")[1]) == 300
 
     with (tmp_path / "my_layers.py").open("a") as file:
         file.write("# An edit to a file that the named one imports.\n")
@@ -160,5 +162,5 @@ def test_a_users_model_and_objective_are_swept_and_an_edit_makes_new_runs(tmp_pa
         4,
         True,
     )
-    assert pacbayes("verify", "--workdir=sweep", "--config.model.name=my_parts:Normalised") == 1
+    assert pacbayes("verify", "--workdir=sweep", "--config.model.name=swept_parts:Normalised") == 1
     assert "extended beyond its menu" in capsys.readouterr().err

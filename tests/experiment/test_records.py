@@ -20,6 +20,8 @@ from pacbayes_jax._experiment.methods.weights.jobs import centre_fields
 from pacbayes_jax._experiment.methods.weights.method import METHOD
 from pacbayes_jax.models._histograms import histogram_features
 
+pytestmark = pytest.mark.slow
+
 BRIEFLY = ["data.name=digits", "train.steps=150", "certificate.mc_terms=50000", "runtime.progress=false"]
 
 

@@ -12,6 +12,8 @@ from pacbayes_jax._experiment.report.tables import Listing
 from pacbayes_jax._experiment.sweep.selection import pools
 from pacbayes_jax.data import _catalogue as catalogue
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = r"=a|b_ $\frac{$ 5% <i>&"
 
 

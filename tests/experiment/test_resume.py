@@ -32,6 +32,8 @@ from pacbayes_jax._experiment.store import checkpoints
 from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.training._grid import Grid
 
+pytestmark = pytest.mark.slow
+
 RUN = {"objective": "pb_lambda"}
 EVERY_STEP = RUN | {"runtime.chunk_steps": 1, "runtime.checkpoint_seconds": 0}
 

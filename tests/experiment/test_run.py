@@ -15,6 +15,8 @@ from pacbayes_jax._experiment.config.fields import flattened
 from pacbayes_jax.configs import binary_mnist, mnist
 from pacbayes_jax.data._prepared_tfds import _tfrecords
 
+pytestmark = pytest.mark.slow
+
 DIGITS = load_digits()
 
 

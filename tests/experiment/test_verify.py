@@ -12,6 +12,8 @@ from table_support import HEADER, people, table_arguments, write_csv
 from pacbayes_jax.bounds import Certificate, _realizable
 from pacbayes_jax.bounds._inequalities import after_search
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parent / "format_1"
 
 

@@ -16,6 +16,8 @@ from support import pacbayes, saved, small_arguments, small_command
 
 import pacbayes_jax
 
+pytestmark = pytest.mark.slow
+
 
 class Offset(nnx.Module):
     def __init__(self, rngs, width=2):

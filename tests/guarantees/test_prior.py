@@ -13,6 +13,8 @@ from table_support import HEADER, people, table_arguments, write_csv
 
 import pacbayes_jax
 
+pytestmark = pytest.mark.slow
+
 
 def long_tail(seed, size, classes=300):
     """A pretrained model that is right on every class, and a sample that lacks most of them."""

@@ -9,6 +9,8 @@ import pytest
 from guarantee_support import edit_json, one_line
 from support import pacbayes, read_json, run_folders, sweep_arguments
 
+pytestmark = pytest.mark.slow
+
 SCALES = {"prior.scale": "0.01,0.02,0.03,0.04"}
 
 

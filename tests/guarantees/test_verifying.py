@@ -24,6 +24,8 @@ from support import pacbayes, read_json, saved, small_arguments
 
 from pacbayes_jax.bounds import kl_inverse
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):

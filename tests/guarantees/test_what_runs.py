@@ -15,6 +15,8 @@ from table_support import table_arguments
 import pacbayes_jax
 from pacbayes_jax import gp
 
+pytestmark = pytest.mark.slow
+
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
 
 

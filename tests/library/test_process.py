@@ -13,6 +13,8 @@ from guarantee_support import QUICK, X, Y, fit
 
 import pacbayes_jax
 
+pytestmark = pytest.mark.slow
+
 SUBPACKAGES = ("bounds", "certificates", "data", "gp", "models", "training")
 
 
@@ -77,7 +79,6 @@ def test_a_second_fit_of_the_same_model_compiles_nothing(model, compilations):
     assert not compilations
 
 
-@pytest.mark.slow
 def test_a_second_sweep_and_a_second_kernel_bound_compile_nothing(compilations):
     x = np.random.default_rng(0).random((60, 4))
 
@@ -92,7 +93,6 @@ def test_a_second_sweep_and_a_second_kernel_bound_compile_nothing(compilations):
     assert not compilations
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_the_code_of_models_that_no_one_holds_is_freed():
     counts = printed_by("""

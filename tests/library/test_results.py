@@ -15,6 +15,8 @@ from support import assert_identical, contents, pacbayes, read_json, saved, smal
 import pacbayes_jax
 from pacbayes_jax.training._grid import Grid
 
+pytestmark = pytest.mark.slow
+
 SCALES = [0.01, 0.03, 0.1]
 
 
@@ -193,7 +195,6 @@ def test_a_sweep_that_grows_in_its_folder_is_no_guarantee(tmp_path):
         grown.predict(X)
 
 
-@pytest.mark.slow
 def test_a_grid_may_vary_models_and_optimisers():
     other = linen.Sequential([linen.Dense(4), linen.Dense(2)])
     found = sweep({"model": [linear, other], "optimizer": [optax.adam(0.001), optax.sgd(0.001)]})

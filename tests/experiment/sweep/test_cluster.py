@@ -20,6 +20,8 @@ from pacbayes_jax._cli.main import main
 from pacbayes_jax._experiment.methods.interface import Job
 from pacbayes_jax._experiment.sweep import cluster
 
+pytestmark = pytest.mark.slow
+
 GRID = {"prior.scale": "0.02,0.03,0.04", "objective": "pb_quad,bbb"}
 CELLS = {"sweep.cells": "objective"}
 LOOPBACK = {

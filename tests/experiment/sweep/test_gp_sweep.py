@@ -8,6 +8,8 @@ from support import pacbayes, read_json, run_folders
 from pacbayes_jax._cli.flags import parse_sweep_flags
 from pacbayes_jax._experiment.sweep.plan import make_plan
 
+pytestmark = pytest.mark.slow
+
 SIGMAS = {"kernel.sigma_b": "0.1,1,3"}
 
 

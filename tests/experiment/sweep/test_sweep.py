@@ -30,6 +30,8 @@ from pacbayes_jax._experiment.methods.weights import capacity
 from pacbayes_jax._experiment.store.metrics import read_metrics
 from pacbayes_jax.training._grid import Grid
 
+pytestmark = pytest.mark.slow
+
 SCALES = {"prior.scale": "0.02,0.03,0.04,0.05,0.06"}
 FOUR_DEVICES = [
     "env",
@@ -95,9 +97,9 @@ def assert_each_matches_a_run_alone(sweep, tmp_path):
         single.run(flattened(read_json(folder / "config.json")), tmp_path / folder.name)
         assert_close_runs(folder, tmp_path / folder.name)
         together, alone = (read_metrics(each) for each in (folder, tmp_path / folder.name))
-        assert together == [
-            pytest.approx(row, rel=0.01, abs=0.002) for row in alone if row["stage"] == "train"
-        ]
+        assert {row.pop("stage") for row in together} == {"train"}
+        alone = [row for row in alone if row.pop("stage") == "train"]
+        assert together == [pytest.approx(row, rel=0.01, abs=0.002) for row in alone]
 
 
 def test_runs_match_runs_alone_and_share_one_learnt_prior(reference, tmp_path):
@@ -140,17 +142,22 @@ def test_four_devices_share_five_runs_and_one_trace(reference, tmp_path, chunk_r
 
 
 def test_a_run_alone_shares_its_batch_only_if_that_is_large(tmp_path):
-    def messages(name, overrides):
-        command = [*FOUR_DEVICES, "-m", "pacbayes_jax", *small_arguments(tmp_path / name, overrides)]
+    def messages(name, overrides, least_share):
+        code = (
+            "import sys; from pacbayes_jax._cli.main import main; "
+            "from pacbayes_jax._experiment.methods.weights import capacity; "
+            f"capacity._LEAST_SHARE = {least_share}; sys.exit(main(sys.argv[1:]))"
+        )
+        command = [*FOUR_DEVICES, "-c", code, *small_arguments(tmp_path / name, overrides)]
         return subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
-    # A batch of 1,200 makes 13 million activations, which is enough for three devices.
-    large = {"data.train_size": 0, "model.hidden": (11_000, 8), "prior.fraction": 0.0}
+    # A batch of 1,200 makes 1,200 x (64 + 40 + 10) activations, which is three shares of 40,000.
+    large = {"data.train_size": 0, "model.hidden": (40,), "prior.fraction": 0.0}
     large |= {"train.steps": 5, "train.batch_size": 1200, "certificate.mc_terms": 2}
-    assert "3 devices share each batch of train" in messages("large", large)
+    assert "3 devices share each batch of train" in messages("large", large, 40_000)
     assert pacbayes(*small_arguments(tmp_path / "alone", large)) == 0
     assert_close_runs(tmp_path / "large", tmp_path / "alone")
-    assert "share each batch" not in messages("small", {"prior.fraction": 0.0})
+    assert "share each batch" not in messages("small", large, capacity._LEAST_SHARE)
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

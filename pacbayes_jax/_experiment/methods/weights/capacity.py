@@ -40,7 +40,8 @@ def run_bytes(config: Fields, inputs: Inputs) -> int:
 def layout_for(config: Fields, inputs: Inputs, runs: int, machine: Machine) -> Layout:
     """Makes equal chunks, so that a group is traced once and little is spent on padding."""
     needed, open_files = run_bytes(config, inputs), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    most = min(config["sweep.chunk_runs"] or runs, int(_USABLE * machine.host_bytes / needed))
+    most = config["sweep.chunk_runs"] or machine.devices * _MOST_RUNS_PER_DEVICE
+    most = min(most, int(_USABLE * machine.host_bytes / needed))
     if open_files != resource.RLIM_INFINITY:
         most = min(most, open_files // 3)  # Each run holds its lock open, and perhaps TensorBoard's file.
     devices = max(1, min(machine.devices, runs, most))
