@@ -84,7 +84,8 @@ def test_the_script_puts_each_mnist_result_in_its_own_row(real_data, tmp_path, m
     parts, papers = ("table", "learnt", "as_published"), {"mnist": "0.023", "binary_mnist": "0.022"}
     names = ["prior_scale_grid", *(f"{data}_{part}" for data in papers for part in parts)]
     tables = reproduced(tmp_path, ",".join(names))
-    assert len(pacbayes_jax.load(tmp_path / "prior_scale_grid").runs) == 12
+    counts = read_json(tmp_path / "prior_scale_grid" / "result.json")["runs"]
+    assert counts == {"finished": 11, "diverged": 1, "pending": 0}  # SGD blows up at the narrowest scale.
     for (data, paper), table in zip(papers.items(), tables, strict=False):
         sweep, learnt, released = (read_json(tmp_path / f"{data}_{part}" / "result.json") for part in parts)
         published, runs = (

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from guarantee_support import QUICK, X, Y, linear
 from scipy import optimize
-from sklearn.datasets import load_digits
 
 import pacbayes_jax
 
@@ -36,14 +35,16 @@ def test_an_example_is_short_and_uses_no_private_name(name):
 
 @pytest.mark.slow
 def test_the_recursive_bound_tightens_and_covers_the_test_error(monkeypatch, capsys):
-    digits = load_digits()
-    x, y = np.uint8(15 * digits.images[..., None]), digits.target
-    monkeypatch.setattr(pacbayes_jax.data, "load", lambda name: ((x[:1500], y[:1500]), (x[1500:], y[1500:])))
-    example("recursive")["main"](stages=3, steps=300, hidden=[32], terms=20_000)
+    # The example's prior is narrow, so it needs as many pixels and examples as these to learn anything.
+    rng = np.random.default_rng(0)
+    patterns, y = rng.random((10, 20, 20, 1)) < 0.3, rng.integers(0, 10, 7000)
+    x = np.uint8(255 * (patterns[y] ^ (rng.random((7000, 20, 20, 1)) < 0.1)))
+    monkeypatch.setattr(pacbayes_jax.data, "load", lambda name: ((x[:6000], y[:6000]), (x[6000:], y[6000:])))
+    example("recursive")["main"](stages=3, steps=300, hidden=[32], terms=12_000)
     printed = capsys.readouterr().out
     found, [error] = numbers(r"bound (\S+)$", printed), numbers(r"Test error: (\S+)", printed)
-    assert numbers(r"n = (\d+)", printed) == [1500, 1125, 750]
-    assert error < found[-1] < found[0]
+    assert numbers(r"n = (\d+)", printed) == [6000, 4500, 3000]
+    assert error < found[-1] < found[0] < 0.9
 
 
 def test_the_excess_losses_add_up_to_the_excess():
