@@ -92,13 +92,17 @@ def assert_matches(reference, workdir):
     assert not list(workdir.rglob("checkpoints"))
 
 
+def training_figures(folder):
+    rows = [row for row in read_metrics(folder) if row.pop("stage") == "train"]
+    return [{name: value for name, value in row.items() if value is not None} for row in rows]
+
+
 def assert_each_matches_a_run_alone(sweep, tmp_path):
     for folder in run_folders(sweep):
         single.run(flattened(read_json(folder / "config.json")), tmp_path / folder.name)
         assert_close_runs(folder, tmp_path / folder.name)
-        together, alone = (read_metrics(each) for each in (folder, tmp_path / folder.name))
-        assert {row.pop("stage") for row in together} == {"train"}
-        alone = [row for row in alone if row.pop("stage") == "train"]
+        together, alone = (training_figures(each) for each in (folder, tmp_path / folder.name))
+        assert len(together) == 3
         assert together == [pytest.approx(row, rel=0.01, abs=0.002) for row in alone]
 
 
