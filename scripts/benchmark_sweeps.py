@@ -96,7 +96,9 @@ def sweep_waits() -> None:
     grid = {"prior_scale": UCI_GRID["prior.scale"], "seed": range(16)}
     settings: dict[str, Any] = {"hidden": (64, 32), "steps": 8000, "prior_fraction": 0, "data_seed": 0}
     with mock.patch.object(Grid, "advance", timed_advance), mock.patch.object(_driver, "_drive", timed_drive):
-        pacbayes_jax.sweep("mlp", x / 16, y, grid, chunk_runs=128, test_fraction=0.2, progress=False, **settings)
+        pacbayes_jax.sweep(
+            "mlp", x / 16, y, grid, chunk_runs=128, test_fraction=0.2, progress=False, **settings
+        )
     [end], (_, start), *rest = ends, *busy
     waited = end - start - sum(stop - started for started, stop in rest)
     print(f"  {waited:.1f} s of {end - start:.1f} s, which is {waited / (end - start):.1%}")

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 _MOST_PROGRAMS = 64  # One call of `fit` takes about twenty.
+_PROGRAMS_BETWEEN_CLEARINGS = 512
 
 
 def compiled(static: int, donate: int | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -29,6 +30,17 @@ def compiled(static: int, donate: int | None = None) -> Callable[[Callable[..., 
         return call
 
     return decorate
+
+
+def forget_old_traces() -> None:
+    """Empties JAX's caches after many new programs. Call it between jobs, and never while tracing.
+
+    JAX keeps a trace of its own functions for every shape that it has met, about 1 MB for each new model,
+    and has no narrower way to drop them. What is still in use compiles once more.
+    """
+    if _program.cache_info().misses >= _PROGRAMS_BETWEEN_CLEARINGS:
+        _program.cache_clear()
+        jax.clear_caches()
 
 
 @functools.lru_cache(_MOST_PROGRAMS)

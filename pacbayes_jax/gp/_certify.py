@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from pacbayes_jax._base.compiling import forget_old_traces
 from pacbayes_jax._base.errors import InputError, warn
 from pacbayes_jax._base.paths import local_path
 from pacbayes_jax.bounds._realizable import FunctionSpaceBound, check_levels, function_space_bound
@@ -152,6 +153,7 @@ def certify(
     _memory.require(needed, len(x))
     assumptions, notes = [], cautions.sample_warnings(Labelled(x, labels))
 
+    forget_old_traces()
     if is_matrix:
         if len(x_test):
             raise InputError("A matrix says nothing of x_test. Give the kernel's function, or no test set.")

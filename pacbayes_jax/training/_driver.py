@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from pacbayes_jax._base.compiling import forget_old_traces
 from pacbayes_jax._base.errors import RunError
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.certificates._distributions import Distribution
@@ -93,6 +94,7 @@ def train(
     stages: Sequence[Stage], observer: Observer, pace: Pace, layout: Layout
 ) -> list[Trained | Diverged]:
     """The runs must fit the layout, and share their recipe, their data and their number of steps."""
+    forget_old_traces()
     positions = [
         observer.restore(Position(stage, jax.device_get(initial_state(stage.recipe, stage.run)), index=index))
         for index, stage in enumerate(stages)

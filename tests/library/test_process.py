@@ -12,6 +12,7 @@ from flax import linen, nnx
 from guarantee_support import QUICK, X, Y, fit
 
 import pacbayes_jax
+from pacbayes_jax._base import compiling
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +33,7 @@ def printed_by(code):
 @pytest.fixture
 def compilations():
     """Grows with each program that is lowered, even if a cache on disk then spares the compiler."""
+    compiling._program.cache_clear()  # Or the programs of earlier tests might bring a clearing due.
     seen = []
 
     def listen(event, seconds, **details):
@@ -91,6 +93,19 @@ def test_a_second_sweep_and_a_second_kernel_bound_compile_nothing(compilations):
     compilations.clear()
     both(1)
     assert not compilations
+
+
+def test_traces_of_old_shapes_are_dropped_after_many_new_programs(compilations, monkeypatch):
+    traced = []
+    remembered = jax.jit(lambda x: traced.append(x.shape))
+    for _ in range(2):
+        fit(linen.Dense(2))
+        remembered(X)
+    assert len(traced) == 1
+    monkeypatch.setattr(compiling, "_PROGRAMS_BETWEEN_CLEARINGS", compiling._program.cache_info().misses)
+    fit(linen.Dense(2))
+    remembered(X)
+    assert len(traced) == 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
