@@ -16,7 +16,6 @@ from pacbayes_jax.training._objectives import Objective, next_lambda
 from pacbayes_jax.training._surrogates import bounded_cross_entropy
 
 _DIVERGED_LOSS = 1e6  # A blow-up can kill every ReLU and then stay finite.
-_LARGE_ARRAY = 2**16
 _DEFAULT_LOSS = bounded_cross_entropy()
 
 
@@ -192,7 +191,7 @@ def slopes(
     (offset, log_ratio, _), scales, family = parameters, prior.scale, ready(prior.family)
     weights = {name: prior.loc[name] + offset[name] for name in offset}
     distance = {name: offset[name] * (1 / scales[name]) for name in offset}
-    kl_terms = [_partly_summed(family.kl(distance[name], log_ratio[name])) for name in offset]
+    kl_terms = [family.kl(distance[name], log_ratio[name]).ravel() for name in offset]
     variances = {}
     for name in offset:
         deviation = jnp.exp(log_ratio[name] + jnp.log(scales[name]))
@@ -250,14 +249,6 @@ def batch_loss(
 
     rows = jnp.arange(size + -size % micro_batch).reshape(-1, micro_batch)
     return jax.lax.scan(add_part, (jnp.float32(0), jax.tree.map(jnp.zeros_like, arrays)), rows)[0]
-
-
-def _partly_summed(terms: jax.Array) -> jax.Array:
-    """On a CPU, XLA sums a large array's columns twice as fast by a product as by a reduction."""
-    if terms.size < _LARGE_ARRAY or terms.ndim < 2 or jax.default_backend() != "cpu":
-        return terms.ravel()
-    rows = terms.reshape(-1, terms.shape[-1])
-    return jnp.ones(len(rows), rows.dtype) @ rows
 
 
 def _with_gradient(slopes_at: Callable[[Parameters], Slopes], parameters: Parameters) -> jax.Array:
