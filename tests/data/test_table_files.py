@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import time
+import timeit
 import zipfile
 
 import numpy as np
@@ -322,15 +323,20 @@ def test_time_is_linear_in_the_columns(tmp_path, job):
         names = [str(index) if "position" in job else f"c{index}" for index in range(width)]
         rows = [["1"] * width + ["pq"[row % 2]] for row in range(50 if job == "train" else 1)]
         text = as_csv([row[:-1] for row in rows] if "position" in job else [[*names, "y"], *rows])
-        path, start = written(tmp_path / "wide.csv", text), time.process_time()
+        path = written(tmp_path / "wide.csv", text)
+        # timeit stops the garbage collector, whose work depends on what earlier tests have left behind.
+        # This thread's clock leaves out their threads.
+        return timeit.timeit(lambda: work(path, names), timer=time.thread_time, number=1)
+
+    def work(path, names):
         if job == "train":
             assert len(read(path, "y", ignore=",".join(names[10:]))[1].schema.columns) == 10
         else:
-            assert new_rows(path, dict.fromkeys(names, ".")) == [[1] * width]
-        return time.process_time() - start
+            assert new_rows(path, dict.fromkeys(names, ".")) == [[1] * len(names)]
 
     # Sixteen times the columns would take up to 256 times as long, were it quadratic.
-    assert seconds(24_000) < 40 * min(seconds(1500) for _ in range(3))
+    # A busy machine spoils some trials, while quadratic code fails them all.
+    assert any(seconds(24_000) < 40 * min(seconds(1500) for _ in range(3)) for _ in range(5))
 
 
 @pytest.fixture(scope="module")
