@@ -20,6 +20,7 @@ from pacbayes_jax.training._optimizers import SCHEDULES, is_in_optax
 
 OBJECTIVES = ("pb_quad", "pb_lambda", "pb_kl", "pb_classic", "bbb", "sgd", "pb_quad_as_published")
 LOSSES = ("cross_entropy", "soft_error", "gibbs_error")
+NETWORK_METHODS = ("auto", "holdout", "draw", "none")
 
 
 def _optimizer() -> Field:
@@ -65,10 +66,16 @@ FIELDS = {
     "train.p_min": Field(1e-4, "at least 1e-30 and below 1", lambda value: 1e-30 <= value < 1).playing(
         Role.POSTERIOR | Role.TRACED
     ),
+    "train.class_weight": Field("", "balanced, or empty", lambda value: value == "balanced").playing(
+        Role.CENTRE
+    ),
     "train.eta": number(1.0, 0).playing(Role.POSTERIOR | Role.TRACED),
     "train.lambda_learning_rate": number(1e-4, 0).playing(Role.POSTERIOR | Role.TRACED),
     "certificate.mc_terms": Field(
         0, "0 (automatic) or a whole number from 2 to 2e9", lambda value: value == 0 or 2 <= value <= 2e9
     ).playing(Role.POSTERIOR | Role.TRACED),
     "certificate.num_candidates": whole(1, 1, math.inf).playing(Role.POSTERIOR | Role.TRACED | Role.UNSWEPT),
+    "certificate.per_class": switch(False).playing(Role.POSTERIOR | Role.TASK | Role.TRACED),
+    # Two methods on one prior are two chances of a false bound, so a search counts each in J.
+    "network.method": choice("auto", lambda: NETWORK_METHODS).playing(Role.SPREAD),
 }
