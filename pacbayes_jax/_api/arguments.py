@@ -13,12 +13,15 @@ from pacbayes_jax._experiment.config.field import Role
 from pacbayes_jax._experiment.config.fields import FIELDS, Fields, completed
 from pacbayes_jax._experiment.config.user_code import Given
 from pacbayes_jax.data import _arrays, _user_arrays
+from pacbayes_jax.data._dataset import Grouping
+from pacbayes_jax.data._groups import UNNAMED, grouping_from
+from pacbayes_jax.data._user_table import position
 from pacbayes_jax.models import from_flax
 from pacbayes_jax.models._flax import is_module
 
-_OF_FILES = ("name", "path", "label", "ignore", "categorical", "header", "decimal", "dir")
+_OF_FILES = ("name", "path", "label", "group", "ignore", "categorical", "header", "decimal", "dir")
 _NOT_ARGUMENTS = ("code", "space", "runtime.kernel_cache", *(f"data.{name}" for name in _OF_FILES))
-_RENAMED = {"model.name": "model", "data.seed": "data_seed"}
+_RENAMED = {"model.name": "model", "data.seed": "data_seed", "network.method": "network_method"}
 
 # A field's argument is the last part of its path, with "prior_" in front for that section.
 PATHS = {
@@ -31,10 +34,16 @@ PATHS = {
 class Call:
     """The examples of one call, and the names that its models and functions get in configs."""
 
-    def __init__(self, x: Any, y: Any) -> None:
+    def __init__(self, x: Any, y: Any, groups: Any = None) -> None:
+        x, groups, column = _without_group_column(x, groups)
         self._x, self.y = _arrays.as_array(x, "the data"), np.asarray(y)
         _user_arrays.check_lengths(self._x, self.y, "the data")
-        self._data = Given("arrays", (self._x if _arrays.column_names(x) is None else x, self.y))
+        self._grouping = (
+            Grouping() if groups is None else grouping_from(groups, len(self.y), column, "the data")
+        )
+        self._data = Given(
+            "arrays", (self._x if _arrays.column_names(x) is None else x, self.y, self._grouping)
+        )
         self._given: list[Given] = []
         self._outputs: dict[tuple[str, bool], int] = {}
 
@@ -53,6 +62,9 @@ class Call:
             PATHS[name]: self._named(PATHS[name], value)
             for name, value in (following | dict(arguments)).items()
         }
+        if given["train.class_weight"] is None:
+            given["train.class_weight"] = ""
+        given["data.group"] = self._grouping.column
         given["data.classes"] = tuple(map(str, self.declared(given).tolist()))
         count = len(given["data.classes"]) or len(set(self.y.ravel().tolist()))
         return completed({"data.name": self._data, "train.p_min": min(1e-3, 0.01 / count)} | given)
@@ -103,6 +115,24 @@ def given_as(value: Any, taken: Any = ()) -> Given:
     stem = f"python:{name if name.isidentifier() else 'anonymous'}"
     candidates = (stem, *(f"{stem}_{number}" for number in range(2, len(taken) + 2)))
     return Given(next(each for each in candidates if each not in taken), value)
+
+
+def _without_group_column(x: Any, groups: Any) -> tuple[Any, Any, str]:
+    """Returns the inputs, the groups and their name. A column that holds the groups is no input."""
+    names = _arrays.column_names(x)
+    if isinstance(groups, str | int):
+        if names is None:
+            raise InputError(
+                f"groups is {groups!r}, but x is no DataFrame, and has no such column. Give one group for "
+                "each example."
+            )
+        place = position(str(groups), names, "groups")
+        return *_arrays.cut_column(x, place), names[place]
+    if names and hasattr(groups, "equals") and names.count(name := str(getattr(groups, "name", None))) == 1:
+        others, column = _arrays.cut_column(x, names.index(name))
+        if type(column) is type(groups) and column.to_list() == groups.to_list():
+            return others, column, name
+    return x, groups, UNNAMED
 
 
 def _listed(classes: Any) -> list[Any]:

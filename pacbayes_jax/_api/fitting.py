@@ -37,6 +37,9 @@ def fit(
     y: Any,
     *,
     classes: Sequence[Any] | None = None,
+    groups: Any = None,
+    class_weight: str | None = None,
+    per_class: bool = False,
     workdir: str | os.PathLike[str] | None = None,
     seed: int = 0,
     prior_fraction: float = 0.5,
@@ -73,6 +76,11 @@ def fit(
         classes: The list of classes, declared in advance, in the order of the logits. Without it they are
             the sorted labels of `y`, and the bound covers only those. If the labels are the numbers of the
             model's outputs, every output is a class either way.
+        groups: Which rows belong together, such as one patient's: one value of any type for each example,
+            or the name of a DataFrame's column, which is then no input. Groups are split whole, the bound
+            counts them, and it is on the error for a random row of a new group.
+        class_weight: "balanced" makes every class weigh the same in training, however rare it is.
+        per_class: Whether to bound each class's error too, for the fixed network. The bounds hold together.
         workdir: A local folder for checkpoints, metrics and the result. The same call then resumes a run
             that was stopped, or reads one that has finished.
         seed: Decides the splits, the initialisation and all noise.
@@ -100,7 +108,8 @@ def fit(
         mc_terms: The number of weight draws for the Monte Carlo limit. 0 chooses it for you.
         progress: Whether to show progress bars on standard error.
         **settings: Any other config field, under the last part of its name: `hidden` is `model.hidden` and
-            `p_min` is `train.p_min`. The prior's fields start with `prior_`, and `data.seed` is `data_seed`.
+            `p_min` is `train.p_min`. The prior's fields start with `prior_`, `data.seed` is `data_seed`, and
+            `network.method` is `network_method`.
 
     Returns:
         The certified network, with `.certificate`, `.predict(x)` and `.save(dir)`.
@@ -110,7 +119,7 @@ def fit(
         RuntimeError: Training diverged.
     """
     given = locals()
-    problem = _Problem(model, x, y, {name: given[name] for name in DEFAULTS} | settings)
+    problem = _Problem(model, x, y, groups, {name: given[name] for name in DEFAULTS} | settings)
     config, inputs = problem.config, problem.inputs
     if workdir is None:
         runs = Runs([(config, None)], inputs)
@@ -128,7 +137,7 @@ def fit(
 DEFAULTS = {
     name: parameter.default
     for name, parameter in inspect.signature(fit).parameters.items()
-    if parameter.kind is parameter.KEYWORD_ONLY and name != "workdir"
+    if parameter.kind is parameter.KEYWORD_ONLY and name not in ("groups", "workdir")
 }
 
 
@@ -141,11 +150,12 @@ class Trainer:
         model: The classifier, as for `fit`.
         x: The examples, along the first axis.
         y: One label for each example.
-        **options: Any argument of `fit` but `workdir`.
+        groups: Which rows belong together, as for `fit`.
+        **options: Any other argument of `fit` but `workdir`.
     """
 
-    def __init__(self, model: Any, x: Any, y: Any, **options: Any) -> None:
-        self._problem, self._started = _Problem(model, x, y, DEFAULTS | options), time.monotonic()
+    def __init__(self, model: Any, x: Any, y: Any, *, groups: Any = None, **options: Any) -> None:
+        self._problem, self._started = _Problem(model, x, y, groups, DEFAULTS | options), time.monotonic()
         config, inputs = self._problem.config, self._problem.inputs
         [centre] = Runs([(config, None)], inputs).centres()
         if isinstance(centre, _driver.Diverged):
@@ -222,8 +232,8 @@ class Trainer:
 class _Problem:
     """A call's config and its checked inputs."""
 
-    def __init__(self, model: Any, x: Any, y: Any, options: dict[str, Any]) -> None:
-        call, arguments = Call(x, y), options | {"model": model}
+    def __init__(self, model: Any, x: Any, y: Any, groups: Any, options: dict[str, Any]) -> None:
+        call, arguments = Call(x, y, groups), options | {"model": model}
         self.config: Fields = pinned(call.config(arguments))
         self.inputs: Inputs = checked_inputs(self.config)
         self._labels = call.labels(arguments, self.inputs.classes, self.inputs.dataset.train.y)

@@ -30,6 +30,7 @@ def sweep(
     y: Any,
     grid: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]],
     *,
+    groups: Any = None,
     workdir: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Sweep:
@@ -42,6 +43,7 @@ def sweep(
         grid: The values of some of `fit`'s arguments, such as `{"prior_scale": [0.01, 0.03]}`, of which
             every combination is run. Or a list that holds the arguments of each run. Fix it before you see
             any result.
+        groups: Which rows belong together, as for `fit`. All the runs share them.
         workdir: A local folder, in which the sweep resumes and remembers every run that it was asked for.
             Without one the runs go to a temporary folder, and two calls do not pay for each other.
         **options: Any other argument of `fit`, for all the runs.
@@ -53,7 +55,7 @@ def sweep(
         ValueError: The input is bad, and the message says how.
         RuntimeError: Every run diverged.
     """
-    call, settings = Call(x, y), _settings(grid, options)
+    call, settings = Call(x, y, groups), _settings(grid, options)
     configs = [call.config(DEFAULTS | {"model": model} | options | setting) for setting in settings]
     named = {name for setting in settings for name in setting}
     named |= {follower for name, follower in _FOLLOWERS.items() if name in named and follower not in options}

@@ -12,6 +12,7 @@ from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.data import _cautions as cautions
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._dataset import Dataset
+from pacbayes_jax.data._groups import UNNAMED
 from pacbayes_jax.data._splits import Splits, split
 from pacbayes_jax.data._user_arrays import from_arrays
 from pacbayes_jax.data._user_table import Reading
@@ -24,8 +25,13 @@ def load_dataset(config: Fields) -> Dataset:
     if data["path"]:
         dataset = catalogue.load_file(Path(data["path"]), Reading(*(data[name] for name in Reading._fields)))
     elif isinstance(data["name"], Given):
-        x, y = data["name"].value
+        x, y, *groupings = data["name"].value
         dataset = from_arrays(x, y, "the data", data["encode"], data["classes"])
+        dataset = dataset.grouped(*groupings) if groupings else dataset
+    elif data["group"] and data["name"] != "table":
+        raise InputError(
+            f"{data['name']} has no column of groups. Remove data.group, which is for data.path."
+        )
     elif data["classes"]:
         raise InputError(
             f"{data['name']} has classes of its own. Remove data.classes, which is for data.path."
@@ -60,7 +66,7 @@ def class_cautions(
     if not dataset.is_users or config["data.classes"] or len(classes) > dataset.classes:
         return [], []
     return [cautions.classes_assumption(dataset.class_names)], cautions.unseen_classes_warning(
-        dataset.train.y
+        dataset.train.y, dataset.groups
     )
 
 
@@ -78,6 +84,15 @@ def describe_inputs(dataset: Dataset, splits: Splits, classes: Sequence[str]) ->
         "columns": splits.schema.as_json() if splits.schema else None,
         "roles": dataset.roles or None,
     }
+
+
+def describe_groups(config: Fields, dataset: Dataset, splits: Splits) -> dict[str, Any] | None:
+    """Records how many groups each part has, and their column unless a Python caller listed them."""
+    if splits.groups is None:
+        return None
+    column = config["data.group"] if config["data.name"] == "arrays" else dataset.group_column
+    counts = {part: int(numbers.max(initial=-1)) + 1 for part, numbers in splits.groups._asdict().items()}
+    return {"column": None if (config["data.name"], column) == ("arrays", UNNAMED) else column, **counts}
 
 
 def log_columns(dataset: Dataset, splits: Splits) -> None:

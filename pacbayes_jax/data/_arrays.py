@@ -34,6 +34,15 @@ def with_columns(x: Any, wanted: Sequence[str] | None, source: str) -> Any:
     return x.iloc[:, chosen] if hasattr(x, "iloc") else x.select(list(wanted))
 
 
+def cut_column(x: Any, place: int) -> tuple[Any, Any]:
+    """Returns a pandas, Polars or Arrow table without one of its columns, and that column."""
+    names = column_names(x) or []
+    kept = [index for index in range(len(names)) if index != place]
+    if hasattr(x, "iloc"):
+        return x.iloc[:, kept], x.iloc[:, place]
+    return x.select([names[index] for index in kept]), x[names[place]]
+
+
 def as_array(x: Any, source: str) -> np.ndarray:
     """Returns one dense array. The callers check its type and shape."""
     if sparse.issparse(x):

@@ -10,8 +10,8 @@ from pacbayes_jax.data._labels import listed
 _CHUNK_ROWS = 4096
 
 
-def sample_warnings(examples: Labelled) -> list[str]:
-    return [*_copies(examples), *_standardised(examples.x)]
+def sample_warnings(examples: Labelled, groups: np.ndarray | None = None) -> list[str]:
+    return [*_copies(examples, groups), *_standardised(examples.x)]
 
 
 def classes_assumption(names: Sequence[str]) -> str:
@@ -22,23 +22,34 @@ def classes_assumption(names: Sequence[str]) -> str:
     )
 
 
-def unseen_classes_warning(labels: np.ndarray) -> list[str]:
+def unseen_classes_warning(labels: np.ndarray, groups: np.ndarray | None = None) -> list[str]:
     """Warns of classes with one example. By Good and Turing, their share estimates that of unseen ones."""
+    unit, total = ("example", len(labels)) if groups is None else ("group", groups.max() + 1)
+    if groups is not None:
+        labels = np.unique(labels * np.int64(total) + groups) // total
     singletons = int(np.count_nonzero(np.bincount(labels) == 1))
     if not singletons:
         return []
     return [
-        f"Classes with a single example ({singletons:,} here) suggest that there are unseen classes, in "
-        f"about {singletons / len(labels):.2%} of new examples. The bound does not cover those. Declare "
+        f"Classes with a single {unit} ({singletons:,} here) suggest that there are unseen classes, in "
+        f"about {min(singletons / total, 1):.2%} of new {unit}s. The bound does not cover those. Declare "
         "all the classes, as data.classes or fit's classes."
     ]
 
 
-def _copies(examples: Labelled) -> list[str]:
+def _copies(examples: Labelled, groups: np.ndarray | None) -> list[str]:
     total = len(examples.y)
-    distinct = len(np.unique(np.fromiter(_row_hashes(examples), np.int64, total)))
+    hashes = np.fromiter(_row_hashes(examples), np.int64, total)
+    distinct = len(np.unique(hashes))
     if distinct == total:
         return []
+    if groups is not None:  # The rows of one group may depend on each other in any way.
+        across = len(set(zip(hashes.tolist(), groups.tolist(), strict=True))) - distinct
+        return [
+            f"{across:,} of the {total:,} examples are exact copies of one in another group. Independent "
+            "groups share rows by chance when the inputs take few values, and then the bound holds. If a "
+            "group was duplicated or recorded under two names, the bound may be false. None was dropped."
+        ] * bool(across)
     return [
         f"{total - distinct:,} of the {total:,} examples are exact copies of another, so {distinct:,} are "
         "distinct. Independent examples repeat by chance when the inputs take few values, and then the bound "

@@ -58,6 +58,14 @@ class Labelled(NamedTuple, Generic[Content]):
         return Labelled(self.x[rows], self.y[rows])
 
 
+class Grouping(NamedTuple):
+    """Each row's group number, the column that gave them, and what to warn of."""
+
+    numbers: np.ndarray | None = None
+    column: str = ""
+    notes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Examples in their original order. `classes` counts the listed classes, which need not all occur."""
@@ -67,10 +75,19 @@ class Dataset:
     classes: int
     notes: tuple[str, ...] = ()
     class_names: tuple[str, ...] = ()  # Empty where a class is known by its number.
-    roles: dict[str, str] = field(default_factory=dict)  # Of a file's columns: input, label or ignored.
+    roles: dict[str, str] = field(
+        default_factory=dict
+    )  # Of a file's columns: input, label, group or ignored.
     is_users: bool = False
     labels_are_text: bool = False  # Whether they came as an array of text, even if it spells numbers.
     names: list[str] | None = None  # The column names of a DataFrame.
+    groups: np.ndarray | None = None  # Of each training row, numbered from 0 in the order of first rows.
+    group_column: str = ""
+    repeated: frozenset[str] = frozenset()  # The columns that the notes call repeated identifiers.
+
+    def grouped(self, grouping: Grouping) -> "Dataset":
+        notes = (*self.notes, *grouping.notes)
+        return replace(self, groups=grouping.numbers, group_column=grouping.column, notes=notes)
 
     def fingerprint(self) -> str:
         """Hashes the examples themselves, however their files were packed."""
@@ -86,4 +103,6 @@ class Dataset:
             for array in (*arrays, y):
                 digest.update(f"{array.dtype.str}{array.shape}".encode())
                 digest.update(array.tobytes())
+        if self.groups is not None:
+            digest.update(b"groups" + self.groups.astype("<i4").tobytes())
         return f"sha256:{digest.hexdigest()}"

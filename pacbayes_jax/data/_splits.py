@@ -1,6 +1,7 @@
 """Divides a data set into the prior's examples, the bound examples and a test set."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,14 @@ from pacbayes_jax.data._labels import lookalike_warnings
 from pacbayes_jax.data._preprocessing import TableEncoder
 
 _OUTLIER_LIMIT = 10.0  # Deviations. One wild number in a user's file would otherwise blow training up.
+
+
+class Groups(NamedTuple):
+    """The group of each row of each part. Each part numbers its groups from 0, and keeps them adjacent."""
+
+    prior: np.ndarray
+    bound_set: np.ndarray
+    test: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class Splits:
     preprocessing: dict[str, np.ndarray]
     notes: tuple[str, ...]
     schema: Schema | None = None
+    groups: Groups | None = None
 
     def relabelled(self, numbers: np.ndarray, classes: int) -> "Splits":
         """Gives class i the number `numbers[i]`, in a longer list of classes."""
@@ -43,30 +53,42 @@ def split(
     test_fraction: float,
     prior_fraction: float,
 ) -> Splits:
-    """Cuts one random permutation, which depends on nothing but the seed and the number of examples."""
-    # RandomState, unlike Generator, promises the same permutation in every NumPy release.
-    order = np.random.RandomState(seed).permutation(len(dataset.train.y))
-    test = dataset.test
-    if test is None:
-        order, test_indices = np.split(order, [len(order) - round(test_fraction * len(order))])
-        test = dataset.train.take(test_indices)
+    """Cuts one random permutation, which depends on nothing but the seed and the number of examples.
 
-    notes = (*dataset.notes, *lookalike_warnings(dataset.class_names), *sample_warnings(dataset.train))
+    With groups, the permutation is of the groups, every size counts them, and each brings all of its rows.
+    """
+    groups = dataset.groups
+    unit, count = ("examples", len(dataset.train.y)) if groups is None else ("groups", int(groups.max()) + 1)
+    # RandomState, unlike Generator, promises the same permutation in every NumPy release.
+    order = np.random.RandomState(seed).permutation(count)
+    order, tested = np.split(order, [count - (0 if dataset.test else round(test_fraction * count))])
+
+    notes = (
+        *dataset.notes,
+        *lookalike_warnings(dataset.class_names),
+        *sample_warnings(dataset.train, groups),
+    )
     if train_size > len(order):
         raise InputError(
-            f"data.train_size is {train_size:,}, but there are only {len(order):,} training examples. "
+            f"data.train_size is {train_size:,}, but there are only {len(order):,} training {unit}. "
             f"Lower it, or set it to 0 for all of them. {' '.join(notes)}".strip()
         )
     if train_size and shuffle:
         order = order[:train_size]
     elif 0 < train_size < len(order):
         _refuse_sorted(dataset.train.y)
+        _refuse_interleaved(groups)
         order = order[order <= np.sort(order)[train_size - 1]]
         notes += ("data.shuffle is false, so every bound also assumes that the data's own order is random.",)
 
     is_table = isinstance(dataset.train.x, Table | Cells)
-    prior_size = _prior_size(len(order), prior_fraction, is_table)
-    prior_indices, bound_indices = order[:prior_size], order[prior_size:]
+    prior_size = _prior_size(len(order), prior_fraction, is_table, unit)
+    chosen, of_parts = [order[:prior_size], order[prior_size:], tested], None
+    if groups is not None:
+        rows, numbers = zip(*(_rows_of(part, groups) for part in chosen), strict=True)
+        chosen, of_parts = list(rows), Groups(*numbers)
+    prior_indices, bound_indices, test_indices = chosen
+    test = dataset.test or dataset.train.take(test_indices)
     parts = [dataset.train.take(prior_indices), dataset.train.take(bound_indices), test]
 
     preprocessing, schema = {}, None
@@ -83,23 +105,54 @@ def split(
         preprocessing = encoder.arrays()
     prior, bound, test = parts
     return Splits(
-        prior, bound, test, prior_indices, bound_indices, dataset.classes, preprocessing, notes, schema
+        prior,
+        bound,
+        test,
+        prior_indices,
+        bound_indices,
+        dataset.classes,
+        preprocessing,
+        notes,
+        schema,
+        of_parts,
     )
 
 
-def _prior_size(total: int, fraction: float, is_table: bool) -> int:
+def _rows_of(chosen: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the rows of the chosen groups, group by group, and each row's group's place among those."""
+    places = np.full(groups.max() + 1, -1, np.int32)
+    places[chosen] = np.arange(len(chosen))
+    rows = np.flatnonzero(places[groups] >= 0)
+    rows = rows[np.argsort(places[groups[rows]], kind="stable")]
+    return rows, places[groups[rows]]
+
+
+def _prior_size(total: int, fraction: float, is_table: bool, unit: str) -> int:
     size = round(fraction * total)
     if fraction > 0 and size == 0:
-        raise InputError(f"prior.fraction={fraction} of {total} examples is none. Raise it, or set it to 0.")
+        raise InputError(f"prior.fraction={fraction} of {total} {unit} is none. Raise it, or set it to 0.")
     if is_table:
         # A table's preprocessing is fitted, so even a data-free prior needs rows of its own.
         size = max(size, min(max(total // 20, 20), 500))
+    if size >= total and unit == "groups":
+        raise InputError(
+            f"There are too few groups: of {total} training groups the prior takes {size}, which leaves none "
+            "for the bound. Add groups, raise data.train_size, or lower prior.fraction or data.test_fraction."
+        )
     if size >= total:
         raise InputError(
             f"Of {total} training examples the prior takes {size}, which leaves none for the bound. "
             "Raise data.train_size, or lower prior.fraction or data.test_fraction."
         )
     return size
+
+
+def _refuse_interleaved(groups: np.ndarray | None) -> None:
+    if groups is not None and (np.diff(groups) < 0).any():
+        raise InputError(
+            "The rows of these groups are mixed, so the first groups tend to be the large ones. They are no "
+            "random sample, and would give a false certificate. Set data.shuffle=true."
+        )
 
 
 def _refuse_sorted(labels: np.ndarray) -> None:

@@ -13,6 +13,7 @@ from pacbayes_jax.data import _user_table as user_table
 from pacbayes_jax.data._arrays import as_array, checked_numbers, column_names, network_inputs, widened
 from pacbayes_jax.data._dataset import Cells, Dataset, Labelled, Table
 from pacbayes_jax.data._files import refuse_large
+from pacbayes_jax.data._groups import grouping_from
 from pacbayes_jax.data._labels import classes_of
 
 
@@ -45,14 +46,19 @@ def read_npz(path: Path, reading: user_table.Reading) -> Dataset:
         names[user_table.position(word, names, "data.ignore")]
         for word in user_table.words(reading.ignore, names)
     ]
-    others = [name for name in names if name != label and name not in ignored]
+    place = user_table.group_position(reading.group, names, names.index(label))
+    group = None if place is None else names[place]
+    others = [name for name in names if name not in (label, group, *ignored)]
     if len(others) != 1 or reading.categorical:
         raise InputError(
             f"Beside the labels, {path} must hold one array of examples, or one array for each column (which "
             f"data.categorical needs). It holds: {', '.join(others) or 'nothing'}. List any spare one in "
-            "data.ignore."
+            "data.ignore, or name it as data.group if it says which rows belong together."
         )
-    return from_arrays(arrays[others[0]], arrays[label], str(path), reading.encode, reading.classes)
+    dataset = from_arrays(arrays[others[0]], arrays[label], str(path), reading.encode, reading.classes)
+    if group is None:
+        return dataset
+    return dataset.grouped(grouping_from(arrays[group], len(dataset.train.y), group, str(path)))
 
 
 def as_columns(path: Path, arrays: dict[str, np.ndarray]) -> Cells | None:

@@ -11,7 +11,8 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _numerals as numerals
-from pacbayes_jax.data._dataset import Cells, Dataset, Labelled
+from pacbayes_jax.data._dataset import Cells, Dataset, Grouping, Labelled
+from pacbayes_jax.data._groups import grouping_of
 from pacbayes_jax.data._labels import classes_of
 from pacbayes_jax.data._sheet import Expected, Sheet
 from pacbayes_jax.data._table_formats import read_sheet
@@ -33,6 +34,7 @@ class Reading(NamedTuple):
     decimal: str = "auto"
     encode: bool = True
     classes: tuple[str, ...] = ()
+    group: str = ""
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
@@ -84,9 +86,13 @@ def labelled(path: Path, cells: Cells, reading: Reading, notes: Sequence[str]) -
         set(positions(words(getattr(reading, field), cells.names), cells.names, f"data.{field}"))
         for field in ("ignore", "categorical")
     )
-    kept = [index for index in range(len(cells.names)) if index != label and index not in ignored]
+    group = group_position(reading.group, cells.names, label)
+    kept = [
+        index for index in range(len(cells.names)) if index not in (label, group) and index not in ignored
+    ]
     if not kept:
-        raise InputError(f"No column of {path} is left beside the label. List fewer in data.ignore.")
+        beside = "the label and the group" if reading.group else "the label"
+        raise InputError(f"No column of {path} is left beside {beside}. List fewer in data.ignore.")
     refuse_few(path, len(cells.lines))
     what = f"The label column {cells.names[label]!r} of {path}"
     y, class_names = classes_of(
@@ -99,9 +105,25 @@ def labelled(path: Path, cells: Cells, reading: Reading, notes: Sequence[str]) -
     )
     roles = {name: "ignored" if index in ignored else "input" for index, name in enumerate(cells.names)}
     roles[cells.names[label]] = "label"
-    return Dataset(
+    grouping = Grouping()
+    if group is not None:
+        name = cells.names[group]
+        roles[name], what = "group", f"The group column {name!r} of {path}"
+        grouping = grouping_of(cells.texts[:, group], name, what, lambda row: cells.place(row, group))
+    dataset = Dataset(
         Labelled(features, y), None, len(class_names), tuple(notes), class_names, roles, is_users=True
     )
+    return dataset.grouped(grouping)
+
+
+def group_position(word: str, names: Sequence[str], label: int) -> int | None:
+    group = position(word, names, "data.group") if word else None
+    if group == label:
+        raise InputError(
+            f"data.group and data.label both name {names[label]!r}. The group is the unit that several rows "
+            "come from, such as a patient. Name that column, or leave data.group out."
+        )
+    return group
 
 
 def refuse_few(path: object, rows: int) -> None:

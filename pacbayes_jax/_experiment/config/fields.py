@@ -47,6 +47,7 @@ FIELDS: dict[str, Field] = {
     "data.name": Field("mnist", "a data set's name").playing(Role.TASK),
     "data.path": Field("", "a file's path").playing(Role.TASK | Role.SUPPLIED),
     "data.label": Field("", "a column's name or position, as text").playing(Role.TASK),
+    "data.group": Field("", "a column's name or position, as text").playing(Role.TASK),
     "data.classes": Field((), "a list of classes, with commas between").playing(Role.TASK),
     "data.ignore": Field("", "column names with commas between"),
     "data.categorical": Field("", "column names with commas between"),
@@ -142,7 +143,7 @@ def _checked(path: str, given: Any) -> Any:
     field, value = FIELDS[path], _plain(given)
     if isinstance(field.default, float) and type(value) is int:
         value = float(value)
-    if path == "data.label" and type(value) is int:
+    if path in ("data.label", "data.group") and type(value) is int:
         value = str(value)
     if path == "data.classes" and isinstance(value, str | tuple):
         words = next(csv.reader([value], skipinitialspace=True)) if isinstance(value, str) else value

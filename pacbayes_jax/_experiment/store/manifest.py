@@ -31,6 +31,7 @@ class Entry(NamedTuple):
 def data_key(fields: Fields) -> str:
     reading = [f"{name}={fields[f'data.{name}']}" for name in ("label", "ignore", "header", "encode")]
     reading += [f"classes={fields['data.classes']}"] if fields["data.classes"] else []
+    reading += [f"group={fields['data.group']}"] if fields["data.group"] else []
     name = ", ".join([fields["data.path"], *reading]) if fields["data.path"] else fields["data.name"]
     return name + (", binary" if fields["data.binary"] else "")
 

@@ -42,6 +42,11 @@ class Sample(NamedTuple):
 def load_inputs(config: Fields, is_logged: bool = False) -> Sample:
     """A smaller data.train_size gives a prefix of these examples, and no other field reorders them."""
     data = section(config, "data")
+    if data["group"]:
+        raise InputError(
+            "The function-space bound needs independent rows, and cannot respect data.group. Use "
+            "pacbayes run, which splits and counts whole groups, or keep one random row of each group."
+        )
     dataset = datasets.load_dataset(config)
     if dataset.classes > 2:
         raise InputError(
