@@ -1,4 +1,4 @@
-"""KL(posterior || prior) for products of Gaussians or Laplaces, summed in float64."""
+"""KL(posterior || prior) and a draw's log-ratio, for products of Gaussians or Laplaces, in float64."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -36,6 +36,22 @@ def laplace_kl(d: np.ndarray, t: np.ndarray) -> np.ndarray:
         The divergence of each element, in nats.
     """
     return np.abs(d) - t + np.expm1(t - np.abs(d) * np.exp(-t))
+
+
+def gaussian_energy(z: np.ndarray) -> np.ndarray:
+    return z**2 / 2
+
+
+def log_density_ratio(
+    energy: Callable[[np.ndarray], np.ndarray], noise: np.ndarray, d: np.ndarray, ratio: np.ndarray
+) -> float:
+    """Returns ln q(w) - ln p(w) at w = loc + scale * noise, rounded up. `ratio` is scale / prior scale.
+
+    The unit noise has a density in proportion to exp(-energy).
+    """
+    terms = (energy(d + ratio * noise), -energy(noise), -np.log(ratio))
+    margin = 1e-13 * sum(np.abs(each).sum() for each in (*terms, energy(d)))
+    return math.fsum([*(each.sum() for each in terms), margin])
 
 
 def total_kl(per_weight: PerWeightKL, posterior: Weights, prior: Weights) -> float:

@@ -94,14 +94,15 @@ class HoldoutBound:
 
     Attributes:
         bound: The upper limit on the error rate.
-        errors: The number of the examples that the network got wrong.
-        n: The number of examples.
+        errors: The number of the examples that the network got wrong. With groups, it is the sum over the
+            groups of the share of each one's rows that it got wrong.
+        n: The number of examples, or of groups.
         delta: The chance that the limit fails.
         num_priors: The number of networks among which `delta` is shared.
     """
 
     bound: float
-    errors: int
+    errors: float
     n: int
     delta: float
     num_priors: int
@@ -149,6 +150,25 @@ def holdout_bound(errors: int, n: int, *, delta: float, num_priors: int = 1) -> 
         else:
             low = middle
     return HoldoutBound(bound=high, errors=int(errors), n=int(n), delta=delta, num_priors=num_priors)
+
+
+def grouped_holdout_bound(errors: float, n: int, *, delta: float, num_priors: int = 1) -> HoldoutBound:
+    """Returns klinv(errors / n, ln(J / delta) / n), which holds for losses anywhere in [0, 1]."""
+    return HoldoutBound(_limit(errors, n, math.log(num_priors) + _nats(delta)), errors, n, delta, num_priors)
+
+
+def draw_bound(errors: float, n: int, nats: float, *, delta: float, num_priors: int = 1) -> float:
+    """Bounds the risk of one draw from the posterior. `nats` is its D plus the logarithm of the choices."""
+    if not math.isfinite(nats):
+        raise ValueError(f"a draw's log-ratio must be finite, got {nats}")
+    confidence = confidence_nats(n, delta, num_priors)
+    return _limit(errors, n, max(0.0, nats + confidence + 1e-14 * (abs(nats) + confidence)))
+
+
+def _limit(errors: float, n: int, nats: float) -> float:
+    if not 0 <= errors <= n:
+        raise ValueError(f"there cannot be {errors} errors in {n}")
+    return kl_inverse(min(1.0, errors / n * _ROUND_UP), nats / n * _ROUND_UP)
 
 
 def kl_inverse(q: float, c: float) -> float:

@@ -14,7 +14,8 @@ class Statement:
     Attributes:
         name: The kind of bound, such as "risk certificate".
         bound: The upper limit on the predictor's error.
-        predictor: The predictor that it covers: "stochastic", "prior mean", "mean" or "posterior draw".
+        predictor: The predictor that it covers: "stochastic", "network" (the run's fixed network),
+            "prior mean", "mean" or "posterior draw".
         deltas: The chances of failure, which add up. There are none if the figure is only an estimate.
         claim: The statement itself, as it goes on after "With probability at least ...".
         assumptions: What it assumes beyond independent examples, in whole sentences.
@@ -48,14 +49,14 @@ class Statement:
 def in_words(statements: Sequence[Statement]) -> str:
     """Prints statements about the same examples, followed by the qualifications that they share."""
     sections = []
-    for each in statements:
+    for each in leading_with_network(statements):
         sections += [f"{_title(each)}: {rounded_up(each.bound)}", paragraph(_sentence(each)), each.detail]
     return "\n\n".join(filter(None, [*sections, *map(paragraph, qualifications(statements))]))
 
 
 def as_html(statements: Sequence[Statement]) -> str:
     parts = []
-    for each in statements:
+    for each in leading_with_network(statements):
         parts += [
             ("h4", f"{_title(each)}: {rounded_up(each.bound)}"),
             ("p", _sentence(each)),
@@ -63,6 +64,11 @@ def as_html(statements: Sequence[Statement]) -> str:
         ]
     parts += [("p", line) for line in qualifications(statements)]
     return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for tag, text in parts if text)
+
+
+def leading_with_network(statements: Iterable[Statement]) -> list[Statement]:
+    """Puts first what a reader is most likely to rely on."""
+    return sorted(statements, key=lambda each: each.predictor != "network")
 
 
 def qualifications(statements: Iterable[Statement]) -> list[str]:

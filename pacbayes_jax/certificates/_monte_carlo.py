@@ -5,7 +5,7 @@ import math
 import numbers
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,27 @@ _BATCH_TERM_SIZE = 128
 _BATCH_TERMS_PER_CALL = 16
 
 
+class Groups(NamedTuple):
+    """`rows` lists the examples group by group. Each group has a start in that list, and a size."""
+
+    rows: jax.Array
+    starts: jax.Array
+    sizes: jax.Array
+
+    @classmethod
+    def of(cls, groups: Any, count: int) -> "Groups":
+        groups = np.asarray(groups)
+        if groups.shape != (count,) or groups.dtype.kind not in "iuUS":
+            raise InputError(f"groups must give a whole number or a name to each of the {count:,} examples.")
+        sizes = np.unique(groups, return_counts=True)[1]
+        arrays = np.argsort(groups, kind="stable"), np.cumsum(sizes) - sizes, sizes
+        return cls(*(jax.device_put(array.astype(np.int32)) for array in arrays))
+
+    def pick(self, key: jax.Array, groups: jax.Array) -> jax.Array:
+        """Picks one row of each of these groups, uniformly and independently."""
+        return self.rows[self.starts[groups] + uniform_indices(key, self.sizes[groups], len(groups))]
+
+
 def certify(
     key: jax.Array,
     network: Network,
@@ -40,6 +61,7 @@ def certify(
     x: Any,
     y: Any,
     *,
+    groups: Any = None,
     loss: Loss = zero_one,
     delta: float = 0.025,
     delta_mc: float = 0.01,
@@ -60,6 +82,8 @@ def certify(
         prior: The distribution that the KL divergence is measured from.
         x: The n bound examples, along the first axis. uint8 is divided by 255.
         y: Their targets, as an array or a tuple of arrays, each with n rows.
+        groups: A whole number or a name for each example, if it is the groups that are independent. Then n
+            counts the groups, and the bound is on the loss for a random row of a new group.
         loss: Any loss into [0, 1]. A NaN counts as 1, and any other value outside that range is refused.
         delta: The chance that the PAC-Bayes inequality fails.
         delta_mc: The chance that the Monte Carlo limit fails.
@@ -80,8 +104,10 @@ def certify(
     check_levels(**levels)
     posterior, data = as_sampled(posterior), examples_of(x, y)
     kl = posterior.kl(as_sampled(prior))
-    estimate = estimate_risk(key, network, posterior, *data, loss=loss, terms=terms, progress=progress)
-    return certificate_of(estimate, kl, len(data.x), **levels)
+    estimate = estimate_risk(
+        key, network, posterior, *data, groups=groups, loss=loss, terms=terms, progress=progress
+    )
+    return certificate_of(estimate, kl, len(data.x if groups is None else np.unique(groups)), **levels)
 
 
 def estimate_risk(
@@ -91,6 +117,7 @@ def estimate_risk(
     x: Any,
     y: Any,
     *,
+    groups: Any = None,
     loss: Loss = zero_one,
     terms: int = 0,
     progress: bool = False,
@@ -106,6 +133,8 @@ def estimate_risk(
         posterior: The distribution to draw the weights from.
         x: The examples, along the first axis. uint8 is divided by 255.
         y: Their targets, as an array or a tuple of arrays, each with a row for every example.
+        groups: A whole number or a name for each example. Every group then counts the same: wherever an
+            example would be taken, a group is, and then a random row of it.
         loss: Any loss into [0, 1]. A NaN counts as 1, and any other value outside that range is refused.
         terms: The least number of weight draws. 0 takes enough for a slack of about 0.003.
         progress: Whether to show a progress bar on standard error.
@@ -119,14 +148,13 @@ def estimate_risk(
     posterior, data = jax.device_put(as_sampled(posterior)), examples_of(x, y)
     example_loss = frozen_loss(network, loss, posterior.loc, data)
     network, data = past_fixed_layers(network, posterior.loc, posterior.scale, data)
-    size, terms = (
-        term_size(network, posterior.family),
-        terms_drawn(network, posterior.family, terms, len(data.x)),
-    )
+    groups = None if groups is None else Groups.of(groups, len(data.x))
+    n = _units(data, groups)
+    size, terms = term_size(network, posterior.family), terms_drawn(network, posterior.family, terms, n)
     draw, per_call = term_drawer(network, posterior.family)
     total = total_of_squares = Fraction(0)
     for start in progress_bar(range(0, terms, per_call), label="weight draws", shown=progress):
-        losses = draw(network, example_loss, key, start // per_call, posterior, data, start % len(data.x))
+        losses = draw(network, example_loss, key, start // per_call, posterior, data, start % n, groups)
         sums = counted(losses)[: terms - start].reshape(-1, size).sum(axis=1)
         total += Fraction(sums.sum())
         total_of_squares += Fraction((sums**2).sum())
@@ -210,9 +238,10 @@ def _sampled_output(
     return network.apply_to_one(others.sample(others_key), products, example)
 
 
-def uniform_indices(key: jax.Array, n: int, count: int) -> jax.Array:
+def uniform_indices(key: jax.Array, n: int | jax.Array, count: int) -> jax.Array:
     """Exactly uniform on range(n), by rejection. `jax.random.randint` is off by up to n / 2^32."""
-    largest = np.uint32(2**32 - 2**32 % n - 1)
+    n = jnp.asarray(n, jnp.uint32)
+    largest = ~(-n % n)  # In 32 bits, that is 2^32 - 1 - 2^32 mod n.
 
     def redraw(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         attempt, bits = state
@@ -222,7 +251,11 @@ def uniform_indices(key: jax.Array, n: int, count: int) -> jax.Array:
         return jax.random.bits(jax.random.fold_in(key, attempt), (count,), jnp.uint32)
 
     _, bits = jax.lax.while_loop(lambda state: jnp.any(state[1] > largest), redraw, (jnp.int32(1), draw(0)))
-    return (bits % np.uint32(n)).astype(jnp.int32)
+    return (bits % n).astype(jnp.int32)
+
+
+def _units(data: Examples, groups: Groups | None) -> int:
+    return len(groups.sizes if groups else data.x)
 
 
 def frozen_loss(network: Network, loss: Loss, weights: Any, data: Examples) -> Traced:
@@ -246,28 +279,42 @@ def _example_terms(
     posterior: Distribution,
     data: Examples,
     start: int,
+    groups: Groups | None = None,
 ) -> jax.Array:
-    """Returns the loss of each of the next examples, going round the data from `start`."""
+    """Returns the loss of each of the next examples or groups, going round them from `start`."""
+    rows = (start + jnp.arange(BLOCK)) % _units(data, groups)
+    if groups:
+        rows_key, key = jax.random.split(key)
+        rows = groups.pick(jax.random.fold_in(rows_key, call), rows)
 
     def outputs(part: jax.Array, x: jax.Array) -> jax.Array:
         return per_example_outputs(
             jax.random.fold_in(jax.random.fold_in(key, call), part), network, posterior, x
         )
 
-    block = data.take((start + jnp.arange(BLOCK)) % len(data.x))
+    block = data.take(rows)
     return jax.vmap(loss)(in_parts(network, outputs, block.x), block.y)
 
 
 @compiled(static=2)
 def _batch_terms(
-    network: Network, loss: Traced, key: jax.Array, call: int, posterior: Distribution, data: Examples, _: int
+    network: Network,
+    loss: Traced,
+    key: jax.Array,
+    call: int,
+    posterior: Distribution,
+    data: Examples,
+    _: int,
+    groups: Groups | None = None,
 ) -> jax.Array:
     """Returns the losses of i.i.d. terms. Each is one draw, on a batch that is sampled with replacement."""
 
     def term(key: jax.Array) -> jax.Array:
         weights_key, batch_key = jax.random.split(key)
         weights = posterior.sample(weights_key)
-        batch = data.take(uniform_indices(batch_key, len(data.x), _BATCH_TERM_SIZE))
+        batch_key, rows_key = jax.random.split(batch_key) if groups else (batch_key, None)
+        picked = uniform_indices(batch_key, _units(data, groups), _BATCH_TERM_SIZE)
+        batch = data.take(groups.pick(rows_key, picked) if groups else picked)
         return jax.vmap(loss)(in_parts(network, lambda _, x: network.apply(weights, x), batch.x), batch.y)
 
     return jax.lax.map(term, jax.random.split(jax.random.fold_in(key, call), _BATCH_TERMS_PER_CALL))

@@ -17,9 +17,9 @@ from pacbayes_jax._base.compiling import forget_old_traces
 from pacbayes_jax._base.errors import RunError
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.certificates._distributions import Distribution
-from pacbayes_jax.certificates._network import Examples
 from pacbayes_jax.training._grid import Grid, Layout, Moment
 from pacbayes_jax.training._recipe import Recipe, Run, initial_state, posterior_of
+from pacbayes_jax.training._sampling import TrainingData
 from pacbayes_jax.training._step import State
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Stage(NamedTuple):
     name: str
     recipe: Recipe
     run: Run
-    data: Examples
+    data: TrainingData
     steps: int
 
 

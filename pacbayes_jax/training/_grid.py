@@ -14,6 +14,7 @@ from pacbayes_jax._base.tracing import is_key
 from pacbayes_jax.certificates._network import Examples, fixed_layers, past_fixed_layers
 from pacbayes_jax.training._noise import noise_pool
 from pacbayes_jax.training._recipe import Recipe, Run, advance, block, block_length
+from pacbayes_jax.training._sampling import TrainingData
 from pacbayes_jax.training._step import State
 
 _SHARDED, _REPLICATED = PartitionSpec("run"), PartitionSpec()
@@ -93,7 +94,7 @@ class Grid:
     """Runs of one recipe on the same data."""
 
     def __init__(
-        self, recipe: Recipe, members: Sequence[tuple[Run, State]], data: Examples, layout: Layout
+        self, recipe: Recipe, members: Sequence[tuple[Run, State]], data: TrainingData, layout: Layout
     ) -> None:
         recipe, data = _shortened(recipe, members, data)
         self._recipe = dataclasses.replace(recipe, side_by_side=layout.per_device)
@@ -144,8 +145,8 @@ def _mesh(devices: int) -> Mesh:
 
 
 def _shortened(
-    recipe: Recipe, members: Sequence[tuple[Run, State]], data: Examples
-) -> tuple[Recipe, Examples]:
+    recipe: Recipe, members: Sequence[tuple[Run, State]], data: TrainingData
+) -> tuple[Recipe, TrainingData]:
     """Skips the leading layers that are fixed, and the same in every run."""
     (first, state), network = members[0], recipe.network
     changing = state.parameters.offset
@@ -155,8 +156,8 @@ def _shortened(
     )
     if recipe.learner.changes_inputs or not is_shared:
         return recipe, data
-    network, data = past_fixed_layers(network, first.prior.loc, changing, data)
-    return dataclasses.replace(recipe, network=network), data
+    network, (x, _) = past_fixed_layers(network, first.prior.loc, changing, Examples(data.x, None))
+    return dataclasses.replace(recipe, network=network), data._replace(x=x)
 
 
 def _stacked(arrays: Sequence[Any]) -> Any:

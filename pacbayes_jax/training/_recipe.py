@@ -18,6 +18,7 @@ from pacbayes_jax.training import _step
 from pacbayes_jax.training._noise import pooled_noise
 from pacbayes_jax.training._objectives import Objective
 from pacbayes_jax.training._optimizers import Optimizer
+from pacbayes_jax.training._sampling import TrainingData, minibatch
 from pacbayes_jax.training._step import Metrics, Parameters, Slopes, State
 
 _BLOCK = 25  # Light steps in one call. It divides the usual numbers of steps.
@@ -124,7 +125,7 @@ def initial_state(recipe: Recipe, run: Run) -> State:
     return _step.first_state(parameters, optimizer.init(_as_optimised(recipe, run, parameters)))
 
 
-def advance(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array, steps: int) -> State:
+def advance(recipe: Recipe, run: Run, state: State, data: TrainingData, pool: jax.Array, steps: int) -> State:
     """Takes `steps` steps, and may use up the state's arrays. It does not wait for the device."""
     for left in range(steps, 0, -block_length(recipe)):
         state = _compiled_block(recipe, run, state, data, pool, left)
@@ -144,7 +145,7 @@ def loops_badly(network: Network) -> bool:
     return bool(network.trace and network.trace.has_convolution) and jax.default_backend() == "cpu"
 
 
-def block(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array, left: int) -> State:
+def block(recipe: Recipe, run: Run, state: State, data: TrainingData, pool: jax.Array, left: int) -> State:
     """Takes a block of steps, and discards any beyond the `left` that are wanted.
 
     A GPU waits for the host at each turn of a loop whose count is traced, so the count is fixed. Discarding
@@ -160,14 +161,10 @@ def block(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Arra
     return jax.lax.fori_loop(0, length, turn, state)
 
 
-def one_step(recipe: Recipe, run: Run, state: State, data: Examples, pool: jax.Array) -> State:
+def one_step(recipe: Recipe, run: Run, state: State, data: TrainingData, pool: jax.Array) -> State:
     """The run's key and the step's number decide the minibatch and the noise."""
     batch_key, noise_key = jax.random.split(jax.random.fold_in(run.key, state.step))
-    size = len(data.x)
-    is_whole = recipe.batch_size >= size
-    batch = data.take(
-        jnp.arange(size) if is_whole else jax.random.randint(batch_key, (recipe.batch_size,), 0, size)
-    )
+    batch = minibatch(batch_key, data, recipe.batch_size)
     if recipe.batch_sharding:
         batch = jax.lax.with_sharding_constraint(batch, recipe.batch_sharding)
     found, statistics = recipe.learner.slopes(recipe.network, run, state, batch, noise_key, pool)

@@ -26,10 +26,10 @@ _COLUMNS = ("objective", "loss", "kl_per_n", "lambda", "bound_estimate", "test_e
 
 
 def rows(
-    configs: Sequence[Fields], stage: Stage, moment: Moment, test: tuple[Any, Any]
+    configs: Sequence[Fields], stage: Stage, moment: Moment, test: tuple[Any, Any], n: int
 ) -> tuple[int, list[dict[str, float | None]]]:
     """Returns the step, and each run's row. Only scalars and losses leave the devices."""
-    places, states, network, n = moment.places, moment.states, stage.recipe.network, len(stage.data.x)
+    places, states, network = moment.places, moment.states, stage.recipe.network
     weights, kl = places.map(_posterior_and_kl, (), Own(states), Own(moment.runs.prior))
     steps, metrics, lam, kl = places.on_host((states.step, states.metrics, states.lam, kl))
     found = {"objective": metrics.objective, "loss": metrics.loss}
@@ -61,7 +61,7 @@ def rows(
     if len(test[1]):
         found["test_error"] = stochastic_errors(Stream.TEST, *test) if weights.scale else plain_errors(*test)
     if weights.scale:
-        errors = stochastic_errors(Stream.BOUND_ESTIMATE, *stage.data)
+        errors = stochastic_errors(Stream.BOUND_ESTIMATE, stage.data.x, stage.data.y)
         found["kl_per_n"] = metrics.kl.astype(np.float64) / n
         found["bound_estimate"] = [
             _estimated_bound(*each, n) for each in zip(configs, errors, kl, strict=True)

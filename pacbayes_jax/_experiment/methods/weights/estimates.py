@@ -9,6 +9,7 @@ from pacbayes_jax import certificates
 from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
 from pacbayes_jax.certificates import Distribution, Network
+from pacbayes_jax.certificates._losses import summed_by_group
 from pacbayes_jax.certificates._monte_carlo import term_size
 from pacbayes_jax.certificates._network import outputs_of
 from pacbayes_jax.certificates._predictors import ensemble_probabilities
@@ -23,18 +24,19 @@ Pair = tuple[Any, Any]  # Inputs and labels.
 
 
 def errors_on_test_set(
-    config: Fields, network: Network, weights: Distribution, test: Pair
+    config: Fields, network: Network, weights: Distribution, test: Pair, groups: np.ndarray | None
 ) -> dict[str, float | None]:
     (x, y), errors = test, dict.fromkeys(("stochastic", "mean", "ensemble"))
     if len(y):
-        errors["mean"] = _error(outputs_of(network, weights.loc, x), y)
+        errors["mean"] = _error(outputs_of(network, weights.loc, x), y, groups)
     if len(y) and weights.scale:
         test_key, ensemble_key = (
             stream_key(config["seed"], stream) for stream in (Stream.TEST, Stream.ENSEMBLE)
         )
         terms = math.ceil(TEST_PREDICTIONS / term_size(network, weights.family))
-        errors["stochastic"] = certificates.estimate_risk(test_key, network, weights, x, y, terms=terms).mean
-        errors["ensemble"] = _error(ensemble_probabilities(ensemble_key, network, weights, x), y)
+        estimate = certificates.estimate_risk(test_key, network, weights, x, y, groups=groups, terms=terms)
+        errors["stochastic"] = estimate.mean
+        errors["ensemble"] = _error(ensemble_probabilities(ensemble_key, network, weights, x), y, groups)
     return errors
 
 
@@ -49,5 +51,6 @@ def mean_objective(trained: Trained) -> float:
     return float(np.mean([objective(ahead) for ahead in range(AVERAGED_MINIBATCHES)]))
 
 
-def _error(logits: np.ndarray, labels: Any) -> float:
-    return float(certificates.zero_one(logits, labels).mean())
+def _error(logits: np.ndarray, labels: Any, groups: np.ndarray | None) -> float:
+    errors, n = summed_by_group(certificates.zero_one(logits, labels), groups)
+    return errors / n

@@ -13,6 +13,7 @@ from pacbayes_jax._experiment.methods.weights import parts
 from pacbayes_jax.certificates import Network
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.data._dataset import Dataset
+from pacbayes_jax.data._labels import listed
 from pacbayes_jax.data._splits import Splits
 from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._images import Augmentation
@@ -21,6 +22,7 @@ from pacbayes_jax.models._names import scale_factors
 from pacbayes_jax.models._users import example_like
 
 _TRAINED_COPIES = 12  # Offsets and scales, with their gradients, momenta and copies on the host.
+_RARE = 0.4  # Of an even share, so that it is a fifth of the examples for two classes.
 _PRETRAINED = "The prior starts from pretrained weights. That they never saw these data is the user's word."
 _UNCHECKED = "The KL is UNCHECKED: it comes from the user's own noise family."
 _PROBABILITIES = (
@@ -51,6 +53,17 @@ def load_inputs(
     return Inputs(splits, dataset.fingerprint(), network, dataset, classes)
 
 
+def groups_of(splits: Splits, part: str) -> np.ndarray | None:
+    """Returns the group of each row of "prior", "bound_set" or "test", if the data have groups."""
+    return None if splits.groups is None else getattr(splits.groups, part)
+
+
+def bound_size(splits: Splits) -> int:
+    """Returns n, which counts the bound examples, or their groups."""
+    groups = groups_of(splits, "bound_set")
+    return len(splits.bound_set.y if groups is None else np.unique(groups))
+
+
 def augmentation(config: Fields) -> Augmentation:
     return Augmentation(*(config[f"prior.{name}"] for name in ("shift", "warp", "elastic", "flip")))
 
@@ -64,6 +77,7 @@ def check_settings(config: Fields, inputs: Inputs) -> None:
     )
     cure = "Lower model.hidden, or train fewer of the weights"
     require_memory(4 * (3 * size + _TRAINED_COPIES * trained), f"A network of {size:,} weights", cure)
+    _check_fixed_network(config)
     parts.family_for(config)
     parts.objective_for(config, 1)
     for stage in ("prior", "train"):
@@ -91,6 +105,25 @@ def check_settings(config: Fields, inputs: Inputs) -> None:
         )
 
 
+def _check_fixed_network(config: Fields) -> None:
+    method = parts.network_method(config)
+    if method == "holdout" and not parts.has_unseen_network(config):
+        raise InputError(
+            "network.method=holdout needs a network that was learnt without the bound examples. "
+            "Raise prior.fraction above 0, or set network.method=auto."
+        )
+    if method == "draw" and not parts.can_draw(config):
+        raise InputError(
+            "network.method=draw needs a certified posterior with gaussian or laplace noise, but the "
+            f"objective is {config['objective']} and the noise {config['noise']}. Set network.method=auto."
+        )
+    if method == "none" and config["certificate.per_class"]:
+        raise InputError(
+            "certificate.per_class bounds the fixed network, and this run has none. Set network.method=auto "
+            "and prior.fraction above 0, or turn certificate.per_class off."
+        )
+
+
 class Cautions(NamedTuple):
     """`surprises` are those assumptions and notes that the user did not ask for, and should hear of early."""
 
@@ -110,5 +143,33 @@ def cautions_of(config: Fields, inputs: Inputs) -> Cautions:
     of_outputs = [_PROBABILITIES] * _behaviour.returns_probabilities(
         inputs.network, inputs.splits.bound_set.x
     )
-    found = [*inputs.splits.notes, *of_outputs, *of_singletons]
-    return Cautions([*of_classes, *of_arrays], [*declared, *found], [*of_arrays, *found])
+    found = [*inputs.splits.notes, *of_outputs, *of_singletons, *_absent_classes(config, inputs)]
+    notes = [*declared, *found, *_rare_classes(config, inputs)]
+    return Cautions([*of_classes, *of_arrays], notes, [*of_arrays, *found])
+
+
+def _absent_classes(config: Fields, inputs: Inputs) -> list[str]:
+    counts = np.bincount(inputs.splits.bound_set.y, minlength=len(inputs.classes))
+    absent = [name for name, count in zip(inputs.classes, counts, strict=True) if not count]
+    if not (absent and config["certificate.per_class"]):
+        return []
+    return [
+        f"No bound example has the class {listed(absent)}, so the bound on such a class is 1, which says "
+        "nothing. It takes more examples of it."
+    ]
+
+
+def _rare_classes(config: Fields, inputs: Inputs) -> list[str]:
+    labels = np.concatenate([inputs.splits.prior.y, inputs.splits.bound_set.y])
+    occurring, counts = np.unique(labels, return_counts=True)
+    rare = np.count_nonzero(counts < _RARE * counts.mean())
+    if not rare:
+        return []
+    others = f", as are {rare - 1:,} more" if rare > 1 else ""
+    cure = "Set certificate.per_class=true to bound each class"
+    advice = "Rely on the bound for each class" if config["certificate.per_class"] else cure
+    return [
+        f"The class {inputs.classes[occurring[counts.argmin()]]!r} is rare, at "
+        f"{100 * counts.min() / len(labels):.2g}% of the examples{others}. The overall error is then "
+        f"misleading, since it can be low while a rare class is often missed. {advice}."
+    ]

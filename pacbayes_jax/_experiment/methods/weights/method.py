@@ -13,7 +13,16 @@ from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.config.identity import group_id, grouped, without
 from pacbayes_jax._experiment.devices import Machine, check_devices
 from pacbayes_jax._experiment.methods.interface import Job, Kind, Method, Prepared, Record
-from pacbayes_jax._experiment.methods.weights import capacity, jobs, needs, parts, verify, wording
+from pacbayes_jax._experiment.methods.weights import (
+    capacity,
+    fixed_network,
+    jobs,
+    needs,
+    page,
+    parts,
+    verify,
+    wording,
+)
 from pacbayes_jax._experiment.methods.weights.fitted import Fitted
 from pacbayes_jax._experiment.methods.weights.inputs import Inputs, cautions_of, check_settings, load_inputs
 from pacbayes_jax._experiment.methods.weights.runs import Runs
@@ -22,11 +31,12 @@ from pacbayes_jax._experiment.store.folder import RunFolder
 from pacbayes_jax._experiment.store.manifest import data_key
 from pacbayes_jax._experiment.store.metrics import require_tensorboard
 from pacbayes_jax._experiment.store.stored import StoredRun, weights_are_intact
-from pacbayes_jax.bounds._inequalities import Certificate, after_search, holdout_bound
+from pacbayes_jax.bounds._inequalities import Certificate, after_search
 
 _log = logging.getLogger(__name__)
 
 _PREDICTORS = ("stochastic", "mean", "ensemble")
+_OF_THE_NETWORK = ("method", "bound", "errors", "n", "delta", "log_ratio", "log_choices", "test_error")
 
 
 def checked_inputs(config: Fields) -> Inputs:
@@ -62,6 +72,8 @@ class WeightSpace(Method):
     verify = staticmethod(verify.check)
     claims = staticmethod(wording.claims)
     summary = staticmethod(wording.summary)
+    account = staticmethod(page.account)
+    predictors = page.PREDICTORS
 
     def prepare(self, config: Fields) -> Prepared:
         return prepared(config, checked_inputs(config))
@@ -113,16 +125,19 @@ class WeightSpace(Method):
 
     def corrected(self, result: Record, num_priors: int, num_candidates: int) -> Record:
         certificate, holdout, result = result["certificate"], result["holdout"], dict(result)
+        by_group = fixed_network.is_grouped(result)
         if certificate:
             after = after_search(
                 Certificate(**certificate), num_priors=num_priors, num_candidates=num_candidates
             )
             result["certificate"] = dataclasses.asdict(after)
         if holdout:
-            limit = holdout_bound(
-                holdout["errors"], holdout["n"], delta=holdout["delta"], num_priors=num_priors
+            limit = fixed_network.holdout_limit(
+                holdout["errors"], holdout["n"], by_group, delta=holdout["delta"], num_priors=num_priors
             )
             result["holdout"] = dataclasses.asdict(limit)
+        if network := result.get("network"):
+            result["network"] = fixed_network.bounded(network, by_group, num_priors, num_candidates)
         return result
 
     def search_columns(self, kind: Kind, num_priors: int, num_candidates: int) -> dict[str, int | None]:
@@ -132,7 +147,7 @@ class WeightSpace(Method):
         }
 
     def winner_entry(self, result: Record) -> dict[str, Any]:
-        return {name: result[name] for name in ("certificate", "holdout")}
+        return {name: result.get(name) for name in ("certificate", "holdout", "network")}
 
     def opened(self, run: StoredRun) -> Fitted:
         return Fitted(run.stored_config, run.result, run)
@@ -144,13 +159,19 @@ class WeightSpace(Method):
             f"{name} test error": spread([each["test_error"][name] for each in results])
             for name in _PREDICTORS[:2]
         }
-        return {"steps": config and config["train.steps"], **bound, **errors}
+        networks = [fixed_network.stated(each) or {} for each in results]
+        # A plain network is its own fixed network, and an unranked run pays for no search.
+        is_beside = config and self.kind(config).shares_draws
+        fixed = spread([each.get("bound") if is_beside else None for each in networks], is_bound=True)
+        return {"steps": config and config["train.steps"], **bound, **errors, "fixed network's bound": fixed}
 
     def run_columns(self, result: Record) -> dict[str, Any]:
         stated = result.get("certificate") or result.get("holdout") or {}
+        network = (fixed_network.stated(result) if stated else None) or {}
         return (
             {name: stated.get(name) for name in ("empirical_risk", "kl", "n")}
             | {f"test_error.{name}": result.get("test_error", {}).get(name) for name in _PREDICTORS}
+            | {f"network.{name}": network.get(name) for name in _OF_THE_NETWORK}
             | {f"seconds.{name}": result.get("seconds", {}).get(name) for name in ("train", "certify")}
             | {"diverged_at": (result.get("diverged") or {}).get("step")}
         )

@@ -55,7 +55,7 @@ def _needs(job: Job, speeds: dict[object, _Speed]) -> _Needs:
     inputs = load_inputs(config)
     splits, layout = inputs.splits, capacity.layout_for(config, inputs, job.size, this_machine())
     if job.stage == "prior":
-        stage = protocol.centre_stage(config, inputs, protocol.centre_data(inputs))
+        stage = protocol.centre_stage(config, inputs, protocol.centre_data(config, inputs))
     else:
         centre = protocol.initial_weights(config, inputs.network)
         stage = protocol.main_stage(config, inputs, centre, protocol.main_data(config, inputs))

@@ -31,6 +31,24 @@ def moves_prior(config: Fields) -> bool:
     return config["objective"] == "pb_quad_as_published"
 
 
+def network_method(config: Fields) -> str:
+    """Resolves `auto`. A draw needs a posterior, a prior that stayed put, and noise whose density we know."""
+    if config["network.method"] != "auto":
+        return config["network.method"]
+    if config["prior.fraction"] > 0:
+        return "holdout"
+    return "draw" if can_draw(config) else "none"
+
+
+def has_unseen_network(config: Fields) -> bool:
+    """Says whether the run has a network that was learnt without the bound examples."""
+    return config["prior.fraction"] > 0 or (config["model.pretrained"] and not is_plain(config))
+
+
+def can_draw(config: Fields) -> bool:
+    return config["noise"] in FAMILIES and not (is_plain(config) or moves_prior(config))
+
+
 def family_for(config: Fields) -> NoiseFamily:
     return FAMILIES.get(config["noise"]) or ready(user_code.load(config["noise"]))
 

@@ -9,14 +9,19 @@ import numpy as np
 
 from pacbayes_jax import bounds, certificates, training
 from pacbayes_jax._experiment.config.fields import Fields, section
-from pacbayes_jax._experiment.methods.weights import parts
-from pacbayes_jax._experiment.methods.weights.inputs import Inputs, augmentation
+from pacbayes_jax._experiment.methods.interface import Record
+from pacbayes_jax._experiment.methods.weights import fixed_network, parts
+from pacbayes_jax._experiment.methods.weights.inputs import Inputs, augmentation, bound_size, groups_of
+from pacbayes_jax.bounds._inequalities import draw_bound
 from pacbayes_jax.certificates import Distribution, Network
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._network import Examples, examples_of, outputs_of
+from pacbayes_jax.certificates._draws import Draws
+from pacbayes_jax.certificates._network import examples_of
+from pacbayes_jax.certificates._search import Goal, best_draw
 from pacbayes_jax.models._names import scale_factors
 from pacbayes_jax.training._driver import Stage, Trained
 from pacbayes_jax.training._recipe import PlainLearner, Recipe, Run
+from pacbayes_jax.training._sampling import TrainingData, example_weights, weighted
 
 
 @enum.unique
@@ -50,7 +55,7 @@ def learns_centre(config: Fields) -> bool:
     return config["prior.fraction"] > 0 and not parts.is_plain(config)
 
 
-def centre_stage(config: Fields, inputs: Inputs, data: Examples) -> Stage:
+def centre_stage(config: Fields, inputs: Inputs, data: TrainingData) -> Stage:
     """Trains the prior's centre as a plain network. `data` must be `centre_data`."""
     learner = PlainLearner(config["prior.dropout"], augmentation(config))
     start, loss = (
@@ -60,8 +65,8 @@ def centre_stage(config: Fields, inputs: Inputs, data: Examples) -> Stage:
     return _stage("prior", Stream.PRIOR_TRAINING, config, inputs, data, learner, (start, None, loss))
 
 
-def centre_data(inputs: Inputs) -> Examples:
-    return examples_of(*inputs.splits.prior)
+def centre_data(config: Fields, inputs: Inputs) -> TrainingData:
+    return _training_data(config, *inputs.splits.prior, groups_of(inputs.splits, "prior"))
 
 
 def prior_around(centre: Weights, config: Fields, network: Network) -> Distribution:
@@ -73,23 +78,25 @@ def prior_around(centre: Weights, config: Fields, network: Network) -> Distribut
     return Distribution(dict(centre), scales, parts.family_for(config))
 
 
-def main_stage(config: Fields, inputs: Inputs, centre: Weights, data: Examples) -> Stage:
+def main_stage(config: Fields, inputs: Inputs, centre: Weights, data: TrainingData) -> Stage:
     """Trains the posterior, or else a plain network. `data` must be `main_data`."""
     prior = (
         Distribution(centre, {}) if parts.is_plain(config) else prior_around(centre, config, inputs.network)
     )
-    goal = (prior, parts.objective_for(config, len(data.x)), parts.loss_for(config))
+    goal = (prior, parts.objective_for(config, bound_size(inputs.splits)), parts.loss_for(config))
     return _stage("train", Stream.TRAINING, config, inputs, data, parts.learner_for(config), goal)
 
 
-def main_data(config: Fields, inputs: Inputs) -> Examples:
+def main_data(config: Fields, inputs: Inputs) -> TrainingData:
     """A posterior trains on the bound examples. A plain network that has a hold-out bound never sees them."""
     splits = inputs.splits
     if not parts.is_plain(config):
-        return examples_of(*splits.bound_set)
+        return _training_data(config, *splits.bound_set, groups_of(splits, "bound_set"))
     if config["prior.fraction"] > 0:
-        return centre_data(inputs)
-    return examples_of(*map(np.concatenate, zip(splits.prior, splits.bound_set, strict=True)))
+        return centre_data(config, inputs)
+    x, y = map(np.concatenate, zip(splits.prior, splits.bound_set, strict=True))
+    groups = splits.groups and np.concatenate([splits.groups.prior + len(y), splits.groups.bound_set])
+    return _training_data(config, x, y, groups)
 
 
 def certificate(
@@ -103,6 +110,7 @@ def certificate(
         trained.weights,
         trained.stage.run.prior,
         *inputs.splits.bound_set,
+        groups=groups_of(inputs.splits, "bound_set"),
         **{
             name: config[f"certificate.{name}"]
             for name in ("delta", "delta_mc", "num_priors", "num_candidates")
@@ -117,23 +125,55 @@ def as_certified(config: Fields, network: Network) -> Network:
     return dataclasses.replace(network, kernels=()) if config["certificate.mc_terms"] else network
 
 
-def holdout(config: Fields, inputs: Inputs, trained: Trained) -> bounds.HoldoutBound | None:
-    """Bounds the error of the one network that was learnt without the bound examples, if there is one."""
-    if config["prior.fraction"] == 0:
-        return None
-    unseen, (x, y) = (
-        trained.weights if parts.is_plain(config) else trained.stage.run.prior,
-        inputs.splits.bound_set,
-    )
-    return holdout_of(
-        config, int(certificates.zero_one(outputs_of(inputs.network, unseen.loc, x), y).sum()), len(y)
+def unseen_weights(config: Fields, trained: Trained) -> Weights:
+    """Returns the network that was learnt without the bound examples, where there is one."""
+    return (trained.weights if parts.is_plain(config) else trained.stage.run.prior).loc
+
+
+def holdout(config: Fields, inputs: Inputs, logits: np.ndarray) -> bounds.HoldoutBound:
+    """`logits` must be those of `unseen_weights`, on the bound examples."""
+    return holdout_of(config, inputs, fixed_network.counts_of(logits, inputs, per_class=False)["errors"])
+
+
+def holdout_of(config: Fields, inputs: Inputs, errors: float) -> bounds.HoldoutBound:
+    levels = {"delta": whole_level(config), "num_priors": config["certificate.num_priors"]}
+    return fixed_network.holdout_limit(
+        errors, bound_size(inputs.splits), bool(inputs.splits.groups), **levels
     )
 
 
-def holdout_of(config: Fields, errors: int, n: int) -> bounds.HoldoutBound:
-    """It has the confidence of a certificate, so that the two compare."""
-    delta = config["certificate.delta"] + config["certificate.delta_mc"]
-    return bounds.holdout_bound(errors, n, delta=delta, num_priors=config["certificate.num_priors"])
+def whole_level(config: Fields) -> float:
+    """A fixed network needs no Monte Carlo step, so its bound gets both parts of a certificate's level."""
+    return config["certificate.delta"] + config["certificate.delta_mc"]
+
+
+def drawn_network(
+    config: Fields, inputs: Inputs, trained: Trained, shows_progress: bool
+) -> tuple[Weights, Record]:
+    """Searches the posterior's draws. Returns the winner's weights, its D, and how to draw it again."""
+    draws, splits, n = (
+        Draws(trained.weights, trained.stage.run.prior),
+        inputs.splits,
+        bound_size(inputs.splits),
+    )
+    choices = config["certificate.num_priors"] * config["certificate.num_candidates"]
+    goal = Goal(
+        examples_of(*splits.bound_set),
+        example_weights(
+            splits.bound_set.y, groups_of(splits, "bound_set"), bool(config["train.class_weight"])
+        ),
+        n,
+        lambda error, nats: draw_bound(error * n, n, nats, delta=whole_level(config), num_priors=choices),
+    )
+    trained_on = config["train.steps"] * min(config["train.batch_size"], len(splits.bound_set.y))
+    choice = best_draw(inputs.network, draws, goal, trained_on, shows_progress and config["runtime.progress"])
+    noise, draw = draws.noise(choice), {**choice.plan._asdict(), "chosen": list(choice.chosen)}
+    return draws.weights(noise), {"log_ratio": draws.log_ratio(noise), "draw": draw}
+
+
+def _training_data(config: Fields, x: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> TrainingData:
+    """Class weights come from the labels that the stage trains on, and from no others."""
+    return weighted(examples_of(x, y), example_weights(y, groups, bool(config["train.class_weight"])))
 
 
 def _stage(
@@ -141,7 +181,7 @@ def _stage(
     stream: Stream,
     config: Fields,
     inputs: Inputs,
-    data: Examples,
+    data: TrainingData,
     learner: Any,
     goal: tuple[Any, Any, Any],
 ) -> Stage:

@@ -11,16 +11,19 @@ from pacbayes_jax._experiment import datasets
 from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.devices import device_name, versions
 from pacbayes_jax._experiment.methods.interface import Record
-from pacbayes_jax._experiment.methods.weights import estimates, parts, protocol
-from pacbayes_jax._experiment.methods.weights.inputs import Inputs, cautions_of
+from pacbayes_jax._experiment.methods.weights import estimates, fixed_network, parts, protocol
+from pacbayes_jax._experiment.methods.weights.inputs import Inputs, cautions_of, groups_of
 from pacbayes_jax._experiment.store.folder import FORMAT
 from pacbayes_jax._experiment.store.stored import arrays_fingerprint
 from pacbayes_jax.certificates import Distribution, NoiseFamily
-from pacbayes_jax.certificates._distributions import FAMILIES
+from pacbayes_jax.certificates._distributions import FAMILIES, Weights
+from pacbayes_jax.certificates._network import outputs_of
 from pacbayes_jax.data._arrays import widened
+from pacbayes_jax.data._splits import Splits
 from pacbayes_jax.models import _behaviour
 from pacbayes_jax.training._as_published import moved_prior
 from pacbayes_jax.training._driver import Trained
+from pacbayes_jax.training._sampling import example_weights
 
 Arrays = dict[str, np.ndarray]
 
@@ -28,17 +31,22 @@ Arrays = dict[str, np.ndarray]
 def blank(config: Fields, inputs: Inputs) -> Record:
     """Returns every key of result.json, with null for what training has yet to measure."""
     splits, cautions = inputs.splits, cautions_of(config, inputs)
-    labels = np.concatenate([splits.prior.y, splits.bound_set.y])
+    counts = {
+        part: np.bincount(getattr(splits, part).y, minlength=len(inputs.classes)).tolist()
+        for part in ("prior", "bound_set", "test")
+    }
     return {
         "format": FORMAT,
-        **dict.fromkeys(("certificate", "holdout", "as_published", "diverged")),
+        **dict.fromkeys(("certificate", "holdout", "network", "as_published", "diverged")),
         "test_error": dict.fromkeys(("stochastic", "mean", "ensemble")),
-        "majority_class_error": 1 - int(np.bincount(labels).max()) / len(labels),
+        "majority_class_error": _majority_class_error(splits),
         "seconds": dict.fromkeys(("train", "certify")),
         "data": {
             "name": datasets.data_title(config),
             "fingerprint": inputs.fingerprint,
             "test_size": len(splits.test.y),
+            "class_counts": counts,
+            "groups": datasets.describe_groups(config, inputs.dataset, splits),
             "notes": cautions.notes,
         },
         "assumptions": cautions.assumptions,
@@ -70,14 +78,13 @@ def measured(
             "true_certificate": result["certificate"],
         }
         result["certificate"] = None
-    if holdout := protocol.holdout(config, inputs, trained):
-        result["holdout"] = dataclasses.asdict(holdout)
+    fixed, result["holdout"], result["network"] = _fixed_network(config, inputs, trained, shows_progress)
     result["seconds"] = {"train": trained.seconds, "certify": time.monotonic() - started}
     result["test_error"] = estimates.errors_on_test_set(
-        config, inputs.network, trained.weights, inputs.splits.test
+        config, inputs.network, trained.weights, inputs.splits.test, groups_of(inputs.splits, "test")
     )
     result["model"] = _behaviour.signature(inputs.network, trained.weights, result["inputs"])
-    arrays = _arrays(trained, inputs, moved)
+    arrays = _arrays(trained, inputs, moved, fixed)
     return result | {"weights_fingerprint": arrays_fingerprint(arrays)}, arrays
 
 
@@ -98,7 +105,46 @@ def distribution(arrays: Mapping[str, np.ndarray], which: str, family: NoiseFami
     )
 
 
-def _arrays(trained: Trained, inputs: Inputs, moved: Mapping[str, Any]) -> Arrays:
+def _majority_class_error(splits: Splits) -> float:
+    def shares(part: str) -> np.ndarray:
+        y = getattr(splits, part).y
+        return np.bincount(y, example_weights(y, groups_of(splits, part), False), minlength=splits.classes)
+
+    totals = shares("prior") + shares("bound_set")
+    return float(1 - totals.max() / totals.sum())
+
+
+def _fixed_network(
+    config: Fields, inputs: Inputs, trained: Trained, shows_progress: bool
+) -> tuple[Weights, Record | None, Record | None]:
+    """Returns the fixed network's weights, the result's `holdout`, and its `network`."""
+    method, splits, holdout = parts.network_method(config), inputs.splits, None
+    weights, found = protocol.unseen_weights(config, trained), dict[str, Any]()
+    if config["prior.fraction"] > 0 or method == "holdout":
+        logits = outputs_of(inputs.network, weights, splits.bound_set.x)
+    if config["prior.fraction"] > 0:
+        holdout = dataclasses.asdict(protocol.holdout(config, inputs, logits))
+    if method == "none":
+        return {}, holdout, None
+    if method == "draw":
+        weights, found = protocol.drawn_network(config, inputs, trained, shows_progress)
+        logits = outputs_of(inputs.network, weights, splits.bound_set.x)
+    counts = fixed_network.counts_of(logits, inputs, config["certificate.per_class"])
+    network = fixed_network.bounded(
+        {"method": method, **counts, "delta": protocol.whole_level(config), **found},
+        bool(splits.groups),
+        config["certificate.num_priors"],
+        config["certificate.num_candidates"],
+    )
+    on_test = outputs_of(inputs.network, weights, splits.test.x) if len(splits.test.y) else logits[:0]
+    return (
+        weights,
+        holdout,
+        fixed_network.with_estimates(network, inputs, {"bound_set": logits, "test": on_test}),
+    )
+
+
+def _arrays(trained: Trained, inputs: Inputs, moved: Mapping[str, Any], fixed: Weights) -> Arrays:
     prior, posterior, splits = trained.stage.run.prior, trained.weights, inputs.splits
     groups = {
         "fixed": {name: array for name, array in posterior.loc.items() if name not in prior.scale},
@@ -107,6 +153,7 @@ def _arrays(trained: Trained, inputs: Inputs, moved: Mapping[str, Any]) -> Array
         "posterior/loc": {name: posterior.loc[name] for name in prior.scale},
         "posterior/scale": posterior.scale,
         "moved_prior/loc": moved,
+        "network": {name: array for name, array in fixed.items() if name in prior.scale},
         "fixed/preprocessing": splits.preprocessing,
     }
     named = {

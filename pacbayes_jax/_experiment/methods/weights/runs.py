@@ -12,7 +12,7 @@ from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.devices import map_over_devices
 from pacbayes_jax._experiment.methods.interface import Record
 from pacbayes_jax._experiment.methods.weights import capacity, curves, protocol, results
-from pacbayes_jax._experiment.methods.weights.inputs import Inputs
+from pacbayes_jax._experiment.methods.weights.inputs import Inputs, bound_size
 from pacbayes_jax._experiment.store import checkpoints
 from pacbayes_jax._experiment.store.folder import Folder
 from pacbayes_jax._experiment.store.metrics import MetricsLog
@@ -41,7 +41,7 @@ class Runs:
         configs = [config for config, _ in self.members]
         if not protocol.learns_centre(configs[0]):
             return [Centre(protocol.initial_weights(config, self.inputs.network)) for config in configs]
-        data = protocol.centre_data(self.inputs)
+        data = protocol.centre_data(configs[0], self.inputs)
         outcomes = self._train(
             {index: protocol.centre_stage(each, self.inputs, data) for index, each in enumerate(configs)}
         )
@@ -96,6 +96,7 @@ class _Recorder(Observer):
     def __init__(self, members: Sequence[tuple[Fields, Folder]], stage: str, runs: Runs) -> None:
         self.keeps_records, self.saves_end = bool(members), runs.saves_end
         self._configs, self._test = [config for config, _ in members], runs.inputs.splits.test
+        self._n = bound_size(runs.inputs.splits)
         self._checkpoints = [folder.path / "checkpoints" / stage for _, folder in members]
         self._metrics = [
             MetricsLog(folder.path, stage, each["runtime.tensorboard"]) for each, folder in members
@@ -112,7 +113,7 @@ class _Recorder(Observer):
 
     def log(self, positions: Sequence[Position], moment: Moment) -> None:
         configs = [self._configs[position.index] for position in positions]
-        step, rows = curves.rows(configs, positions[0].stage, moment, self._test)
+        step, rows = curves.rows(configs, positions[0].stage, moment, self._test, self._n)
         for position, row in zip(positions, rows, strict=True):
             if not position.diverged_at:
                 self._metrics[position.index].write(step, row)

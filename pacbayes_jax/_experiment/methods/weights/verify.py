@@ -14,7 +14,20 @@ from pacbayes_jax._experiment.methods.audit import Audit, Refuted
 from pacbayes_jax._experiment.methods.interface import Record, with_notes
 from pacbayes_jax._experiment.methods.weights import fresh_draws, parts, protocol, results
 from pacbayes_jax._experiment.methods.weights.fitted import code_match
-from pacbayes_jax._experiment.methods.weights.inputs import Inputs, cautions_of, load_inputs
+from pacbayes_jax._experiment.methods.weights.inputs import (
+    Inputs,
+    bound_size,
+    cautions_of,
+    groups_of,
+    load_inputs,
+)
+from pacbayes_jax._experiment.methods.weights.network_checks import (
+    COARSE,
+    OTHER_PROCESSOR,
+    check_holdout,
+    check_network,
+    typical_size,
+)
 from pacbayes_jax._experiment.store.stored import StoredRun, weights_are_intact
 from pacbayes_jax.bounds._inequalities import Certificate, RiskEstimate, after_search
 from pacbayes_jax.certificates import Distribution, estimate_risk, zero_one
@@ -25,11 +38,7 @@ from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._initialisers import DRAWINGS
 from pacbayes_jax.models._users import example_like
 
-_OTHER_PROCESSOR = 1e-5  # How far rounding may move a regenerated weight or a bound, relatively.
 _LOST_IN_SAVING = {"names", "labels_are_text"}  # What a DataFrame knows, and its .npz file may not.
-_COARSE = (
-    "the examples near a tie: the model computes in fewer than 32 bits, and each device rounds in its own way"
-)
 
 
 def check(run: StoredRun, audit: Audit) -> None:
@@ -52,7 +61,7 @@ def check(run: StoredRun, audit: Audit) -> None:
         weights_are_intact(result, arrays), "weights.npz has changed since result.json was written."
     )
     inputs = load_inputs(config, dataset, result)
-    _check_splits(result, audit, inputs, arrays)
+    _check_splits(config, result, audit, inputs, arrays)
 
     network, family = inputs.network, parts.family_for(config)
     posterior, prior = (results.distribution(arrays, which, family) for which in ("posterior", "prior"))
@@ -63,14 +72,17 @@ def check(run: StoredRun, audit: Audit) -> None:
             (_layout(weights.loc), _layout(weights.scale)) == (_layout(network.template), _layout(random)),
             f"The arrays of weights.npz are not those of the model {config['model.name']}.",
         )
+    centre: Weights = {}
     if result["certificate"]:
         audit.require(
             all(np.all(prior.scale[name] == scale) for name, scale in spread.items()),
             "The prior's scale is not prior.scale.",
         )
-        _check_certificate(config, result, audit, inputs, posterior, prior)
+        centre = _check_certificate(config, result, audit, inputs, posterior, prior)
     if result["holdout"]:
-        _check_holdout(config, result["holdout"], audit, inputs, prior)
+        check_holdout(config, result["holdout"], audit, inputs, prior)
+    if result.get("network"):
+        check_network(config, result, audit, inputs, arrays, (posterior, prior), centre)
     audit.require(
         code_match(config, result, network, posterior) is not _behaviour.Match.DIFFERENT,
         "The model or noise that you named gives other outputs than the one that was certified.",
@@ -93,7 +105,9 @@ def check(run: StoredRun, audit: Audit) -> None:
     audit.cannot_check(*(claim for claim, applies in unchecked.items() if applies))
 
 
-def _check_splits(result: Record, audit: Audit, inputs: Inputs, arrays: results.Arrays) -> None:
+def _check_splits(
+    config: Fields, result: Record, audit: Audit, inputs: Inputs, arrays: results.Arrays
+) -> None:
     splits, own, others = inputs.splits, arrays["bound_indices"], arrays["prior_indices"]
     audit.require(
         len(np.union1d(own, others)) == len(own) + len(others), "The splits overlap or repeat a row."
@@ -103,6 +117,10 @@ def _check_splits(result: Record, audit: Audit, inputs: Inputs, arrays: results.
         "The splits are not those that data.seed gives.",
     )
     audit.passed.append(f"The {len(own):,} bound examples are those of the seed, and none is the prior's.")
+    groups = datasets.describe_groups(config, inputs.dataset, splits)
+    audit.require_equal(result["data"].get("groups"), groups, "data.groups")
+    if groups:
+        audit.passed.append(f"They make {bound_size(splits):,} whole groups, and n counts those.")
     audit.require(
         _are_close(results.group(arrays, "fixed/preprocessing/"), splits.preprocessing),
         "The stored preprocessing is not that of the prior's rows.",
@@ -114,8 +132,10 @@ def _check_splits(result: Record, audit: Audit, inputs: Inputs, arrays: results.
 
 def _check_certificate(
     config: Fields, result: Record, audit: Audit, inputs: Inputs, posterior: Distribution, prior: Distribution
-) -> None:
+) -> Weights:
+    """Returns the centre that the seed gives, if the prior is data-free."""
     stated, network, (x, y) = result["certificate"], inputs.network, inputs.splits.bound_set
+    n, centre = bound_size(inputs.splits), Weights()
     # The first folders drew a user's network for whole batches, whatever its layers.
     is_by_batch = stated["mc_method"] == "bernstein"
     as_drawn = (
@@ -124,9 +144,9 @@ def _check_certificate(
     expected = {name: config[f"certificate.{name}"] for name in ("delta", "delta_mc", "num_priors")} | {
         "num_candidates": max(stated["num_candidates"], config["certificate.num_candidates"]),
         "kl": posterior.kl(prior),
-        "n": len(y),
+        "n": n,
         "mc_method": "kl" if term_size(as_drawn, prior.family) == 1 else "bernstein",
-        "mc_terms": terms_drawn(as_drawn, prior.family, config["certificate.mc_terms"], len(y)),
+        "mc_terms": terms_drawn(as_drawn, prior.family, config["certificate.mc_terms"], n),
     }
     audit.require_equal(stated, expected, "certificate")
     audit.require_equal(stated, _redone(stated), "certificate")
@@ -141,7 +161,7 @@ def _check_certificate(
         )
         kl = posterior.kl(dataclasses.replace(prior, loc=centre))
         audit.require(
-            _redone(stated | {"kl": kl})["bound"] <= stated["bound"] * (1 + _OTHER_PROCESSOR),
+            _redone(stated | {"kl": kl})["bound"] <= stated["bound"] * (1 + OTHER_PROCESSOR),
             f"Against the prior that the seed gives, the KL is {kl:,.1f} nats.",
         )
         audit.passed.append("The data-free prior is the one that the seed gives.")
@@ -152,22 +172,24 @@ def _check_certificate(
 
         def estimate(key: jax.Array, terms: int) -> RiskEstimate:
             options = {
+                "groups": groups_of(inputs.splits, "bound_set"),
                 "loss": loss if leeway else zero_one,
                 "terms": terms,
                 "progress": config["runtime.progress"],
             }
             return estimate_risk(key, network, posterior, x, y, **options)
 
-        first_terms = max(terms_drawn(network, prior.family, 0, len(y)), stated["mc_terms"])
+        first_terms = max(terms_drawn(network, prior.family, 0, n), stated["mc_terms"])
         fresh_draws.check(Certificate(**stated), estimate, first_terms, audit)
 
     try:
         check_draws(0.0)
     except Refuted:
-        if (rounding := _behaviour.rounding_of(network)) <= _OTHER_PROCESSOR:
+        if (rounding := _behaviour.rounding_of(network)) <= OTHER_PROCESSOR:
             raise
-        check_draws(rounding * _typical_size(outputs_of(network, posterior.loc, x)))
-        audit.cannot_check(_COARSE)
+        check_draws(rounding * typical_size(outputs_of(network, posterior.loc, x)))
+        audit.cannot_check(COARSE)
+    return centre
 
 
 def _regenerated_centre(config: Fields, result: Record, inputs: Inputs, prior: Distribution) -> Weights:
@@ -186,36 +208,9 @@ def _regenerated_centre(config: Fields, result: Record, inputs: Inputs, prior: D
     return {}
 
 
-def _check_holdout(
-    config: Fields, stated: Mapping[str, Any], audit: Audit, inputs: Inputs, prior: Distribution
-) -> None:
-    audit.require(config["prior.fraction"] > 0, "A hold-out bound is stated, but no examples were held out.")
-    (x, y), rounding = inputs.splits.bound_set, _behaviour.rounding_of(inputs.network)
-    logits = outputs_of(inputs.network, prior.loc, x)
-    sizes = np.maximum(np.abs(logits).max(axis=1, keepdims=True), _typical_size(logits))
-    nudge = rounding * sizes * (np.arange(logits.shape[1]) == y[:, None])
-    fewest, here, most = (int(zero_one(logits + sign * nudge, y).sum()) for sign in (1, 0, -1))
-    audit.require(
-        fewest <= stated["errors"] <= most, f"The hold-out errors are {here:,}, not {stated['errors']}."
-    )
-    audit.require_equal(
-        stated, dataclasses.asdict(protocol.holdout_of(config, stated["errors"], len(y))), "holdout"
-    )
-    if here != stated["errors"] and rounding > _OTHER_PROCESSOR:
-        audit.cannot_check(f"{_COARSE}; here the hold-out errors are {here:,}")
-    audit.passed.append(
-        f"The hold-out bound follows from its {stated['errors']:,} errors, which were counted again."
-    )
-
-
 def _redone(stated: Mapping[str, Any]) -> Any:
     counts = {name: stated[name] for name in ("num_priors", "num_candidates")}
     return dataclasses.asdict(after_search(Certificate(**stated), **counts))
-
-
-def _typical_size(logits: np.ndarray) -> float:
-    """A logit near 0 is the difference of larger terms, whose rounding is what moves it."""
-    return float(np.nan_to_num(np.median(np.abs(logits).max(axis=1))))
 
 
 def _layout(arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -226,6 +221,6 @@ def _are_close(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
     def is_close(left: np.ndarray, right: np.ndarray) -> bool:
         if left.dtype.kind != "f" or left.shape != right.shape:
             return np.array_equal(left, right)
-        return np.allclose(left, right, rtol=_OTHER_PROCESSOR, atol=1e-7)
+        return np.allclose(left, right, rtol=OTHER_PROCESSOR, atol=1e-7)
 
     return ours.keys() == theirs.keys() and all(is_close(ours[name], theirs[name]) for name in ours)

@@ -1,34 +1,42 @@
 """A trained run's result in plain words."""
 
+import dataclasses
 from decimal import Decimal
 from typing import Any
 
 from pacbayes_jax._experiment.methods.interface import Record, baseline, qualified
+from pacbayes_jax._experiment.methods.weights import fixed_network
 from pacbayes_jax._experiment.methods.weights.estimates import AVERAGED_MINIBATCHES
-from pacbayes_jax.bounds._statement import Statement, in_words, paragraph, rounded_up
+from pacbayes_jax.bounds._statement import Statement, in_words, leading_with_network, paragraph, rounded_up
 from pacbayes_jax.certificates._predictors import ENSEMBLE_SIZE
 
+_MOST_CLASSES = 12
+_POSITIVE = ("1", "true", "yes", "positive")  # Failing one of these, the rarer class is the positive one.
 _PLAIN = "No PAC-Bayes certificate: sgd trains a plain network, which has no posterior to certify."
 
 
 def claims(result: Record) -> list[Statement]:
-    certificate, holdout = result["certificate"], result["holdout"]
-    return ([_certificate(certificate)] if certificate else []) + (
-        [_holdout(holdout, certificate)] if holdout else []
-    )
+    """Lists the stochastic network's statement first, since a sweep ranks its runs by that."""
+    certificate, holdout, network = result["certificate"], result["holdout"], fixed_network.stated(result)
+    found = [_certificate(result)] if certificate else []
+    if network:
+        found.append(_network(result, network))
+    if holdout and not (network and network["method"] == "holdout"):
+        found.append(_holdout(result, holdout, "prior mean" if certificate else "mean"))
+    return found
 
 
 def summary(result: Record) -> str:
     seconds, published = result["seconds"], result.get("as_published")
     if published:
         result = result | {"certificate": published["true_certificate"]}
-    statements = [qualified(each, result) for each in claims(result)]
+    statements = leading_with_network(qualified(each, result) for each in claims(result))
     sections = [
         _as_published(published) if published else "",
         "" if result["certificate"] else _PLAIN,
         in_words(statements) or "No hold-out bound either: set prior.fraction to hold examples out.",
         baseline(result, statements),
-        _test_errors(result["test_error"], result["data"]["test_size"]),
+        _test_errors(result),
         *(paragraph(f"Note: {note}") for note in result["data"]["notes"] if not statements),
         f"Time on {result['device']}: {seconds['train']:.1f} s to train, "
         f"{seconds['certify']:.1f} s for the bounds.",
@@ -36,13 +44,13 @@ def summary(result: Record) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def _certificate(certificate: dict[str, Any]) -> Statement:
+def _certificate(result: Record) -> Statement:
+    certificate = result["certificate"]
     bound, upper = rounded_up(certificate["bound"]), rounded_up(certificate["empirical_risk_upper"])
     empirical = round(Decimal(certificate["empirical_risk"]), 4)
     claim = (
-        f"the stochastic network, which draws fresh weights for each prediction, misclassifies at most "
-        f"{bound:.2%} of new examples. This assumes that they and the {certificate['n']:,} bound examples "
-        f"are drawn independently from one distribution, and that {_menu(certificate['num_priors'])}."
+        "the stochastic network, which draws fresh weights for each prediction, "
+        f"{_errs_at_most(result, certificate)} {_assumed(result, certificate, 'prior')}"
     )
     detail = f"""\
     {empirical}  empirical error on the bound examples
@@ -53,27 +61,77 @@ def _certificate(certificate: dict[str, Any]) -> Statement:
     return Statement("risk certificate", certificate["bound"], "stochastic", deltas, claim, detail=detail)
 
 
-def _holdout(holdout: dict[str, Any], certificate: dict[str, Any] | None) -> Statement:
+def _network(result: Record, network: Record) -> Statement:
+    if network["method"] == "holdout":
+        return dataclasses.replace(_holdout(result, network, "network"), detail=_per_class(network))
     claim = (
-        f"{'the mean network of the prior' if certificate else 'the network'} misclassifies at most "
-        f"{rounded_up(holdout['bound']):.2%} of new examples. It erred on {holdout['errors']:,} of "
-        f"{holdout['n']:,} that it never saw."
+        f"the fixed network, one draw from the posterior, {_errs_at_most(result, network)} It erred on "
+        f"{_errors(result, network)}, and its draw and its choice cost "
+        f"{network['log_ratio'] + network['log_choices']:,.1f} nats. {_assumed(result, network, 'prior')}"
     )
-    if certificate:
-        tighter = "the hold-out bound" if holdout["bound"] < certificate["bound"] else "the certificate"
-        claim += f" This is a separate statement, under the same assumptions; {tighter} is tighter."
-    else:
-        claim += (
-            " This assumes that all are drawn independently from one distribution, and that "
-            f"{_menu(holdout['num_priors'], 'network')}."
-        )
-    return Statement(
-        "hold-out bound",
-        holdout["bound"],
-        "prior mean" if certificate else "mean",
-        (holdout["delta"],),
-        claim,
+    deltas, detail = (network["delta"],), _per_class(network)
+    return Statement("fixed-network certificate", network["bound"], "network", deltas, claim, detail=detail)
+
+
+def _holdout(result: Record, holdout: Record, predictor: str) -> Statement:
+    has_prior = bool(result["certificate"])
+    subject = {
+        "network": "the fixed network, which is the prior's mean," if has_prior else "the fixed network",
+        "prior mean": "the mean network of the prior",
+        "mean": "the network",
+    }[predictor]
+    claim = (
+        f"{subject} {_errs_at_most(result, holdout)} It erred on {_errors(result, holdout)} that it never "
+        f"saw. {_assumed(result, holdout, 'prior' if has_prior else 'network')}"
     )
+    return Statement("hold-out bound", holdout["bound"], predictor, (holdout["delta"],), claim)
+
+
+def _errs_at_most(result: Record, stated: Record) -> str:
+    bound = rounded_up(stated["bound"])
+    if fixed_network.is_grouped(result):
+        return f"misclassifies at most {bound:.2%} of a new group's rows, on average over groups."
+    return f"misclassifies at most {bound:.2%} of new examples."
+
+
+def _errors(result: Record, stated: Record) -> str:
+    if fixed_network.is_grouped(result):
+        return f"{stated['errors'] / stated['n']:.2%} of the rows of {stated['n']:,} groups"
+    return f"{stated['errors']:,} of {stated['n']:,}"
+
+
+def _assumed(result: Record, stated: Record, subject: str) -> str:
+    sample = f"{stated['n']:,} bound examples"
+    if groups := result["data"].get("groups"):
+        sample = f"{stated['n']:,} bound groups" + (f" (by {groups['column']!r})" if groups["column"] else "")
+    new = "new groups" if groups else "they" if "mc_terms" in stated else "new examples"
+    return (
+        f"This assumes that {new} and the {sample} are drawn independently from one distribution, and that "
+        f"{_menu(stated['num_priors'], subject)}."
+    )
+
+
+def positive_and_negative(per_class: Record) -> list[str]:
+    """Orders two classes as those whose recalls are the sensitivity and the specificity."""
+    return sorted(
+        reversed(per_class), key=lambda name: (name.casefold() not in _POSITIVE, per_class[name]["n"])
+    )
+
+
+def _per_class(network: Record) -> str:
+    bounds = {name: rounded_up(each["bound"]) for name, each in (network["per_class"] or {}).items()}
+    if len(bounds) == 2:
+        names = positive_and_negative(network["per_class"])
+        rows = [
+            f"    {measure} at least {1 - bounds[name]:.2%}: the share of {name!r} that it gets right"
+            for measure, name in zip(("sensitivity", "specificity"), names, strict=True)
+        ]
+        return "\n".join(["With the same probability, and all together:", *rows])
+    worst = sorted(bounds, key=bounds.__getitem__, reverse=True)[:_MOST_CLASSES]
+    shown = ", ".join(f"{bounds[name]:.2%} of {name!r}" for name in worst)
+    rest = f", and no more of the {len(bounds) - len(worst):,} other classes, which result.json lists"
+    text = f"With the same probability, and all together, it misclassifies at most {shown}"
+    return paragraph(f"{text}{rest * (len(worst) < len(bounds))}.") if bounds else ""
 
 
 def _as_published(published: dict[str, Any]) -> str:
@@ -87,12 +145,16 @@ def _as_published(published: dict[str, Any]) -> str:
     return f"NOT A CERTIFICATE: {published['mean_objective']:.4f}\n\n{paragraph(statement)}"
 
 
-def _test_errors(errors: dict[str, float | None], test_size: int) -> str:
+def _test_errors(result: Record) -> str:
+    errors, test_size = dict(result["test_error"]), result["data"]["test_size"]
+    is_plain = errors["stochastic"] is None
+    errors["network"] = None if is_plain else (fixed_network.stated(result) or {}).get("test_error")
     if not test_size:
         return "No test error: no examples were kept for testing."
     labels = {
+        "network": "fixed network",
         "stochastic": "stochastic network",
-        "mean": "plain network" if errors["stochastic"] is None else "mean network",
+        "mean": "plain network" if is_plain else "mean network",
         "ensemble": f"ensemble of {ENSEMBLE_SIZE} draws",
     }
     rows = [f"    {errors[name]:.4f}  {label}" for name, label in labels.items() if errors[name] is not None]

@@ -1,0 +1,98 @@
+"""Draws from a posterior that anyone can make again, and what choosing among them costs.
+
+The random weights are laid end to end in the order of their names, and dealt out to B blocks in turn. Each
+block has a stream of unit noise, and its candidate c is the stretch of that stream which starts at c. So
+every choice of one candidate for each block is a draw from the posterior. Candidates overlap, which does no
+harm: the bound is a union over the choices, and a union needs no independence.
+
+Stored runs are verified through this file, so a change to any number here needs a migration.
+"""
+
+import hashlib
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from pacbayes_jax.bounds import _divergence
+from pacbayes_jax.certificates._distributions import GAUSSIAN, Distribution, Weights, as_sampled, ready
+
+
+class Plan(NamedTuple):
+    """The number of blocks, B, and the number of candidates for each block, C."""
+
+    blocks: int
+    candidates: int
+
+
+# They are fixed before anything is drawn, and each gets an equal share of the level.
+PLANS = (Plan(1, 2**6), Plan(1, 2**14), Plan(4, 2**14), Plan(16, 2**14), Plan(64, 2**14), Plan(256, 2**14))
+
+
+class Choice(NamedTuple):
+    """One candidate for each block of a plan."""
+
+    plan: Plan
+    chosen: tuple[int, ...]
+
+    @property
+    def is_offered(self) -> bool:
+        blocks, candidates = self.plan
+        is_candidate = (type(each) is int and 0 <= each < candidates for each in self.chosen)
+        return self.plan in PLANS and len(self.chosen) == blocks and all(is_candidate)
+
+
+def log_choices(plan: Plan, num_candidates: int = 1) -> float:
+    """Returns the nats that it costs to pick a posterior among so many, then a plan, and then its draws."""
+    return plan.blocks * math.log(plan.candidates) + math.log(len(PLANS)) + math.log(num_candidates)
+
+
+class Draws:
+    """All the draws that a posterior offers, for Gaussian or Laplace noise.
+
+    Their noise follows from a hash of the finished posterior, so that training cannot have known it.
+    """
+
+    def __init__(self, posterior: Distribution, prior: Distribution) -> None:
+        self._posterior, prior = as_sampled(posterior), as_sampled(prior)
+        self._posterior.kl(prior)  # It refuses arrays that differ from the prior's and are outside D.
+        self.is_gaussian = ready(posterior.family) is GAUSSIAN
+        self.shapes = {name: np.shape(posterior.loc[name]) for name in sorted(posterior.scale)}
+        self.loc, self.scale = self.flat(self._posterior.loc), self.flat(self._posterior.scale)
+        prior_loc, prior_scale = self.flat(prior.loc), self.flat(prior.scale)
+        self.distance, self.ratio = (self.loc - prior_loc) / prior_scale, self.scale / prior_scale
+        self.digest = hashlib.sha256(np.concatenate([self.loc, self.scale]).astype("<f4").tobytes()).digest()
+
+    def flat(self, arrays: Weights) -> np.ndarray:
+        parts = [np.broadcast_to(arrays[name], shape).ravel() for name, shape in self.shapes.items()]
+        return np.concatenate(parts, dtype=np.float64)
+
+    def stream(self, plan: Plan, block: int) -> np.ndarray:
+        """Returns a block's unit noise. NumPy promises that a bit generator's raw output never changes."""
+        key = hashlib.sha256(self.digest + f"{plan.blocks} {plan.candidates} {block}".encode()).digest()
+        length = len(self.loc[block :: plan.blocks]) + plan.candidates - 1
+        bits = np.random.Philox(key=int.from_bytes(key[:16], "little")).random_raw(length)
+        uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52  # It is exact, and never 0 or 1.
+        if self.is_gaussian:
+            return special.ndtri(uniform)
+        return np.where(uniform < 0.5, np.log(2 * uniform), -np.log(2 * (1 - uniform)))
+
+    def noise(self, choice: Choice) -> np.ndarray:
+        noise = np.empty(len(self.loc))
+        for block, start in enumerate(choice.chosen):
+            own = noise[block :: choice.plan.blocks]
+            own[:] = self.stream(choice.plan, block)[start : start + len(own)]
+        return noise
+
+    def weights(self, noise: np.ndarray) -> Weights:
+        """Returns every array of the network. Rounding the draw to float32 is part of the network."""
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])
+        parts = np.split((self.loc + self.scale * noise).astype(np.float32), ends[:-1])
+        drawn = {name: part.reshape(self.shapes[name]) for name, part in zip(self.shapes, parts, strict=True)}
+        return self._posterior.loc | drawn
+
+    def log_ratio(self, noise: np.ndarray) -> float:
+        """Returns D = ln q(w) - ln p(w) at the unrounded draw, rounded up."""
+        energy = _divergence.gaussian_energy if self.is_gaussian else np.abs
+        return _divergence.log_density_ratio(energy, noise, self.distance, self.ratio)
