@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.config.identity import prior_fields, run_id
 from pacbayes_jax._experiment.devices import Machine
 from pacbayes_jax._experiment.methods.audit import Audit
+from pacbayes_jax._experiment.report.blocks import Account, Predictor
 from pacbayes_jax._experiment.result import Result
 from pacbayes_jax._experiment.store.folder import RunFolder
 from pacbayes_jax._experiment.store.stored import StoredRun
@@ -53,6 +54,7 @@ class Job(NamedTuple):
 class Method(abc.ABC):
     winner_lists: tuple[str, ...] = ("best", "best_holdout")
     table_note: str
+    predictors: Mapping[str, Predictor] = {}  # By the `predictor` of a statement.
 
     # Running
 
@@ -147,6 +149,13 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def figures(self, pools: Sequence[Any]) -> dict[str, Any]:
         """Returns a report's figures by name, with None for one that has nothing to show."""
+
+    def predictor_of(self, statement: Statement) -> Predictor:
+        return self.predictors.get(statement.predictor, Predictor(statement.predictor.capitalize(), ""))
+
+    def account(self, result: Record, folder: Path) -> Account:
+        """Returns a finished run's own sections of certificate.html, which shows its statements anyway."""
+        return Account({})
 
 
 def qualified(claim: Statement, result: Record) -> Statement:

@@ -7,7 +7,8 @@ from pathlib import Path
 from pacbayes_jax._base.atomic import atomic_write
 from pacbayes_jax._experiment.config.identity import run_id
 from pacbayes_jax._experiment.methods import method_for
-from pacbayes_jax._experiment.report import formats, tables
+from pacbayes_jax._experiment.report import formats, page, tables
+from pacbayes_jax._experiment.report.withdrawal import PAGE
 from pacbayes_jax._experiment.store.folder import Folder, RunFolder
 from pacbayes_jax._experiment.store.manifest import Entry, SweepFolder
 from pacbayes_jax._experiment.store.stored import read_config
@@ -31,6 +32,8 @@ def write_report(workdir: Path, entries: Sequence[Entry], cells: Sequence[str]) 
     """Returns the files' names. It takes a lock of its own, so training may go on beside it."""
     found = pools(entries, cells)
     contents: dict[str, bytes | None] = {"runs.csv": formats.comma_separated(tables.runs(found)).encode()}
+    is_sweep = (workdir / "sweep.json").exists()
+    contents[PAGE] = page.of_sweep(workdir, found) if is_sweep else page.of_run(entries[0])
     for name, table in {"table": tables.winners(found), "settings": tables.settings(found)}.items():
         contents |= {f"{name}.{suffix}": write(table).encode() for suffix, write in _FORMATS.items()}
     for name, figure in method_for(entries[0].fields).figures(found).items():

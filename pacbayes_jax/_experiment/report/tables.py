@@ -66,7 +66,7 @@ def runs(pools: Sequence[Pool], always: Iterable[str] = ()) -> Listing:
         | pool.search
         | {"bound_alone": pool.bound_alone(entry)}
         | pool.method.run_columns(pool.corrected(entry) or {})
-        | {"confidence": pool.confidence, "qualifications": " ".join(_qualifications(pool, [entry]))}
+        | {"confidence": pool.confidence, "qualifications": " ".join(qualifications_of(pool, [entry]))}
         for pool, entry in overall
     ]
     return Listing(rows, [])
@@ -94,7 +94,7 @@ def _guarantee(pool: Pool) -> str:
     return pool.kind.label + (", chosen adaptively" if pool.kind.listed_under and pool.is_adaptive else "")
 
 
-def _qualifications(pool: Pool, entries: Sequence[Entry]) -> list[str]:
+def qualifications_of(pool: Pool, entries: Sequence[Entry]) -> list[str]:
     results = [entry.result for entry in entries if entry.result]
     lines = qualifications(each for result in results for each in pool.method.statements(result))
     return [
@@ -113,5 +113,5 @@ def _notes(pools: Sequence[Pool]) -> list[str]:
     notes = [f"{pool.method.table_note} {independence}" for pool in pools[:1]]
     notes += [ADAPTIVE_NOTE for pool in pools if pool.kind.listed_under and pool.is_adaptive]
     return list(
-        dict.fromkeys([*notes, *(line for pool in pools for line in _qualifications(pool, pool.entries))])
+        dict.fromkeys([*notes, *(line for pool in pools for line in qualifications_of(pool, pool.entries))])
     )

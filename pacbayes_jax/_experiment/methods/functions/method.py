@@ -12,7 +12,7 @@ from pacbayes_jax._experiment import single
 from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.config.identity import run_id
 from pacbayes_jax._experiment.devices import check_devices
-from pacbayes_jax._experiment.methods.functions import needs, runs, verify, wording
+from pacbayes_jax._experiment.methods.functions import needs, page, runs, verify, wording
 from pacbayes_jax._experiment.methods.interface import Job, Kind, Method, Prepared, Record
 from pacbayes_jax._experiment.report.spread import spread
 from pacbayes_jax._experiment.result import Result
@@ -45,6 +45,8 @@ class FunctionSpace(Method):
     verify = staticmethod(verify.check)
     claims = staticmethod(wording.claims)
     summary = staticmethod(wording.summary)
+    account = staticmethod(page.account)
+    predictors = page.PREDICTORS
 
     def prepare(self, config: Fields) -> Prepared:
         check_devices(config["runtime.require_accelerator"], uses_all=True)

@@ -1,25 +1,28 @@
 """A function-space run's own sections of certificate.html."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
-from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.methods.interface import Record
-from pacbayes_jax._experiment.report.blocks import Account, Block, Covered, Section, Table, division, estimate
-from pacbayes_jax.bounds._statement import Statement
-
-_DRAW = (
-    "A Gaussian process is what a network becomes when its layers are infinitely wide. This covers one function "
-    "picked at random among those that label every bound example rightly. It does not cover a trained network."
+from pacbayes_jax._experiment.report.blocks import (
+    Account,
+    Block,
+    Predictor,
+    Section,
+    Table,
+    division,
+    estimate,
 )
 
+_DRAW = (
+    "A Gaussian process is what a network becomes when its layers are infinitely wide. This covers one "
+    "function, picked at random among those that label every bound example rightly. It does not cover a "
+    "trained network."
+)
+PREDICTORS = {"posterior draw": Predictor("A draw from the Gaussian process", _DRAW)}
 
-def covered(result: Record, statements: Sequence[Statement]) -> list[Covered]:
-    return [Covered(each, "A draw from the Gaussian process", _DRAW) for each in statements]
 
-
-def account(config: Fields, result: Record, folder: Path) -> Account:
+def account(result: Record, folder: Path) -> Account:
     return Account(
         {"bound_set": result["m"], "test": result["data"]["test_size"]},
         evidence=[

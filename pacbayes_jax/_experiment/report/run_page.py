@@ -1,0 +1,237 @@
+"""One finished run's part of certificate.html. The kind of bound adds its own sections to these."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pacbayes_jax._experiment.config.fields import DEFAULTS, FIELDS
+from pacbayes_jax._experiment.config.identity import given_fields
+from pacbayes_jax._experiment.methods import method_for
+from pacbayes_jax._experiment.methods.interface import Record
+from pacbayes_jax._experiment.report import checking
+from pacbayes_jax._experiment.report.blocks import (
+    Alarm,
+    Block,
+    Predictor,
+    Section,
+    Table,
+    at_most,
+    estimate,
+    is_long,
+)
+from pacbayes_jax._experiment.store.manifest import Entry
+from pacbayes_jax.bounds._statement import Statement, leading_with_network, percentage
+
+_PARTS = {"prior": "Prior", "bound_set": "Bound", "test": "Test"}
+_PURPOSES = {
+    "prior": "Set aside, to learn a starting point or a table's encoding. No bound is measured on them.",
+    "bound_set": "The bounds are measured on these.",
+    "test": "Give estimates only, and choose nothing.",
+}
+_LOW_CONFIDENCE = 0.8999
+_INDEPENDENCE = (
+    "The {units} here and the new ones are independent draws from one distribution. No program can check "
+    "that. The bounds say nothing of data from another place, time or instrument."
+)
+_ROWS_OF_ONE_SUBJECT = (
+    " Several rows from one person or object are not independent, unless data.group says so."
+)
+_NO_SEARCH = (
+    "No more settings, seeds or models were tried on these examples than the statements declare. Trying "
+    "several and showing the best one would make the bounds too good."
+)
+_UNPAID = (
+    "This run comes from a search that its figures do not pay for, so they are no certificate and may be "
+    "false. The warnings below say why."
+)
+
+
+class Card(NamedTuple):
+    predictor: str
+    name: str
+    figure: str
+    standing: str
+    sentence: str
+    description: str
+    is_guarantee: bool
+
+
+class RunPage(NamedTuple):
+    title: str
+    alarms: Sequence[Alarm]
+    cards: Sequence[Card]
+    reading: Sequence[str]
+    cautions: Sequence[tuple[str, str]]
+    sections: Sequence[Section]
+
+
+def run_page(entry: Entry, title: str = "", has_check: bool = True) -> RunPage:
+    result, method = entry.result, method_for(entry.fields)
+    assert result
+    statements, account = (
+        leading_with_network(method.statements(result)),
+        method.account(result, entry.folder),
+    )
+    terms = [Table("", (), list(account.terms.items()), text_columns=2)] if account.terms else []
+    is_unpaid = not all(each.pays_for_search for each in statements)
+    return RunPage(
+        title,
+        [*[Alarm("NOT GUARANTEED", _UNPAID)] * is_unpaid, *account.alarms],
+        [_card(each, method.predictor_of(each)) for each in statements],
+        _reading(result, statements),
+        _cautions(result, statements),
+        [
+            *account.guarantees,
+            Section("Words on this page", terms),
+            Section("The data", _data(result, account.rows)),
+            *account.evidence,
+            Section("Fingerprints, versions and settings", _provenance(entry, result)),
+            Section("How to check this", checking.of_run(entry) if has_check else []),
+        ],
+    )
+
+
+def standing_of(statement: Statement) -> str:
+    if statement.confidence is None:
+        return "NOT GUARANTEED" if statement.deltas else "an estimate, NOT GUARANTEED"
+    is_low = statement.confidence < _LOW_CONFIDENCE
+    return f"with {percentage(*statement.deltas)} confidence" + ", which is LOW" * is_low
+
+
+def _card(statement: Statement, predictor: Predictor) -> Card:
+    figure, sentence = f"Unproven figure: {at_most(statement.bound)}", statement.claim
+    if statement.confidence is not None:
+        figure = f"Error at most {at_most(statement.bound)}"
+        sentence = f"With probability at least {percentage(*statement.deltas)}, {statement.claim}"
+    elif statement.deltas:
+        sentence = f"Had the run paid for its search, it would state that {statement.claim}"
+    return Card(
+        predictor.name,
+        statement.name,
+        figure,
+        standing_of(statement),
+        sentence,
+        predictor.description,
+        statement.confidence is not None,
+    )
+
+
+def _reading(result: Record, statements: Sequence[Statement]) -> list[str]:
+    error = estimate(result["majority_class_error"])
+    guessing = f"For comparison, always guessing the commonest class errs on {error}."
+    if any(each.confidence is None for each in statements):
+        return [guessing]
+    lines = [
+        "The confidence is over the luck of the sample and of the program's random draws: the method gives "
+        "a true bound at least that often. A bound is a ceiling, and the error is usually below it."
+    ]
+    if len(statements) > 1:
+        deltas = [delta for each in statements for delta in each.deltas]
+        together = f" They hold all at once with {percentage(*deltas)} confidence." * (sum(deltas) < 1)
+        lines.append(
+            "These are separate statements. Each covers its own predictor and no other, and has its own "
+            f"confidence.{together}"
+        )
+    return [*lines, guessing]
+
+
+def _cautions(result: Record, statements: Sequence[Statement]) -> list[tuple[str, str]]:
+    guessing = result["majority_class_error"]
+    notes = [*result["data"]["notes"], *(note for each in statements for note in each.notes)]
+    notes += [
+        f"The {each.name} does NOT beat always guessing the commonest class, which errs on "
+        f"{estimate(guessing)}."
+        for each in statements
+        if each.bound >= guessing
+    ]
+    assumptions = [text for each in statements for text in each.assumptions]
+    if result["data"].get("groups"):
+        independence = _INDEPENDENCE.format(units="groups")
+    else:
+        independence = _INDEPENDENCE.format(units="examples") + _ROWS_OF_ONE_SUBJECT
+    assumptions = [independence, *assumptions, _NO_SEARCH] if statements else []
+    return list(
+        dict.fromkeys([*(("Note", text) for text in notes), *(("Assumption", text) for text in assumptions)])
+    )
+
+
+def _data(result: Record, known_rows: dict[str, int]) -> list[Block]:
+    data, inputs = result["data"], result.get("inputs") or {}
+    counts, groups = data.get("class_counts"), data.get("groups")
+    rows = {part: sum(counts[part]) for part in _PARTS} if counts else known_rows
+    parts = [part for part in _PARTS if rows.get(part)]
+
+    facts = [("Source", data["name"])]
+    columns: dict[str, list[str]] = {}
+    for name, role in (inputs.get("roles") or {}).items():
+        columns.setdefault(role, []).append(name)
+    facts += [(f"Columns: {role}", _listed(names)) for role, names in columns.items()]
+    if "shape" in inputs and not columns:
+        facts.append(("Shape of an example", " \N{MULTIPLICATION SIGN} ".join(map(str, inputs["shape"]))))
+    if "classes" in inputs and not counts:
+        facts.append(("Classes", _listed(inputs["classes"])))
+    if groups:
+        given = f"By the column {groups['column']}" if groups["column"] else "Given with the examples"
+        facts.append(("Groups", f"{given}. No group is split between parts, and the bounds count groups."))
+
+    splits = Table(
+        "How the examples were split",
+        ("Part", "Use", "Rows", *["Groups"] * bool(groups)),
+        [
+            (_PARTS[part], _PURPOSES[part], f"{rows[part]:,}", *([f"{groups[part]:,}"] if groups else []))
+            for part in parts
+        ],
+        text_columns=2,
+    )
+    has_counts = counts and "classes" in inputs
+    return [
+        Table("", (), facts, text_columns=2),
+        *[splits] * bool(parts),
+        _class_counts(inputs["classes"], counts, parts) if has_counts else "The folder has no class counts.",
+    ]
+
+
+def _class_counts(classes: Sequence[str], counts: dict[str, list[int]], parts: Sequence[str]) -> Table:
+    totals = [sum(each) for each in zip(*(counts[part] for part in parts), strict=True)]
+    order, caption, everything = list(range(len(classes))), "Rows of each class", sum(totals)
+    if is_long(len(classes)):
+        order, caption = sorted(order, key=totals.__getitem__), f"{caption}, the rarest first"
+    return Table(
+        caption,
+        ("Class", *(_PARTS[part] for part in parts), "Share"),
+        [
+            (classes[i], *(f"{counts[part][i]:,}" for part in parts), estimate(totals[i] / everything))
+            for i in order
+        ],
+    ).shortened()
+
+
+def _listed(names: Sequence[str], most: int = 50) -> str:
+    return ", ".join(names[:most]) + f", and {len(names) - most:,} more" * (len(names) > most)
+
+
+def _provenance(entry: Entry, result: Record) -> list[Block]:
+    facts = {
+        "Run": entry.id,
+        "Data": result["data"]["fingerprint"],
+        "Weights": result.get("weights_fingerprint"),
+        "The user's code": entry.fields["code"],
+        "Device": result.get("device"),
+        "Versions": ", ".join(f"{name} {version}" for name, version in result.get("versions", {}).items()),
+    }
+    settings = [
+        (path, str(value), str(DEFAULTS[path]))
+        for path, value in sorted(given_fields(entry.fields).items())
+        if FIELDS[path].space in ("", entry.fields["space"]) and path != "code"
+    ]
+    return [
+        "A fingerprint changes if anything in the data or the weights does, so it ties this page to them.",
+        Table("", (), [(name, value) for name, value in facts.items() if value], text_columns=2),
+        Table(
+            "Settings that differ from the defaults",
+            ("Setting", "Value", "Default"),
+            settings,
+            text_columns=3,
+        )
+        if settings
+        else "Every setting has its default.",
+    ]
