@@ -15,11 +15,13 @@ if _TYPE_CHECKING:
     from pacbayes_jax._api.loading import Sweep, load
     from pacbayes_jax._api.sweeping import sweep
     from pacbayes_jax._experiment.methods.weights.fitted import Fitted
+    from pacbayes_jax._experiment.methods.weights.network_result import FixedNetwork
     from pacbayes_jax._experiment.result import Result
     from pacbayes_jax.certificates import NoiseFamily
 
 __all__ = [
     "Fitted",
+    "FixedNetwork",
     "NoiseFamily",
     "Result",
     "Sweep",
@@ -37,6 +39,7 @@ __all__ = [
 
 _HOMES = {
     "Fitted": "_experiment.methods.weights.fitted",
+    "FixedNetwork": "_experiment.methods.weights.network_result",
     "NoiseFamily": "certificates",
     "Result": "_experiment.result",
     "Sweep": "_api.loading",

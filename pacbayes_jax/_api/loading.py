@@ -25,6 +25,8 @@ _OF_THE_WINNER = (
     "bound",
     "certificate",
     "holdout",
+    "network",
+    "classes",
     "statements",
     "assumptions",
     "notes",
@@ -64,7 +66,7 @@ def load(dir: str | os.PathLike[str], model: Any = None, *, noise: Any = None) -
 class Sweep:
     """The runs of a grid. Every bound in it is corrected for the search, so you may pick any run.
 
-    A sweep stands for its winner: `.certificate`, `.predict(x)` and the like are those of `.best`.
+    A sweep stands for its winner: `.network`, `.predict(x)` and the like are those of `.best`.
     """
 
     def __init__(

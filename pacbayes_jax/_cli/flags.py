@@ -41,6 +41,15 @@ class SweepFlags(NamedTuple):
     scheduler: str | None
 
 
+class PredictFlags(NamedTuple):
+    workdir: Path
+    source: Path
+    supplied: Fields
+    predictor: str
+    seed: int | None
+    probabilities: bool
+
+
 class _ConfigFile(NamedTuple):
     config: Fields
     get_sweep: Any
@@ -91,17 +100,28 @@ def parse_verify_flags(arguments: list[str]) -> tuple[Path, Fields]:
     return _workdir(values), supplied
 
 
-def parse_predict_flags(arguments: list[str]) -> tuple[Path, Path, Fields, str, int | None]:
+def parse_predict_flags(arguments: list[str]) -> PredictFlags:
     values = _flag_values()
     flags.DEFINE_string("input", None, "The new examples.", flag_values=values)
-    flags.DEFINE_string("predictor", "stochastic", "stochastic, mean or ensemble.", flag_values=values)
+    flags.DEFINE_string("predictor", "stochastic", "What gives the labels.", flag_values=values)
+    flags.DEFINE_boolean("probabilities", False, "Adds a column for each class.", flag_values=values)
     flags.DEFINE_integer("seed", None, "Makes the draws repeatable.", flag_values=values)
     supplied = _supplied(values, arguments)
     if not values.input:
         raise InputError(
             "--input is missing. Name a table, an .npz or .npy file, an image, or a folder of images."
         )
-    return _workdir(values), local_path(values.input, "--input"), supplied, values.predictor, values.seed
+    workdir, source = _workdir(values), local_path(values.input, "--input")
+    return PredictFlags(workdir, source, supplied, values.predictor, values.seed, values.probabilities)
+
+
+def parse_export_flags(arguments: list[str]) -> tuple[Path, Path, Fields]:
+    values = _flag_values()
+    flags.DEFINE_string("output", None, "The ONNX file.", flag_values=values)
+    supplied = _supplied(values, arguments)
+    if not values.output:
+        raise InputError("--output is missing. Name the file to write, such as --output=model.onnx.")
+    return _workdir(values), local_path(values.output, "--output"), supplied
 
 
 def _supplied(values: flags.FlagValues, arguments: list[str]) -> Fields:

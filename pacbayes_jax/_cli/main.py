@@ -31,6 +31,7 @@ def main(argv: list[str] | None = None) -> int:
             "report": _report,
             "verify": _verify,
             "predict": _predict,
+            "export": _export,
             "selftest": _selftest,
         }
         if not arguments or arguments[0] not in commands:
@@ -127,7 +128,16 @@ def _predict(arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_predict_flags
     from pacbayes_jax._cli.predict import predict
 
-    return predict(*parse_predict_flags(arguments))
+    return predict(parse_predict_flags(arguments))
+
+
+def _export(arguments: list[str]) -> str:
+    from pacbayes_jax._cli.flags import parse_export_flags
+    from pacbayes_jax._cli.trained_run import trained_run
+    from pacbayes_jax._experiment.methods.weights.export import export
+
+    workdir, output, supplied = parse_export_flags(arguments)
+    return export(trained_run(workdir, supplied, "Exporting"), output)
 
 
 def _selftest(arguments: list[str]) -> str:

@@ -3,45 +3,45 @@
 import csv
 import io
 import logging
-from pathlib import Path
 
-from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment.config.fields import Fields
-from pacbayes_jax._experiment.methods import method_for
-from pacbayes_jax._experiment.methods.weights.fitted import Fitted, label_file
+from pacbayes_jax._cli.flags import PredictFlags
+from pacbayes_jax._cli.trained_run import trained_run
+from pacbayes_jax._experiment.methods.weights.fitted import Fitted, Labelling, label_file
+from pacbayes_jax._experiment.methods.weights.network_result import probabilities_of
 from pacbayes_jax._experiment.report.formats import as_spreadsheet_text
-from pacbayes_jax._experiment.store.manifest import SweepFolder
-from pacbayes_jax._experiment.store.stored import read_run
-from pacbayes_jax._experiment.sweep import selection
-from pacbayes_jax._experiment.sweep.standing import standing
-from pacbayes_jax.bounds._statement import in_words, paragraph, qualifications
+from pacbayes_jax.bounds._statement import in_words, paragraph, qualifications, rounded_up
 
 _log = logging.getLogger(__name__)
 
 
-def predict(workdir: Path, source: Path, supplied: Fields, predictor: str, seed: int | None) -> str:
-    if (workdir / "sweep.json").exists():
-        if not (workdir / "result.json").exists():
-            raise InputError(f"The sweep in {workdir} has not finished. Resume it, or give one run's folder.")
-        _, winner = selection.sole_winner(selection.pools(SweepFolder(workdir).entries(), ()), workdir)
-        _log.info("Predicting with the winner, run %s", winner.id)
-        workdir = winner.folder
-    run = read_run(workdir, supplied)
-    fitted = method_for(run.stored_config).opened(run._replace(result=standing(workdir, run.result)))
-    if not isinstance(fitted, Fitted):
-        raise InputError(f"{workdir} holds a bound that keeps no predictor. Give a trained run.")
-    names, labels, doubts = label_file(fitted, source, predictor, seed)
+def predict(flags: PredictFlags) -> str:
+    run = trained_run(flags.workdir, flags.supplied, "Predicting with")
+    fitted = Fitted(run.stored_config, run.result, run)
+    found = label_file(fitted, flags.source, flags.predictor, flags.seed)
 
-    shown = (
-        "\n".join(map(paragraph, qualifications(fitted.statements)))
-        if doubts
-        else in_words(fitted.statements)
-    )
-    _log.info("%s\n", shown)
-    for doubt in doubts:
+    if found.doubts:
+        _log.info("%s\n", "\n".join(map(paragraph, qualifications(fitted.statements))))
+    else:
+        _log.info("%s\n", in_words(found.statements))
+    for doubt in found.doubts:
         _log.warning("These predictions are NOT CERTIFIED: %s.", doubt)
+    network = fitted.network
+    if network and network.statement.pays_for_search and network.statement not in found.statements:
+        _log.info("--predictor=network uses the fixed network, whose bound is %s.", rounded_up(network.bound))
+    if flags.probabilities:
+        _log.info("The probabilities are the network's own estimates. No bound covers them.")
+    return _as_csv(found, flags.probabilities)
+
+
+def _as_csv(found: Labelling, with_probabilities: bool) -> str:
+    header = ["example", "label (not certified)" if found.doubts else "label"]
+    labels = list(map(as_spreadsheet_text, found.classes))
+    columns = [map(as_spreadsheet_text, found.names), map(labels.__getitem__, found.logits.argmax(axis=1))]
+    if with_probabilities:
+        header += [f"probability of {name}" for name in found.classes]
+        columns += [map("{:.8g}".format, column) for column in probabilities_of(found.logits).T]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["example", "label (not certified)" if doubts else "label"])
-    writer.writerows(zip(map(as_spreadsheet_text, names), map(as_spreadsheet_text, labels), strict=True))
+    writer.writerow(header)
+    writer.writerows(zip(*columns, strict=True))
     return text.getvalue().removesuffix("\n")

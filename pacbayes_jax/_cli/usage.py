@@ -50,6 +50,8 @@ Writes tables and plots of a run or a sweep, finished or not.
 
 Usage: pacbayes report --workdir=DIR
 
+It also writes report/certificate.html, one self-contained page for a reviewer.
+
 Example:
   pacbayes report --workdir=runs/scales""",
     "verify": f"""\
@@ -64,17 +66,34 @@ The exit status is 0 only if the certificate stands. No code or pickle in the fo
 Example:
   pacbayes verify --workdir=runs/quickstart""",
     "predict": f"""\
-Labels new examples by the certified stochastic predictor, as CSV on standard output.
+Labels new examples by a certified predictor, as CSV on standard output.
 
-Usage: pacbayes predict --workdir=DIR --input=FILE [--config=CONFIG] [--predictor=NAME] [--seed=N]
+Usage: pacbayes predict --workdir=DIR --input=FILE [--config=CONFIG] [--predictor=NAME] [--probabilities]
+                        [--seed=N]
 
 {_SUPPLIED}
   --input           a table (CSV, Parquet, Excel, ARFF), an .npz or .npy file, an image or a folder of them
-  --predictor       stochastic, or one that is not certified: mean or ensemble
+  --predictor       stochastic (the default), which draws fresh weights for each example; network, the
+                    run's one fixed network; or one that is not certified: mean or ensemble
+  --probabilities   adds a column for each class
   --seed            makes the weight draws repeatable
 
 Example:
-  pacbayes predict --workdir=runs/mine --input=new.csv > labels.csv""",
+  pacbayes predict --workdir=runs/mine --input=new.csv --predictor=network > labels.csv""",
+    "export": f"""\
+Writes the certified fixed network as an ONNX file, with its classes and its statement.
+
+Usage: pacbayes export --workdir=DIR --output=FILE.onnx [--config=CONFIG]
+
+{_SUPPLIED}
+  --output          the file to write
+
+The file takes a batch of inputs as they were given, such as uint8 images, and gives logits. A table's
+encoding is in its metadata: see docs/guides/export.md. It is written only if it makes the certified errors
+on the bound examples, so the run's data must be at hand. It needs the export extra.
+
+Example:
+  pacbayes export --workdir=runs/quickstart --output=digits.onnx""",
     "selftest": """\
 Checks the product on this machine's devices against references in NumPy, and times it.
 

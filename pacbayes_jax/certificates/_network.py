@@ -59,7 +59,7 @@ class Layer(NamedTuple):
 
 def dense_chain(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
     """Flattens each example, and applies the layers with ReLU between them."""
-    x = x.reshape(len(x), -1)
+    x = x.reshape(x.shape[0], -1)
     for layer in layers[:-1]:
         x = jax.nn.relu(layer(x))
     return layers[-1](x)
@@ -97,6 +97,7 @@ class Network:
     initialisation: str = "own"  # By its "own" initialisers, Flax's "defaults", or "pretrained".
     trace: Traced | None = None  # A user's module, on one example.
     types: tuple[tuple[str, str], ...] = ()  # The arrays that it rounds, as to bfloat16.
+    variables: Callable[[Weights], Any] = dict  # Lays the arrays out as the Flax module takes them.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Network) and self._compared == other._compared

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 def valid_convolution(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
     """Stands in for `conv_general_dilated` in a Flax layer with stride 1, VALID padding and NHWC inputs."""
-    if jax.default_backend() == "cpu":
+    is_exported = jax.export.is_symbolic_dim(x.shape[0])  # Other runtimes are fastest on a true convolution.
+    if jax.default_backend() == "cpu" and not is_exported:
         return _by_patches(x, kernel)
     return _stock(x, kernel)
 

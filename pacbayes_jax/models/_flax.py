@@ -23,7 +23,7 @@ class Functions(NamedTuple):
     """A module as functions of its arrays.
 
     `train` runs dropout and BatchNorm as in training, and also returns the new statistics. `infer` takes a
-    batch of at least `least_batch` examples.
+    batch of at least `least_batch` examples. `nested` lays the arrays out as the module's own variables.
     """
 
     init: Callable[[jax.Array], Arrays]
@@ -31,6 +31,7 @@ class Functions(NamedTuple):
     train: Callable[[Arrays, jax.Array, jax.Array], tuple[jax.Array, Arrays]]
     parameters: tuple[str, ...]
     statistics: tuple[str, ...]
+    nested: Callable[[Arrays], Any]
     least_batch: int = 1
 
 
@@ -124,6 +125,7 @@ def _from_linen(
         train=train,
         parameters=tuple(name for name, path in paths.items() if path.startswith("params/")),
         statistics=tuple(name for name, path in paths.items() if path.startswith("batch_stats/")),
+        nested=nested,
     )
 
 
@@ -175,6 +177,9 @@ def from_nnx(
                     arrays[names[path]] = default_value(jax.random.fold_in(key, index), *own)
         return arrays
 
+    def nested(arrays: Arrays) -> Any:
+        return jax.tree.unflatten(jax.tree.structure(state), [arrays[name] for name in names.values()])
+
     def holding(arrays: Arrays, key: jax.Array | None = None) -> Any:
         leaves, layout = jax.tree.flatten(generators)
         seeded = [
@@ -183,8 +188,7 @@ def from_nnx(
             else jnp.zeros(leaf.shape, leaf.dtype)
             for index, leaf in enumerate(leaves)
         ]
-        own = jax.tree.unflatten(jax.tree.structure(state), [arrays[name] for name in names.values()])
-        return nnx.merge(structure, jax.tree.unflatten(layout, seeded), own)
+        return nnx.merge(structure, jax.tree.unflatten(layout, seeded), nested(arrays))
 
     def infer(arrays: Arrays, x: jax.Array, prepare: Callable[[Any], None] = lambda module: None) -> Any:
         def run() -> Any:
@@ -209,4 +213,4 @@ def from_nnx(
         tuple(names[path] for path, each in variables.items() if isinstance(each, kind))
         for kind in (nnx.Param, nnx.BatchStat)
     )
-    return Functions(init, infer, train, parameters, statistics)
+    return Functions(init, infer, train, parameters, statistics, nested)

@@ -40,7 +40,7 @@ def histogram_features(x: jax.Array, aligns: bool) -> jax.Array:
 
     # These bases nearly decorrelate the features, so that independent weights can fit their covariance.
     cosines = fft.dct(np.eye(_CELLS, dtype=np.float32), norm="ortho", axis=0)
-    features = jnp.einsum("kd,ui,vj,bdij->bkuv", _harmonics(), cosines, cosines, cells).reshape(len(x), SIZE)
+    features = jnp.einsum("kd,ui,vj,bdij->bkuv", _harmonics(), cosines, cosines, cells).reshape(-1, SIZE)
     return features / jnp.maximum(jnp.linalg.norm(features, axis=1, keepdims=True), 1e-12)
 
 

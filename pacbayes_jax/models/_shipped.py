@@ -91,6 +91,7 @@ def shipped_network(
         micro_batch=model.cpu_micro_batch if jax.default_backend() == "cpu" else None,
         apply_in_training=apply_in_training,
         statistics=statistics,
+        variables=whole.nested,
     )
 
 

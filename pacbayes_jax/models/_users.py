@@ -125,6 +125,7 @@ def users_network(
         initialisation="pretrained" if pretrained else "defaults" if isinstance(model, nnx.Module) else "own",
         trace=traces["highest"],
         types=tuple(narrow.items()),
+        variables=lambda weights: functions.nested(rounded(weights)),
     )
 
 

@@ -4,11 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pacbayes_jax import bounds
@@ -19,7 +20,8 @@ from pacbayes_jax._experiment.config.field import Role
 from pacbayes_jax._experiment.config.fields import Fields, paths_playing
 from pacbayes_jax._experiment.config.user_code import code_hash, is_named_code, is_reference
 from pacbayes_jax._experiment.methods.interface import Record, qualified
-from pacbayes_jax._experiment.methods.weights import parts, results, wording
+from pacbayes_jax._experiment.methods.weights import fixed_network, parts, results, wording
+from pacbayes_jax._experiment.methods.weights.network_result import FixedNetwork
 from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
 from pacbayes_jax._experiment.result import Result
 from pacbayes_jax._experiment.store.folder import RunFolder
@@ -33,7 +35,9 @@ from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._behaviour import Match
 from pacbayes_jax.models._users import example_like
 
-_PREDICTORS = ("stochastic", "mean", "ensemble")
+NO_RECORD = "This folder has no record of its model's code, so an edit to that would go unnoticed."
+
+_PREDICTORS = ("network", "stochastic", "mean", "ensemble")
 
 
 @dataclasses.dataclass
@@ -45,6 +49,16 @@ class Parts:
     posterior: Distribution
     inputs: dict[str, Any]
     match: Match | None = Match.SAME  # None means that the folder has no record of its code.
+
+
+class Labelling(NamedTuple):
+    """A file's examples by name, their logits, the statements that cover those, and why any does not."""
+
+    names: list[str]
+    classes: list[str]
+    logits: np.ndarray
+    statements: list[bounds.Statement]
+    doubts: list[str]
 
 
 class Fitted(Result):
@@ -67,6 +81,23 @@ class Fitted(Result):
         self._result, self._source, self._labels = result, source, labels
 
     @property
+    def network(self) -> FixedNetwork | None:
+        """The one fixed network that the run ends with, and its own certificate. None if it has none."""
+        if (stated := fixed_network.stated(self._result)) is None:
+            return None
+        logits = functools.partial(self._logits_with_warnings, predictor="network", seed=None)
+        return FixedNetwork(
+            stated, network_statement(self._result), lambda: self.classes, logits, self._variables
+        )
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels, in the order of the network's outputs."""
+        if self._labels is not None:
+            return self._labels.copy()
+        return typed_labels(self._result.get("inputs") or self._parts.inputs)
+
+    @property
     def prior(self) -> Distribution:
         """The prior, as a `certificates.Distribution` over the network's arrays."""
         return results.distribution(self._arrays, "prior", self._family)
@@ -82,18 +113,14 @@ class Fitted(Result):
         Args:
             x: A batch of examples like those of the run. A DataFrame's columns are matched by name.
             predictor: "stochastic" draws fresh weights for each example, and is what the certificate covers.
-                "mean" and "ensemble" usually err less, but are not certified.
+                "network" is the fixed network, which has its own. "mean" and "ensemble" are not certified.
             seed: Makes the draws repeatable. Calls with one seed share their draws, so leave it out when you
                 label examples one call at a time.
 
         Returns:
             One label for each example, like those that the run was trained on.
         """
-        x = _new_examples.prepare(x, self._parts.inputs, self._preprocessing)
-        for reason in self._doubts():
-            warn(f"These predictions are NOT CERTIFIED: {reason}.")
-        labels = typed_labels(self._parts.inputs) if self._labels is None else self._labels
-        return labels[self._classes(x, predictor, seed)]
+        return self.classes[self._logits_with_warnings(x, predictor, seed).argmax(axis=1)]
 
     def save(self, dir: str | os.PathLike[str]) -> None:
         """Writes a run's folder, for `load`, `pacbayes verify` and `pacbayes predict`. No example is saved.
@@ -118,14 +145,7 @@ class Fitted(Result):
 
     @functools.cached_property
     def _arrays(self) -> results.Arrays:
-        if isinstance(self._source, Parts):
-            return self._source.arrays
-        arrays = self._source.folder.read_weights()
-        if not weights_are_intact(self._result, arrays):
-            raise InputError(
-                f"{self._source.folder.path / 'weights.npz'} is not the file that was certified. Restore it."
-            )
-        return arrays
+        return self._source.arrays if isinstance(self._source, Parts) else intact_weights(self._source)
 
     @property
     def _family(self) -> Any:
@@ -133,7 +153,7 @@ class Fitted(Result):
 
     @functools.cached_property
     def _parts(self) -> Parts:
-        return self._source if isinstance(self._source, Parts) else _stored_parts(self._source, self._arrays)
+        return self._source if isinstance(self._source, Parts) else stored_parts(self._source, self._arrays)
 
     @property
     def _preprocessing(self) -> results.Arrays:
@@ -147,38 +167,68 @@ class Fitted(Result):
         }
         return [reason for reason, applies in reasons.items() if applies]
 
-    def _classes(self, x: np.ndarray, predictor: str, seed: int | None) -> np.ndarray:
+    def _variables(self) -> Any:
+        for reason in self._doubts():
+            warn(f"These variables are NOT CERTIFIED: {reason}.")
+        weights = fixed_network.weights_of(self._result, self._arrays)
+        return self._parts.network.variables({name: jnp.array(each) for name, each in weights.items()})
+
+    def _logits_with_warnings(self, x: Any, predictor: str, seed: int | None) -> np.ndarray:
+        x = _new_examples.prepare(x, self._parts.inputs, self._preprocessing)
+        for reason in self._doubts():
+            warn(f"These predictions are NOT CERTIFIED: {reason}.")
+        return self._logits(x, predictor, seed)
+
+    def _logits(self, x: np.ndarray, predictor: str, seed: int | None) -> np.ndarray:
         if predictor not in _PREDICTORS:
             raise InputError(f"The predictor is {predictor!r}, but must be one of: {', '.join(_PREDICTORS)}.")
         if seed is not None and not 0 <= seed < 2**32:
             raise InputError(f"The seed is {seed}, but must be a whole number from 0 to 2^32 - 1.")
         network, weights = self._parts.network, self._parts.posterior
         if predictor == "mean" or not weights.scale:
-            return outputs_of(network, weights.loc, x).argmax(axis=1)
+            return outputs_of(network, weights.loc, x)
+        if predictor == "network":
+            required_network(self.config, self._result)
+            return outputs_of(network, fixed_network.weights_of(self._result, self._arrays), x)
         key = stream_key(
             int(np.random.default_rng().integers(2**32)) if seed is None else seed, Stream.PREDICTION
         )
-        return (ensemble_probabilities if predictor == "ensemble" else sample_outputs)(
-            key, network, weights, x
-        ).argmax(axis=1)
+        if predictor == "stochastic":
+            return sample_outputs(key, network, weights, x)
+        with np.errstate(divide="ignore"):
+            return np.log(ensemble_probabilities(key, network, weights, x), dtype=np.float64)
 
 
-def label_file(
-    fitted: Fitted, path: Path, predictor: str, seed: int | None
-) -> tuple[list[str], list[str], list[str]]:
-    """Returns the examples' names, their classes' names, and the reasons why those are not certified."""
+def label_file(fitted: Fitted, path: Path, predictor: str, seed: int | None) -> Labelling:
     inputs = fitted._parts.inputs
     names, x = _new_examples.read(path, inputs, fitted._preprocessing)
-    labels = [inputs["classes"][each] for each in fitted._classes(x, predictor, seed)]
+    logits = fitted._logits(x, predictor, seed)
     if fitted._parts.match is None:
-        warn("This folder has no record of its model's code, so an edit to that would go unnoticed.")
-    used = predictor if fitted._parts.posterior.scale else "mean"
-    is_covered = any(statement.predictor == used for statement in fitted.statements)
-    return (
-        names,
-        labels,
-        [f"this run has no bound for the {predictor} predictor"] * (not is_covered) + fitted._doubts(),
+        warn(NO_RECORD)
+    is_plain = not fitted._parts.posterior.scale  # It has one network, whatever the predictor is called.
+    statements = [each for each in fitted.statements if is_plain or each.predictor == predictor]
+    doubts = [f"this run has no bound for the {predictor} predictor"] * (not statements) + fitted._doubts()
+    return Labelling(names, inputs["classes"], logits, statements, doubts)
+
+
+def required_network(config: Mapping[str, Any], result: Record) -> Record:
+    """Returns what the result states of its fixed network, or says how to get one."""
+    if stated := fixed_network.stated(result):
+        return stated
+    if "network" not in result:
+        cause, cure = "it is from an earlier release, and held no examples out", ""
+    elif config["network.method"] == "none":
+        cause, cure = "network.method is none", " with network.method=auto"
+    else:
+        cause = "it held no examples out, and has no certified posterior with gaussian or laplace noise"
+        cure = " with prior.fraction above 0"
+    raise InputError(
+        f"This run has no certified fixed network: {cause}. Train it again{cure}, in a new folder."
     )
+
+
+def network_statement(result: Record) -> bounds.Statement:
+    return qualified(next(each for each in wording.claims(result) if each.predictor == "network"), result)
 
 
 def code_match(config: Fields, result: Record, network: Network, weights: Distribution) -> Match | None:
@@ -200,7 +250,14 @@ def _modules(references: Sequence[str]) -> set[str]:
     return {reference.partition(":")[0] for reference in references}
 
 
-def _stored_parts(run: StoredRun, arrays: results.Arrays) -> Parts:
+def intact_weights(run: StoredRun) -> results.Arrays:
+    arrays = run.folder.read_weights()
+    if not weights_are_intact(run.result, arrays):
+        raise InputError(f"{run.folder.path / 'weights.npz'} is not the file that was certified. Restore it.")
+    return arrays
+
+
+def stored_parts(run: StoredRun, arrays: results.Arrays) -> Parts:
     config, inputs = run.config(), run.result.get("inputs")
     if inputs is None:  # The earliest folders do not describe their inputs.
         dataset = datasets.load_dataset(config)

@@ -1,0 +1,56 @@
+"""What an exported file says of itself. docs/guides/export.md documents each key."""
+
+import json
+from typing import Any
+
+from pacbayes_jax._experiment.methods.interface import Record
+from pacbayes_jax._experiment.methods.weights import fitted, fixed_network, results
+from pacbayes_jax._experiment.store.stored import arrays_fingerprint
+from pacbayes_jax.data import _numerals as numerals
+from pacbayes_jax.data._preprocessing import TableEncoder
+
+
+def metadata_of(result: Record, inputs: Record, arrays: results.Arrays) -> dict[str, str]:
+    """A run that does not pay for its search gets no bound that a program could read."""
+    statement, network = fitted.network_statement(result), fixed_network.stated(result) or {}
+    values: dict[str, Any] = {
+        "classes": inputs["classes"],
+        "certified": statement.pays_for_search,
+        "assumptions": statement.assumptions,
+        "notes": statement.notes,
+    }
+    if statement.pays_for_search:
+        values["bound"], values["confidence"] = statement.bound, statement.confidence
+        values["network"] = {
+            name: each for name, each in network.items() if name not in ("draw", "confusion")
+        }
+    if preprocessing := results.group(arrays, "fixed/preprocessing/"):
+        values["encoding"] = _encoding(TableEncoder.from_arrays(preprocessing), inputs)
+    elif inputs.get("names"):
+        values["columns"] = inputs["names"]
+    return {
+        "statement": repr(statement),
+        **{key: json.dumps(value) for key, value in values.items()},
+        "data_fingerprint": result["data"]["fingerprint"],
+        "weights_fingerprint": arrays_fingerprint(arrays),
+    }
+
+
+def _encoding(encoder: TableEncoder, inputs: Record) -> Record:
+    # A run that read no table knows its columns by position, with the numbers first.
+    marks = ["."] * len(encoder.mean) + [None] * len(encoder.vocabularies)
+    columns = inputs["columns"] or [
+        {"name": str(name), "decimal": mark}
+        for name, mark in zip(inputs.get("names") or range(len(marks)), marks, strict=True)
+    ]
+    numbers = zip((each for each in columns if each["decimal"]), encoder.mean, encoder.spread, strict=True)
+    categories = zip((each for each in columns if not each["decimal"]), encoder.vocabularies, strict=True)
+    return {
+        "numbers": [
+            column | {"mean": float(mean), "spread": float(spread)} for column, mean, spread in numbers
+        ],
+        "categories": [{"name": column["name"], "values": values.tolist()} for column, values in categories],
+        "limit": encoder.limit,
+        "missing": numerals._MISSING,
+        "from_frame": bool(inputs.get("names") and inputs["columns"]),
+    }

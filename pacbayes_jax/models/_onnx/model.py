@@ -1,0 +1,66 @@
+"""One fixed network as an ONNX model, and that model's outputs under ONNX Runtime."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper
+
+from pacbayes_jax._base.errors import InputError, blaming_user
+from pacbayes_jax._base.version import __version__
+from pacbayes_jax.certificates._network import Network, scaled
+from pacbayes_jax.models._onnx import control, elementwise, indexing, layout, reductions
+from pacbayes_jax.models._onnx.graph import Graph, Tensor, constant, declared
+
+_RULES = control.RULES | elementwise.RULES | indexing.RULES | layout.RULES | reductions.RULES
+_OPSET, _IR_VERSION = 18, 8  # Old enough for the runtimes that people have.
+_MOST_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, less room for the nodes and the metadata.
+_BATCH = 64
+_FATAL_ONLY = 4  # ONNX Runtime would log the errors that it also raises.
+
+
+def as_onnx(
+    network: Network, weights: Mapping[str, Any], shape: Sequence[int], dtype: Any
+) -> onnx.ModelProto:
+    """Returns a model from `x`, a batch of any size of examples of this shape and type, to `logits`."""
+    x = Tensor((*jax.export.symbolic_shape("batch"), *shape), np.dtype(dtype), "x")
+    graph = Graph(_RULES, x)
+
+    def logits_of(x: jax.Array, *arrays: jax.Array) -> jax.Array:
+        return network.apply(dict(zip(weights, arrays, strict=True)), scaled(x))
+
+    cure = "Deploy the network in Flax, with .network.variables."
+    with jax.default_matmul_precision("highest"), blaming_user("ONNX cannot express this model", cure):
+        logits = graph.call(logits_of, x, *(constant(np.asarray(each)) for each in weights.values()))
+    graph.nodes.append(helper.make_node("Identity", [graph.name_of(logits)], ["logits"]))
+    if (size := sum(each.ByteSize() for each in graph.constants)) > _MOST_BYTES:
+        raise InputError(
+            f"The network takes {size / 1e9:.1f} GB, and one ONNX file holds at most 2.1 GB. Deploy it in "
+            "Flax, with .network.variables."
+        )
+    ends = [declared("x", x.dtype, x.shape)], [declared("logits", logits.dtype, logits.shape)]
+    return helper.make_model(
+        helper.make_graph(graph.nodes, "network", *ends, graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="pacbayes_jax",
+        producer_version=__version__,
+    )
+
+
+def run(content: bytes, x: np.ndarray) -> np.ndarray:
+    """Returns the logits that a file with this content gives on a CPU, a few examples at a time."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    try:
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        batches = (np.ascontiguousarray(x[start : start + _BATCH]) for start in range(0, len(x), _BATCH))
+        return np.concatenate([session.run(["logits"], {"x": batch})[0] for batch in batches])
+    except Exception as error:  # ONNX Runtime's errors share no narrower class.
+        raise InputError(
+            f"ONNX Runtime cannot run the exported model: {error}\nMake the model compute in float32 and "
+            "int32 and train again, or deploy it in Flax, with .network.variables."
+        ) from error
