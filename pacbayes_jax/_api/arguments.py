@@ -1,7 +1,9 @@
 """From the keyword arguments of `fit` and `sweep` to a config."""
 
+import contextlib
 import difflib
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ from pacbayes_jax._base.signatures import required_arguments
 from pacbayes_jax._experiment.config.field import Role
 from pacbayes_jax._experiment.config.fields import FIELDS, Fields, completed
 from pacbayes_jax._experiment.config.user_code import Given
-from pacbayes_jax.data import _arrays, _user_arrays
+from pacbayes_jax._experiment.datasets import InMemory
+from pacbayes_jax.data import _arrays, _frames, _user_arrays
 from pacbayes_jax.data._dataset import Grouping
 from pacbayes_jax.data._groups import UNNAMED, grouping_from
 from pacbayes_jax.data._user_table import position
@@ -21,6 +24,7 @@ from pacbayes_jax.models._flax import is_module
 
 _OF_FILES = ("name", "path", "label", "group", "ignore", "categorical", "header", "decimal", "dir")
 _NOT_ARGUMENTS = ("code", "space", "runtime.kernel_cache", *(f"data.{name}" for name in _OF_FILES))
+_REFUSED_SHAPE = re.compile(r"on examples of shape \((\d+),\)")
 _RENAMED = {"model.name": "model", "data.seed": "data_seed", "network.method": "network_method"}
 
 # A field's argument is the last part of its path, with "prior_" in front for that section.
@@ -36,14 +40,17 @@ class Call:
 
     def __init__(self, x: Any, y: Any, groups: Any = None) -> None:
         x, groups, column = _without_group_column(x, groups)
-        self._x, self.y = _arrays.as_array(x, "the data"), np.asarray(y)
-        _user_arrays.check_lengths(self._x, self.y, "the data")
+        self._x, self.y = _frames.numbers_of(x, "the data"), np.asarray(y)
+        is_frame = _arrays.column_names(x) is not None
+        x = x if is_frame else self._x
+        _user_arrays.check_lengths(tuple(x.shape), self.y, "the data")
+        self._encodes = self._x is None or (is_frame and bool(np.isnan(self._x).any()))
+        self._has_only_gaps = self._encodes and _frames.has_only_numbers(x)
+        self._categorical = ",".join(_frames.categorical_columns(x)) if is_frame else ""
         self._grouping = (
             Grouping() if groups is None else grouping_from(groups, len(self.y), column, "the data")
         )
-        self._data = Given(
-            "arrays", (self._x if _arrays.column_names(x) is None else x, self.y, self._grouping)
-        )
+        self._data = InMemory(x, self.y, self._grouping)
         self._given: list[Given] = []
         self._outputs: dict[tuple[str, bool], int] = {}
 
@@ -56,7 +63,7 @@ class Call:
         following = {
             "data_seed": arguments["seed"],
             "prior_batch_size": arguments["batch_size"],
-            "encode": False,
+            "encode": self._encodes,
         }
         given = {
             PATHS[name]: self._named(PATHS[name], value)
@@ -64,10 +71,11 @@ class Call:
         }
         if given["train.class_weight"] is None:
             given["train.class_weight"] = ""
-        given["data.group"] = self._grouping.column
+        given |= {"data.group": self._grouping.column, "data.categorical": self._categorical}
+        data = self._data._replace(encoded_for_gaps=self._has_only_gaps and "encode" not in arguments)
         given["data.classes"] = tuple(map(str, self.declared(given).tolist()))
         count = len(given["data.classes"]) or len(set(self.y.ravel().tolist()))
-        return completed({"data.name": self._data, "train.p_min": min(1e-3, 0.01 / count)} | given)
+        return completed({"data.name": Given("arrays", data), "train.p_min": min(1e-3, 0.01 / count)} | given)
 
     def labels(
         self, arguments: Mapping[str, Any], classes: tuple[str, ...], numbers: np.ndarray
@@ -86,7 +94,9 @@ class Call:
         name, pretrained = given["model.name"], given["model.pretrained"]
         model = getattr(name, "value", None)
         is_whole = is_module(model) and (not isinstance(model, type) or len(required_arguments(model)) < 2)
-        if self.y.dtype.kind not in "iuf" or not is_whole or given["data.encode"] or given.get("data.binary"):
+        if self._x is None or given["data.encode"]:
+            return np.empty(0)
+        if self.y.dtype.kind not in "iuf" or not is_whole or given.get("data.binary"):
             return np.empty(0)
         if (name, pretrained) not in self._outputs:
             is_built = isinstance(model, linen.Module | nnx.Module)
@@ -100,6 +110,20 @@ class Call:
             if 1 < len(occurring) < len(outputs) and np.isin(occurring, outputs).all()
             else np.empty(0)
         )
+
+    @contextlib.contextmanager
+    def explaining_width(self) -> Iterator[None]:
+        """Says where the shape comes from, if a model does not fit the encoded rows of a DataFrame."""
+        try:
+            yield
+        except InputError as error:
+            if self._x is not None or not (shape := _REFUSED_SHAPE.search(str(error))):
+                raise
+            raise InputError(
+                f"The DataFrame's {self._data.x.shape[1]} columns are encoded as {shape[1]} inputs: one for "
+                "each column of numbers, and one for each category in the prior's rows. For a model that "
+                f"fits any width, give a Linen module, or a function that takes rngs and shape.\n{error}"
+            ) from error
 
     def _named(self, path: str, value: Any) -> Any:
         if isinstance(value, str) or not FIELDS[path].roles & Role.CODE:

@@ -70,8 +70,10 @@ def fit(
         model: A Linen module, an NNX module, a function from `rngs` to an NNX module, or the name of a
             shipped model such as "mlp". It maps a batch to logits, and is never changed. Its weights are
             drawn afresh unless `pretrained` is set.
-        x: The examples, along the first axis of an array or a numeric DataFrame. uint8 is divided by 255.
-            Nothing about them may have been fitted to these examples, their scaling included.
+        x: The examples, along the first axis of an array or a DataFrame. uint8 is divided by 255.
+            Nothing about them may have been fitted to these examples, their scaling included. A DataFrame
+            with text, categories or missing values is standardised and encoded by the prior's rows, and
+            `encode=True` does that for one of plain numbers too.
         y: One label for each example, of any type.
         classes: The list of classes, declared in advance, in the order of the logits. Without it they are
             the sorted labels of `y`, and the bound covers only those. If the labels are the numbers of the
@@ -235,7 +237,8 @@ class _Problem:
     def __init__(self, model: Any, x: Any, y: Any, groups: Any, options: dict[str, Any]) -> None:
         call, arguments = Call(x, y, groups), options | {"model": model}
         self.config: Fields = pinned(call.config(arguments))
-        self.inputs: Inputs = checked_inputs(self.config)
+        with call.explaining_width():
+            self.inputs: Inputs = checked_inputs(self.config)
         self._labels = call.labels(arguments, self.inputs.classes, self.inputs.dataset.train.y)
 
     def labels(self, result: Record) -> np.ndarray:

@@ -28,7 +28,9 @@ def require_same_code(folder: Folder, config: Fields, inputs: Inputs) -> None:
     found: dict[str, Any] = {}
     if signature := _behaviour.signature(network, start, probed):
         shaping = ("model.name", "model.hidden", "noise", "data.encode", "data.binary")
-        found[", ".join(f"{path}={config[path]}" for path in shaping)] = signature
+        # The prior's rows decide a table's categories, so its width may differ from run to run.
+        width = [f"width={x.shape[1]}"] if inputs.splits.schema else []
+        found[", ".join([*(f"{path}={config[path]}" for path in shaping), *width])] = signature
     for path, name in config.items():
         if isinstance(name, Given) and (trace := _traced(path, name)):
             found[f"{path}={name}"] = {"operations": [trace.digest], "traced_by": _behaviour.traced_by()}

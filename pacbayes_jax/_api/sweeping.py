@@ -64,12 +64,13 @@ def sweep(
 
     temporary = tempfile.TemporaryDirectory(prefix="pacbayes-") if workdir is None else None
     folder = SweepFolder(Path(temporary.name) if temporary else local_path(workdir or "", "workdir"))
-    if not temporary:
-        pending_runs(plan, folder)  # It refuses another sweep's folder before anything is written there.
-        for config, *_ in grouped(plan.runs.values(), group_id):
-            check_settings(config, inputs := load_inputs(config))
-            require_same_code(folder, config, inputs)
-    require_a_result(run_sweep(plan, folder.path))
+    with call.explaining_width():
+        if not temporary:
+            pending_runs(plan, folder)  # It refuses another sweep's folder before anything is written there.
+            for config, *_ in grouped(plan.runs.values(), group_id):
+                check_settings(config, inputs := load_inputs(config))
+                require_same_code(folder, config, inputs)
+        require_a_result(run_sweep(plan, folder.path))
 
     given = {
         value: value

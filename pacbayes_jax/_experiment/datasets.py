@@ -1,9 +1,10 @@
 """From a config's `data` section to a data set and its splits, and how they were read."""
 
+import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._experiment.config.fields import Fields, section
@@ -11,23 +12,33 @@ from pacbayes_jax._experiment.config.user_code import Given
 from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.data import _cautions as cautions
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data._dataset import Dataset
+from pacbayes_jax.data import _saved_frames as saved_frames
+from pacbayes_jax.data._dataset import Dataset, Grouping
 from pacbayes_jax.data._groups import UNNAMED
 from pacbayes_jax.data._splits import Splits, split
-from pacbayes_jax.data._user_arrays import from_arrays
+from pacbayes_jax.data._user_arrays import from_arrays, read_arrays
 from pacbayes_jax.data._user_table import Reading
 
 _log = logging.getLogger(__name__)
 
 
+class InMemory(NamedTuple):
+    """What `data.name` holds for a call from Python."""
+
+    x: Any
+    y: Any
+    grouping: Grouping | None = None
+    encoded_for_gaps: bool = False
+
+
 def load_dataset(config: Fields) -> Dataset:
     data = section(config, "data")
     if data["path"]:
-        dataset = catalogue.load_file(Path(data["path"]), Reading(*(data[name] for name in Reading._fields)))
+        dataset = catalogue.load_file(Path(data["path"]), _reading(config))
     elif isinstance(data["name"], Given):
-        x, y, *groupings = data["name"].value
-        dataset = from_arrays(x, y, "the data", data["encode"], data["classes"])
-        dataset = dataset.grouped(*groupings) if groupings else dataset
+        x, y, grouping, for_gaps = InMemory(*data["name"].value)
+        dataset = from_arrays(x, y, "the data", data["encode"], data["classes"], grouping)
+        dataset = dataclasses.replace(dataset, encoded_for_gaps=for_gaps)
     elif data["group"] and data["name"] != "table":
         raise InputError(
             f"{data['name']} has no column of groups. Remove data.group, which is for data.path."
@@ -39,6 +50,51 @@ def load_dataset(config: Fields) -> Dataset:
     else:
         dataset = catalogue.load(data["name"], files.data_root(data["dir"]))
     return catalogue.binarised(dataset) if data["binary"] else dataset
+
+
+def _reading(config: Fields) -> Reading:
+    return Reading(*(config[f"data.{name}"] for name in Reading._fields))
+
+
+def dataset_of_run(config: Fields, result: Mapping[str, Any]) -> Dataset:
+    """Reads a finished run's data again. A run from Python has them only if its user saves them to a file."""
+    if config["data.name"] != "arrays":
+        return load_dataset(config)
+    inputs, path = result.get("inputs", {}), Path(config["data.path"])
+    is_arrays, advice = path.suffix.lower() in (".npz", ".npy"), how_to_save(config, inputs)
+    if not config["data.path"] or (inputs.get("columns") if is_arrays else not inputs.get("names")):
+        raise InputError(
+            f"This run was fitted on {'a DataFrame' if inputs.get('names') else 'arrays'}. {advice}"
+        )
+    if is_arrays:
+        if config["data.group"] and config["data.group"] not in (saved := read_arrays(path)):
+            if UNNAMED not in saved:
+                raise InputError(f"This run has groups, but {path} holds none. {advice}")
+            config = config | {"data.group": UNNAMED}
+        return load_dataset(config)
+    dataset = None
+    for dataset in saved_frames.readings(path, inputs, _reading(config)):
+        dataset = catalogue.binarised(dataset) if config["data.binary"] else dataset
+        if dataset.fingerprint() == result["data"]["fingerprint"]:
+            break
+    if dataset is None:
+        lacking = "the labels, or the groups" if config["data.group"] else "the labels"
+        raise InputError(f"Beside the run's inputs, {path} has no column that can be {lacking}. {advice}")
+    return dataset
+
+
+def how_to_save(config: Fields, inputs: Mapping[str, Any]) -> str:
+    """Says how to put the examples of a run from Python into a file that `verify` can read."""
+    has_groups = bool(config["data.group"])
+    if inputs.get("names"):
+        columns = "label=y, groups=groups" if config["data.group"] == UNNAMED else "label=y"
+        added = "columns for the label and the group" if has_groups else "a column for the label"
+        return (
+            f"Save it with {added}, as x.assign({columns}).to_parquet(FILE) does, and add "
+            "--config.data.path=FILE. A CSV file will do too."
+        )
+    arrays = "x=x, y=y, groups=groups" if has_groups else "x=x, y=y"
+    return f"Save them with numpy.savez(FILE, {arrays}), and add --config.data.path=FILE."
 
 
 def has_users_data(config: Fields) -> bool:

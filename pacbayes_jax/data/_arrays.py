@@ -104,6 +104,6 @@ def _numbers_in(cells: np.ndarray, names: Sequence[str] | None, source: str) -> 
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"Column {names[index] if names else index!r} of {source} holds text or missing values. Give "
-                "numbers, or save the table and use --config=table, which encodes it safely."
+                "numbers. Only a DataFrame that is given to fit, or a table's file, is encoded."
             ) from error
     return numbers

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -87,13 +87,17 @@ class Schema:
             column[numerals.is_missing(column)] = ""  # A category of its own.
         return Table(np.column_stack(numbers) if numbers else np.empty((len(categories), 0)), categories)
 
-    def warnings(self, table: Table) -> list[str]:
-        """Lists the columns that look suspicious in `table`, which holds the rows that this was fitted on."""
+    def warnings(self, table: Table, repeated: Collection[str] = (), is_frame: bool = False) -> list[str]:
+        """Lists the columns that look suspicious in `table`, which holds the rows that this was fitted on.
+
+        The `repeated` identifiers have a warning of their own, since to leave those out is no cure.
+        """
+        cure = "drop it from x" if is_frame else "list it in data.ignore"
         found, numbers, categories = [], iter(table.numbers.T), iter(table.categories.T)
         for name, mark in self.columns:
             column = next(numbers if mark else categories)[:_SAMPLE_ROWS]
             distinct = set(column.tolist())
-            is_varied = len(distinct) > 0.9 * len(column)
+            is_varied = name not in repeated and len(distinct) > 0.9 * len(column)
             if name in self.mixed:
                 found.append(
                     f"Column {name!r} mixes numbers with text such as {self.mixed[name][:40]!r}, so it was "
@@ -102,7 +106,7 @@ class Schema:
             if is_varied and (not mark or _ID_NAME.fullmatch(name) or name in self.serial):
                 found.append(
                     f"Column {name!r} looks like an identifier: nearly every row has its own value. If it is "
-                    "one, list it in data.ignore. New rows' identifiers rarely follow the same distribution."
+                    f"one, {cure}. New rows' identifiers rarely follow the same distribution."
                 )
             elif distinct == {""}:
                 found.append(f"Column {name!r} has no value in the prior's rows, so it says nothing.")
@@ -202,9 +206,13 @@ def _numbers(cells: Cells, index: int, mark: str) -> np.ndarray:
     ):
         if rows.any():
             row = np.flatnonzero(rows)[cells.lines[rows].argmin()]
+            cure = (
+                'give the column the type "category", or drop it'
+                if cells.is_frame
+                else "list the column in data.categorical or data.ignore"
+            )
             raise InputError(
                 f"{cells.place(row, index)}: {cells.texts[row, index]!r} {problem}. Write a plain number, or "
-                "nothing if it is missing; or list the column in data.categorical or data.ignore. A column's "
-                "type comes from the prior's rows alone."
+                f"nothing if it is missing; or {cure}. A column's type comes from the prior's rows alone."
             )
     return numbers

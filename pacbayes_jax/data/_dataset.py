@@ -32,6 +32,7 @@ class Cells:
     categorical: frozenset[str] = frozenset()
     decimal: str = ""
     favours_commas: bool = False
+    is_frame: bool = False  # Whether they came from Python, where a message must name other cures.
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Cells":
         return replace(self, texts=self.texts[rows], lines=self.lines[rows])
@@ -84,6 +85,7 @@ class Dataset:
     groups: np.ndarray | None = None  # Of each training row, numbered from 0 in the order of first rows.
     group_column: str = ""
     repeated: frozenset[str] = frozenset()  # The columns that the notes call repeated identifiers.
+    encoded_for_gaps: bool = False  # Whether nothing but its missing values made a DataFrame a table.
 
     def grouped(self, grouping: Grouping) -> "Dataset":
         notes = (*self.notes, *grouping.notes)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _frames as frames
 from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data import _user_arrays as user_arrays
 from pacbayes_jax.data import _user_table as user_table
@@ -59,6 +60,8 @@ def prepare(x: Any, inputs: Mapping[str, Any], preprocessing: Mapping[str, np.nd
     if not preprocessing:
         return like_inputs(x, inputs, "x")
     names = column_names(x)
+    if _was_encoded_frame(inputs):
+        return _encoded(inputs, preprocessing, lambda schema: _typed(_frame_cells(x, schema), schema))
     if names is None:
         return _encoded(
             inputs, preprocessing, lambda schema: _table(Path("x"), {"x": np.asarray(x)}, inputs, schema)
@@ -71,6 +74,28 @@ def prepare(x: Any, inputs: Mapping[str, Any], preprocessing: Mapping[str, np.nd
     return _encoded(inputs, preprocessing, lambda schema: _typed(_by_name(cells, schema), schema))
 
 
+def _was_encoded_frame(inputs: Mapping[str, Any]) -> bool:
+    return bool(inputs.get("names") and inputs.get("columns"))
+
+
+def _frame_cells(x: Any, schema: Schema) -> Cells:
+    """Writes the run's columns as they were written for the run. An array's columns count by position."""
+    import pandas as pd  # Slow to import.
+
+    wanted = [column.name for column in schema.columns]
+    if (names := column_names(x)) is None:
+        values = np.asarray(x, None if hasattr(x, "dtype") else object)
+        if values.ndim != 2 or values.shape[1] != len(wanted):
+            raise InputError(
+                f"x has shape {values.shape}, but must be a DataFrame, or rows of {len(wanted)} raw values."
+            )
+        return frames.cells_of(pd.DataFrame(values, columns=wanted), "x")
+    places = _places(wanted, names, "x")
+    return frames.cells_of(
+        x.iloc[:, places] if hasattr(x, "iloc") else x.select([names[place] for place in places]), "x"
+    )
+
+
 def _encoded(
     inputs: Mapping[str, Any], preprocessing: Mapping[str, np.ndarray], table_of: Callable[[Schema], Table]
 ) -> np.ndarray:
@@ -78,6 +103,8 @@ def _encoded(
     marks = ["."] * len(encoder.mean) + [None] * len(encoder.vocabularies)
     schema = Schema.from_json(inputs["columns"]) if inputs["columns"] else _plain_schema(inputs, marks)
     table = table_of(schema)
+    if _was_encoded_frame(inputs):
+        table = Table(table.numbers, frames.plain(table.categories))
     for note in schema.unknown_categories(table.categories, encoder.vocabularies):
         _log.warning("%s", note)
     return encoder.encode(table)
@@ -92,6 +119,8 @@ def _plain_schema(inputs: Mapping[str, Any], marks: Sequence[str | None]) -> Sch
 def _examples(path: Path, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     names = list(arrays)
     found = user_table.matches(["x"], names)[0] or [index for index, name in enumerate(names) if name != "y"]
+    if len(found) > 1:  # The groups may stand beside the examples.
+        found = [index for index in found if arrays[names[index]].ndim > 1]
     if len(found) != 1:
         raise InputError(f"{path} holds {', '.join(names) or 'nothing'}. Call the array of examples x.")
     return arrays[names[found[0]]]
@@ -101,7 +130,7 @@ def _table(
     path: Path, arrays: dict[str, np.ndarray] | None, inputs: Mapping[str, Any], schema: Schema
 ) -> Table:
     if arrays is None:
-        return _rows(path, schema, inputs.get("roles"))
+        return _rows(path, schema, inputs.get("roles"), inputs.get("classes", ()))
     if (inputs.get("columns") or inputs.get("names")) and (cells := user_arrays.as_columns(path, arrays)):
         return _typed(_by_name(cells, schema), schema)
     x = _examples(path, arrays)
@@ -111,7 +140,7 @@ def _table(
     return _typed(Cells(numerals.as_text(x), names, np.arange(len(x)), str(path), unit="Row"), schema)
 
 
-def _rows(path: Path, schema: Schema, roles: Mapping[str, str] | None) -> Table:
+def _rows(path: Path, schema: Schema, roles: Mapping[str, str] | None, classes: Sequence[str]) -> Table:
     """Reads the run's columns: by name if they had names, or else by position, with or without the label."""
     names = [column.name for column in schema.columns]
     heading = next((name for name in names if not name.isdecimal()), "")
@@ -120,7 +149,7 @@ def _rows(path: Path, schema: Schema, roles: Mapping[str, str] | None) -> Table:
         _log.warning("%s", note)
     if heading or _is_headed_by_numbers(path, sheet, names, list(roles or names)):
         return _typed(_by_name(user_table.named_cells(path, sheet, has_header=True), schema), schema)
-    return _typed(_by_position(path, sheet, names, roles or dict.fromkeys(names, "input")), schema)
+    return _typed(_by_position(path, sheet, names, roles or dict.fromkeys(names, "input"), classes), schema)
 
 
 def _is_headed_by_numbers(path: Path, sheet: Sheet, names: list[str], everything: list[str]) -> bool:
@@ -145,8 +174,16 @@ def _is_headed_by_numbers(path: Path, sheet: Sheet, names: list[str], everything
     )
 
 
-def _by_position(path: Path, sheet: Sheet, names: list[str], roles: Mapping[str, str]) -> Cells:
-    layouts = (list(roles), [name for name, role in roles.items() if role != "label"], names)
+def _by_position(
+    path: Path, sheet: Sheet, names: list[str], roles: Mapping[str, str], classes: Sequence[str]
+) -> Cells:
+    def without(*left_out: str) -> list[str]:
+        return [name for name, role in roles.items() if role not in left_out]
+
+    # Of two layouts with one width, the later is taken.
+    layouts = [without(), without("label"), without("label", "group"), names]
+    if _keeps_label_for_group(path, sheet, roles, classes):
+        layouts.insert(2, without("group"))
     places = {len(layout): {name: index for index, name in enumerate(layout)} for layout in layouts}
     # An empty last column may be an input that is always missing, or come from a separator at the end.
     cells, trimmed = (user_table.named_cells(path, sheet, sheet.has_header, trims) for trims in (False, True))
@@ -160,17 +197,40 @@ def _by_position(path: Path, sheet: Sheet, names: list[str], roles: Mapping[str,
     return cells.with_columns(readings.pop())
 
 
+def _keeps_label_for_group(
+    path: Path, sheet: Sheet, roles: Mapping[str, str], classes: Sequence[str]
+) -> bool:
+    """Says whether a file that is one column short lacks the group. More often it lacks the label."""
+    others = [role for role in roles.values() if role != "group"]
+    rows = sheet.cells[int(sheet.has_header) :]
+    if not len(others) == rows.shape[1] == len(roles) - 1:
+        return False
+    if not set(rows[:, others.index("label")].tolist()) <= set(classes):
+        return False
+    if not all(map(numerals.marks_that_fit, classes)):
+        return True
+    _log.warning(
+        "%s is one column short, and was read as lacking the label. If it lacks the group instead, remove "
+        "the label too.",
+        path.name,
+    )
+    return False
+
+
 def _by_name(cells: Cells, schema: Schema) -> Cells:
-    names = [column.name for column in schema.columns]
-    found = user_table.matches(names, cells.names)
+    return cells.with_columns(_places([column.name for column in schema.columns], cells.names, cells.source))
+
+
+def _places(names: Sequence[str], among: Sequence[str], source: str) -> list[int]:
+    found = user_table.matches(names, among)
     uses = Counter(index for places in found for index in places)
     pairs = zip(names, found, strict=True)
     if lacking := [name for name, places in pairs if len(places) != 1 or uses[places[0]] > 1]:
         raise InputError(
-            f"{cells.source} lacks the column {', '.join(map(repr, lacking[:10]))}. "
-            "Its first row must name every column that the run took as an input."
+            f"{source} lacks the column {', '.join(map(repr, lacking[:10]))}. "
+            "Its header must name every column that the run took as an input."
         )
-    return cells.with_columns(places[0] for places in found)
+    return [places[0] for places in found]
 
 
 def _typed(cells: Cells, schema: Schema) -> Table:

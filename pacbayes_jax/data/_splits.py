@@ -13,6 +13,10 @@ from pacbayes_jax.data._labels import lookalike_warnings
 from pacbayes_jax.data._preprocessing import TableEncoder
 
 _OUTLIER_LIMIT = 10.0  # Deviations. One wild number in a user's file would otherwise blow training up.
+_GAPS_ELSEWHERE = (
+    "The DataFrame was standardised because it has missing values, but none is in the prior's rows, so other "
+    "rows decided that. The bound assumes that it was decided in advance: pass encode=True."
+)
 
 
 class Groups(NamedTuple):
@@ -92,10 +96,12 @@ def split(
     parts = [dataset.train.take(prior_indices), dataset.train.take(bound_indices), test]
 
     preprocessing, schema = {}, None
+    if dataset.encoded_for_gaps and not _has_gaps(parts[0].x):
+        notes += (_GAPS_ELSEWHERE,)
     if isinstance(dataset.train.x, Cells):
         schema = Schema.fit(parts[0].x)
         parts = [Labelled(schema.typed(x), y) for x, y in parts]
-        notes += tuple(schema.warnings(parts[0].x))
+        notes += tuple(schema.warnings(parts[0].x, dataset.repeated, dataset.train.x.is_frame))
     if is_table:
         encoder = TableEncoder.fit(parts[0].x, _OUTLIER_LIMIT if dataset.is_users else None)
         if schema:
@@ -125,6 +131,10 @@ def _rows_of(chosen: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.nda
     rows = np.flatnonzero(places[groups] >= 0)
     rows = rows[np.argsort(places[groups[rows]], kind="stable")]
     return rows, places[groups[rows]]
+
+
+def _has_gaps(x: Table | Cells) -> bool:
+    return bool((np.isnan(x.numbers) if isinstance(x, Table) else x.texts == "").any())
 
 
 def _prior_size(total: int, fraction: float, is_table: bool, unit: str) -> int:

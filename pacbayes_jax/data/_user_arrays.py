@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _frames as frames
 from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data import _user_table as user_table
-from pacbayes_jax.data._arrays import as_array, checked_numbers, column_names, network_inputs, widened
-from pacbayes_jax.data._dataset import Cells, Dataset, Labelled, Table
+from pacbayes_jax.data._arrays import checked_numbers, column_names, network_inputs, widened
+from pacbayes_jax.data._dataset import Cells, Dataset, Grouping, Labelled, Table
 from pacbayes_jax.data._files import refuse_large
 from pacbayes_jax.data._groups import grouping_from
+from pacbayes_jax.data._identifiers import with_identifier_notes
 from pacbayes_jax.data._labels import classes_of
 
 
@@ -56,9 +58,16 @@ def read_npz(path: Path, reading: user_table.Reading) -> Dataset:
             "data.ignore, or name it as data.group if it says which rows belong together."
         )
     dataset = from_arrays(arrays[others[0]], arrays[label], str(path), reading.encode, reading.classes)
-    if group is None:
-        return dataset
-    return dataset.grouped(grouping_from(arrays[group], len(dataset.train.y), group, str(path)))
+    rows = len(dataset.train.y)
+    if group is not None:
+        dataset = dataset.grouped(grouping_from(arrays[group], rows, group, str(path)))
+    spare = {name: arrays[name] for name in ignored if name not in (label, group)}
+    columns = (
+        (name, numerals.as_text(array))
+        for name, array in spare.items()
+        if array.shape == (rows,) and array.dtype.kind in "iufU"
+    )
+    return with_identifier_notes(dataset, columns, dict.fromkeys(spare, "ignored"))
 
 
 def as_columns(path: Path, arrays: dict[str, np.ndarray]) -> Cells | None:
@@ -69,10 +78,34 @@ def as_columns(path: Path, arrays: dict[str, np.ndarray]) -> Cells | None:
     return Cells(texts, tuple(arrays), np.arange(shape[0]), str(path), unit="Row")
 
 
-def from_arrays(x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = ()) -> Dataset:
-    """Makes a data set. With `encode`, rows of numbers are a table; all else goes to the network as it is."""
-    names, x, y = column_names(x), as_array(x, source), np.asarray(y)
-    check_lengths(x, y, source)
+def from_arrays(
+    x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = (), grouping: Grouping | None = None
+) -> Dataset:
+    """Makes a data set from an array or a DataFrame."""
+    names, numbers = column_names(x), frames.numbers_of(x, source)
+    if numbers is None and not encode:
+        raise InputError(
+            f"The columns of {source} hold text, categories or missing values, which a network cannot take "
+            "as they are. Leave encode=False out, or give numbers."
+        )
+    examples = frames.cells_of(x, source) if numbers is None else numbers
+    dataset = from_examples(examples, np.asarray(y), names, source, encode, classes).grouped(
+        grouping or Grouping()
+    )
+    columns = (examples.texts if isinstance(examples, Cells) else examples).T
+    return with_identifier_notes(dataset, zip(names, columns, strict=True), {}) if names else dataset
+
+
+def from_examples(
+    x: np.ndarray | Cells,
+    y: np.ndarray,
+    names: list[str] | None,
+    source: str,
+    encode: bool,
+    classes: Sequence[str],
+) -> Dataset:
+    """With `encode`, rows of numbers are a table, as cells are. All else goes to the network as it is."""
+    check_lengths((x.texts if isinstance(x, Cells) else x).shape, y, source)
     y = y.ravel()
     y = widened(y) if y.dtype.kind == "V" else y
     labels, class_names = classes_of(
@@ -80,7 +113,9 @@ def from_arrays(x: Any, y: Any, source: str, encode: bool, classes: Sequence[str
     )
     is_text = isinstance(y[0], str)
     examples: Any
-    if encode and x.ndim <= 2:  # In a table, NaN is a missing value.
+    if isinstance(x, Cells):
+        examples = x
+    elif encode and x.ndim <= 2:  # In a table, NaN is a missing value.
         numbers = checked_numbers(x, source, allows_nan=True)
         examples = Table(numbers.astype(np.float64), np.empty((len(x), 0), str))
     else:
@@ -97,11 +132,11 @@ def from_arrays(x: Any, y: Any, source: str, encode: bool, classes: Sequence[str
     )
 
 
-def check_lengths(x: np.ndarray, y: np.ndarray, source: str) -> None:
+def check_lengths(shape: tuple[int, ...], y: np.ndarray, source: str) -> None:
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
-    if y.ndim != 1 or x.ndim < 1 or len(x) != len(y):
+    if y.ndim != 1 or shape[:1] != y.shape:
         raise InputError(
-            f"The examples of {source} have shape {x.shape} and the labels {y.shape}. x must be one array, "
+            f"The examples of {source} have shape {shape} and the labels {y.shape}. x must be one array, "
             "with one label for each example, not a one-hot row."
         )
     user_table.refuse_few(source, len(y))

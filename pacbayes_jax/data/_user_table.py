@@ -13,6 +13,7 @@ from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dataset import Cells, Dataset, Grouping, Labelled
 from pacbayes_jax.data._groups import grouping_of
+from pacbayes_jax.data._identifiers import with_identifier_notes
 from pacbayes_jax.data._labels import classes_of
 from pacbayes_jax.data._sheet import Expected, Sheet
 from pacbayes_jax.data._table_formats import read_sheet
@@ -113,7 +114,9 @@ def labelled(path: Path, cells: Cells, reading: Reading, notes: Sequence[str]) -
     dataset = Dataset(
         Labelled(features, y), None, len(class_names), tuple(notes), class_names, roles, is_users=True
     )
-    return dataset.grouped(grouping)
+    return with_identifier_notes(
+        dataset.grouped(grouping), zip(cells.names, cells.texts.T, strict=True), roles
+    )
 
 
 def group_position(word: str, names: Sequence[str], label: int) -> int | None:

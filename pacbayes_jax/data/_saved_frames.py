@@ -1,0 +1,77 @@
+"""Finds the examples of a run from Python in a table that its DataFrame was saved to."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _files as files
+from pacbayes_jax.data import _frames as frames
+from pacbayes_jax.data import _user_table as user_table
+from pacbayes_jax.data._arrays import as_array, column_names
+from pacbayes_jax.data._dataset import Dataset
+from pacbayes_jax.data._groups import grouping_from
+from pacbayes_jax.data._sheet import Expected
+from pacbayes_jax.data._table_formats import read_sheet
+from pacbayes_jax.data._user_arrays import from_examples
+
+_CURE = "Save it again."
+_AS_NUMBERS = {"True": "1", "False": "0", "": "nan"}
+
+
+def readings(path: Path, inputs: Mapping[str, Any], reading: user_table.Reading) -> Iterator[Dataset]:
+    """Yields a data set for each choice of label and groups among the columns that are no inputs.
+
+    The caller knows the run's by its fingerprint, so those two columns may have any names.
+    """
+    frame, wanted = _frame(path, inputs["names"]), inputs["names"]
+    names = column_names(frame) or []
+    found = user_table.matches(wanted, names)
+    if lacking := [name for name, places in zip(wanted, found, strict=True) if len(places) != 1]:
+        raise InputError(f"{path} lacks the column {', '.join(map(repr, lacking[:10]))}.")
+    used = [places[0] for places in found]
+    x = _examples(frame.iloc[:, used].set_axis(wanted, axis=1), inputs, reading, str(path))
+    spare = [frame.iloc[:, index] for index in sorted(set(range(len(names))) - set(used))]
+    groupings = []
+    for column in spare if reading.group else ():
+        with contextlib.suppress(InputError):
+            groupings.append(grouping_from(column, len(frame), reading.group, str(path)))
+    for column in spare:
+        try:
+            dataset = from_examples(x, np.asarray(column), wanted, str(path), reading.encode, reading.classes)
+        except InputError:
+            continue
+        yield from map(dataset.grouped, groupings) if reading.group else [dataset]
+
+
+def _frame(path: Path, names: list[str]) -> Any:
+    """Parquet keeps each column's type. Any other table is read as text."""
+    import pandas as pd  # Slow to import.
+    import pyarrow as pa
+
+    content = files.read_unpacked(path, _CURE)
+    if not content.startswith(b"PAR1") or not content.endswith(b"PAR1"):
+        sheet = read_sheet(path, Expected(names[0]))
+        return pd.DataFrame(sheet.cells[1:].astype(object), columns=sheet.cells[0].tolist(), dtype=object)
+    try:
+        frame = pd.read_parquet(io.BytesIO(content))
+    except (pa.ArrowException, OSError) as error:
+        raise files.damaged(path, str(error).strip().rstrip("."), _CURE) from error
+    # The groups may have been its index.
+    return frame.reset_index(names=[f"__index_level_{level}__" for level in range(frame.index.nlevels)])
+
+
+def _examples(frame: Any, inputs: Mapping[str, Any], reading: user_table.Reading, source: str) -> Any:
+    if inputs["columns"]:
+        cells = frames.cells_of(frame, source)
+        # A file of text cannot say which numbers are categories, so the run's config does.
+        declared = frozenset(name for name in cells.names if f",{name}," in f",{reading.categorical},")
+        return cells.with_columns(range(len(cells.names)), categorical=declared)
+    numbers = as_array(frame.replace(_AS_NUMBERS), source)
+    with np.errstate(invalid="ignore"):
+        typed = numbers.astype(inputs["type"])
+    return typed if not reading.encode and np.array_equal(typed, numbers) else numbers
