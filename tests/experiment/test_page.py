@@ -173,7 +173,7 @@ def test_sensitivity_rounds_down_and_errors_round_up(tmp_path):
     for row in (
         ["Sensitivity: the share of 'sick' that it gets right", "at least 79.99%"],
         ["Specificity: the share of 'well' that it gets right", "at least 94.99%"],
-        ["sick", "20.01%", "1", "1,002", "none"],
+        ["sick", "20.01%", "1", "1,002", "untested"],
         ["True class", "well", "sick"],
         ["well", "1,000", "0"],
         ["sick", "1", "1,001"],
@@ -190,7 +190,7 @@ def test_26_classes_get_a_whole_matrix(tmp_path):
 def test_1000_classes_get_a_picture_and_the_worst_first(tmp_path):
     found = page_of(with_classes(copy_of("table", tmp_path), [f"class {i}" for i in range(1000)]))
     assert len(found.source) < 400_000
-    bounds = [row for row in found.rows if len(row) == 5 and row[-1] == "none"]
+    bounds = [row for row in found.rows if len(row) == 5 and row[-1] == "untested"]
     assert len(bounds) == 1000 and bounds[0][:2] == ["class 999", "50.00%"]
     assert ["class 999", "class 0", "999", "33.3%"] in found.rows
     [source] = [attributes["src"] for tag, attributes, _ in found.elements if tag == "img"]
@@ -236,10 +236,12 @@ def test_a_sweep_shows_only_bounds_that_pay_for_its_search():
 def test_each_cells_winner_is_listed(tmp_path):
     folder = copy_of("sweep", tmp_path)
     edit_json(folder / "sweep.json", lambda sweep: sweep.update(cells=["prior.scale"]))
-    listed = {(row[0], row[-1]) for row in page_of(folder).rows if row[2:3] == ["The stochastic network"]}
+    rows = page_of(folder).rows
     for run in run_folders(folder):
         scale = read_json(run / "config.json")["prior"]["scale"]
-        assert (f"prior.scale={scale}", up(read_json(run / "result.json")["certificate"]["bound"])) in listed
+        bound = up(read_json(run / "result.json")["certificate"]["bound"])
+        predictor = "The stochastic network, with 96.5% confidence"
+        assert [f"prior.scale={scale}, run {run.name}", predictor, bound] in rows
 
 
 @pytest.mark.parametrize("cause", ["extended", "moved"])

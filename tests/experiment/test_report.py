@@ -1,4 +1,5 @@
 import csv
+import io
 import statistics
 
 import pytest
@@ -6,7 +7,7 @@ from matplotlib import image
 from support import pacbayes, read_json, run_folders, small_arguments, sweep_arguments, use_dataset
 
 from pacbayes_jax._experiment.methods.weights import plots
-from pacbayes_jax._experiment.report import files, formats
+from pacbayes_jax._experiment.report import figures, files, formats
 from pacbayes_jax._experiment.report.spread import Spread
 from pacbayes_jax._experiment.report.tables import Listing
 from pacbayes_jax._experiment.sweep.selection import pools
@@ -66,6 +67,18 @@ def test_the_plots_show_the_logged_values(sweep):
         assert (sweep / "report" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.filterwarnings("error")  # matplotlib warns of a missing glyph, and of a layout that collapses.
+@pytest.mark.parametrize("name", [AWKWARD, "病気", "חולה", "/long" * 400 + "/end.csv"], ids=range(4))
+def test_a_name_in_a_picture_is_drawn_as_text_inside_it(name):
+    figure, [panel] = figures.new_figure(1, legend_lines=1)
+    figures.set_plain_title(panel, name)
+    figures.place_legend(figure, {name: panel.plot([0, 1])[0]})
+    figure.savefig(io.BytesIO(), format="png")
+    for text in (panel.title, *figure.legends[0].get_texts()):
+        assert text.get_text().replace("\n", "").endswith({"病気": r"\u75c5\u6c17"}.get(name, name[-30:]))
+        assert all(figure.bbox.contains(*corner) for corner in text.get_window_extent().corners())
+
+
 def test_names_stay_text_and_bounds_round_up():
     table = Listing([{"name": f"{AWKWARD}\npb_quad", "bound": Spread(0.12341, 0.01, is_bound=True)}], [])
     assert (
@@ -85,6 +98,8 @@ def test_a_single_run_is_reported_finished_or_not(tmp_path, capsys, overrides):
     assert pacbayes("report", f"--workdir={tmp_path}") == 0
     [row] = rows_of(tmp_path / "report" / "table.csv")
     assert row["bound"] == str((result["certificate"] or result["holdout"] or {"bound": ""})["bound"])
+    page = (tmp_path / "report" / "certificate.html").read_text(encoding="utf-8")
+    assert ("Error at most" in page) == bool(row["bound"]) == ("NO CERTIFICATE" not in page)
 
     (tmp_path / "result.json").unlink()
     with (tmp_path / "metrics.jsonl").open("a") as file:

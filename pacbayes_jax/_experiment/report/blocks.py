@@ -101,7 +101,7 @@ def at_least(error_bound: float) -> str:
 
 
 def estimate(share: float | None) -> str:
-    return "none" if share is None else f"{share:.2%}"
+    return "untested" if share is None else f"{share:.2%}"
 
 
 def count(value: float) -> str:

@@ -28,19 +28,24 @@ class Matrix(NamedTuple):
     columns: Sequence[str]
     rows: Sequence[tuple[str, Sequence[tuple[int, float]]]]
     digits: int
+    is_large: bool
 
 
 class Picture(NamedTuple):
+    """One that `stands_in` takes the place of a large matrix on a narrow screen."""
+
     caption: str
     png_base64: str
+    stands_in: bool
 
 
 def confusion(caption: str, classes: Sequence[str], counts: Counts) -> list[Block]:
     """Takes time and space in proportion to the cells that are not zero."""
-    is_tabulated = len(classes) <= _MOST_TABULATED_CLASSES
-    blocks: list[Block] = [(_matrix if is_tabulated else _picture)(caption, classes, counts)]
+    blocks: list[Block] = (
+        [_matrix(caption, classes, counts)] if len(classes) <= _MOST_TABULATED_CLASSES else []
+    )
     if len(classes) > _MOST_LEGIBLE_CLASSES:
-        blocks.append(_commonest_mistakes(caption, counts))
+        blocks += [_picture(caption, classes, counts), _commonest_mistakes(caption, counts)]
     return blocks
 
 
@@ -56,7 +61,7 @@ def _matrix(caption: str, classes: Sequence[str], counts: Counts) -> Matrix:
         total = max(sum(row), 1)
         rows.append((label, [(each, each / total) for each in row]))
     largest = max(each for _, row in rows for each, _ in row)
-    return Matrix(caption, columns, rows, len(f"{largest:,}"))
+    return Matrix(caption, columns, rows, len(f"{largest:,}"), len(classes) > _MOST_LEGIBLE_CLASSES)
 
 
 def _picture(caption: str, classes: Sequence[str], counts: Counts) -> Picture:
@@ -76,6 +81,7 @@ def _picture(caption: str, classes: Sequence[str], counts: Counts) -> Picture:
     return Picture(
         f"{caption}: {len(classes):,} classes in their order{pooling}",
         base64.b64encode(file.getvalue()).decode(),
+        stands_in=len(classes) <= _MOST_TABULATED_CLASSES,
     )
 
 

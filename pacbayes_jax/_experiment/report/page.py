@@ -113,22 +113,18 @@ def _overview(winners: Sequence[Winner]) -> list[Block]:
     rows = []
     for pool, entry in winners:
         assert entry.result
-        scope = ", ".join(
-            filter(None, ["overall" * (pool.scope == "overall"), describe(pool.labels, pool.labels)])
-        )
+        scope = ["overall" * (pool.scope == "overall"), describe(pool.labels, pool.labels), f"run {entry.id}"]
+        title = ", ".join(filter(None, scope))
         rows += [
-            (scope, entry.id, pool.method.predictor_of(each).name, standing_of(each), at_most(each.bound))
+            (title, f"{pool.method.predictor_of(each).name}, {standing_of(each)}", at_most(each.bound))
             for each in leading_with_network(pool.method.statements(entry.result))
         ]
-    header = ("Best", "Run", "Predictor", "Standing", "Error at most")
-    qualifications = dict.fromkeys(
-        line for pool, entry in winners for line in tables.qualifications_of(pool, [entry])
-    )
+    has_cells = any(pool.scope == "cell" for pool, _ in winners)
     return [
-        Table("The winners. Each row is a statement of its own.", header, rows, text_columns=4).shortened(),
-        "Each assumes that all examples are drawn independently from one distribution. Picking among these "
-        "rows is a further search, which only the overall winners pay for.",
-        *(line for line in qualifications if "is part of a sweep" not in line),
+        Table("The winners", ("Winner", "Predictor", "Error at most"), rows, text_columns=2).shortened(),
+        "Each row is a statement of its own, and assumes that all examples are drawn independently from one "
+        "distribution." + " Only an overall winner pays for a choice among the other rows." * has_cells,
+        *dict.fromkeys(line for pool, _ in winners for line in tables.qualifications_of(pool, pool.winner())),
     ]
 
 
@@ -142,6 +138,7 @@ def _search(entries: Sequence[Entry], winners: Sequence[Winner]) -> list[Block]:
     blocks: list[Block] = [
         f"Runs: {', '.join(f'{count:,} {name}' for name, count in counts.items())}. Every run counts toward "
         "the search, whether or not it finished. Runs outside this folder count only if they were declared.",
+        "In the notes, J or L counts the alternatives that a bound pays for, and C the runs compared.",
         *([Table("", ("Setting", "Values tried"), rows, text_columns=2)] if rows else []),
     ]
     for pool, entry in winners:

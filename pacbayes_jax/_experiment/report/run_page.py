@@ -39,6 +39,7 @@ _NO_SEARCH = (
     "No more settings, seeds or models were tried on these examples than the statements declare. Trying "
     "several and showing the best one would make the bounds too good."
 )
+_NO_COUNTS = "The folder does not count the rows of each class, nor any that were set aside."
 _UNPAID = (
     "This run comes from a search that its figures do not pay for, so they are no certificate and may be "
     "false. The warnings below say why."
@@ -186,7 +187,7 @@ def _data(result: Record, known_rows: dict[str, int]) -> list[Block]:
     return [
         Table("", (), facts, text_columns=2),
         *[splits] * bool(parts),
-        _class_counts(inputs["classes"], counts, parts) if has_counts else "The folder has no class counts.",
+        _class_counts(inputs["classes"], counts, parts) if has_counts else _NO_COUNTS,
     ]
 
 

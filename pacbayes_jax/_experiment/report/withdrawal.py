@@ -7,5 +7,6 @@ PAGE = "certificate.html"
 
 def withdraw_pages(workdir: Path) -> None:
     """A sweep's runs may have pages of their own, which paid for the search as it was then."""
-    for folder in (workdir, *workdir.glob("runs/*/")):
+    members = workdir.glob("runs/*/") if (workdir / "sweep.json").exists() else ()
+    for folder in (workdir, *members):
         (folder / "report" / PAGE).unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.config.identity import describe, grouped, setting_id, varying_settings
-from pacbayes_jax._experiment.report.figures import new_figure, place_legend
+from pacbayes_jax._experiment.report.figures import new_figure, place_legend, set_plain_title
 from pacbayes_jax._experiment.report.spread import spread
 from pacbayes_jax._experiment.store.manifest import Entry
 from pacbayes_jax._experiment.store.metrics import read_metrics
@@ -93,7 +93,7 @@ def certificate_against_scale(pools: Sequence[Pool]) -> Figure | None:
         panel.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         panel.xaxis.set_major_formatter("{x:g}")
         panel.xaxis.set_minor_formatter(ticker.NullFormatter())
-        panel.set_title(describe(pool.labels, pool.labels), parse_math=False)
+        set_plain_title(panel, describe(pool.labels, pool.labels))
     if any(pool.is_adaptive for pool, _ in tasks):
         figure.suptitle(textwrap.fill(ADAPTIVE_NOTE, 55))
     if paths:
