@@ -1,15 +1,20 @@
-"""Your own CSV, TSV or .npz file: set data.path and data.label. Half of the rows learn the prior."""
+"""Your own CSV, TSV or .npz file: set data.path and data.label. Half of the rows learn the prior.
+
+The variant `first` is a smaller network whose prior is trained by SGD, as in the first release.
+"""
 
 from ml_collections import ConfigDict
 
+from pacbayes_jax.configs import _records, _table_recipes
 from pacbayes_jax.configs._defaults import default_config as _default_config
 
 
-def get_config() -> ConfigDict:
+def get_config(variant: str = "latest") -> ConfigDict:
+    _records.check_variant(variant, ("latest", "first"))
     config = _default_config()
+    config.update_from_flattened_dict(_table_recipes.FIRST if variant == "first" else _table_recipes.LATEST)
     config.data.name = "table"
     config.data.test_fraction = 0.1
-    config.model.hidden = (64, 64)
     config.prior.fraction = 0.5
     config.prior.scale = 0.01
     config.prior.steps = 4000

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict, config_flags
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.paths import local_path
+from pacbayes_jax._cli.earlier_recipe import as_started
 from pacbayes_jax._cli.grid_flags import grid_from
 from pacbayes_jax._experiment.config.field import Role
 from pacbayes_jax._experiment.config.fields import (
@@ -55,6 +56,7 @@ class _ConfigFile(NamedTuple):
     get_sweep: Any
     argument: str
     overridden: set[str]
+    path: Path
 
 
 def parse_run_flags(arguments: list[str], space: str) -> tuple[Fields, Path, bool]:
@@ -71,11 +73,9 @@ def parse_run_flags(arguments: list[str], space: str) -> tuple[Fields, Path, boo
         _log.warning(
             "This config defines a grid, which %s ignores. Use pacbayes sweep to run it.", COMMANDS[space]
         )
-    return (
-        completed(file.config | {"space": own if own not in COMMANDS else space}),
-        _workdir(values),
-        values.dry_run,
-    )
+    config = completed(file.config | {"space": own if own not in COMMANDS else space})
+    workdir = _workdir(values)
+    return as_started(config, file.path, file.overridden, workdir), workdir, values.dry_run
 
 
 def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
@@ -91,7 +91,9 @@ def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
     grid = grid_from(file.get_sweep, file.argument, values.sweep, file.overridden)
     varied = {path for overrides in grid for path in overrides}
     refuse_unread(sorted(file.overridden | varied), file.config.get("space", "weights"))
-    return SweepFlags(file.config, _workdir(values), grid, values.dry_run, values.scheduler)
+    workdir = _workdir(values)
+    config = as_started(file.config, file.path, file.overridden, workdir)
+    return SweepFlags(config, workdir, grid, values.dry_run, values.scheduler)
 
 
 def parse_verify_flags(arguments: list[str]) -> tuple[Path, Fields]:
@@ -196,7 +198,7 @@ def _parse_with_config(values: flags.FlagValues, arguments: list[str]) -> _Confi
         ) from error
     if not isinstance(values.config, ConfigDict):
         raise InputError(f"Cannot use {argv[1]}: its get_config() must return a ConfigDict.")
-    return _ConfigFile(flattened(values.config.to_dict()), get_sweep, argument, overridden)
+    return _ConfigFile(flattened(values.config.to_dict()), get_sweep, argument, overridden, path)
 
 
 def _take_config(arguments: list[str]) -> tuple[str, list[str]]:
