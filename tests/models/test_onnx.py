@@ -161,6 +161,12 @@ def test_a_transformer_on_tokens():
     assert_same_outputs(models.from_flax(users_models.Transformer, TOKENS), TOKENS)
 
 
+def test_bfloat16_is_rounded_as_in_jax():
+    layers = [linen.Dense(5, dtype=jnp.bfloat16), linen.relu, linen.Dense(3, dtype=jnp.bfloat16)]
+    x = FLOATS[:, 0]
+    assert_same_outputs(models.from_flax(linen.Sequential(layers), x), x)
+
+
 def test_an_operation_that_onnx_lacks_is_named():
     network = models.from_flax(Joined(lambda x: [lax.lgamma(x)]), FLOATS)
     with pytest.raises(ValueError, match="operation lgamma, which cannot be exported"):

@@ -37,14 +37,26 @@ def _node(kind: str, for_booleans: str = "", **attributes: Any) -> Rule:
     return rule
 
 
+def rounding(rule: Rule) -> Rule:
+    """Makes a rule round its result to a narrow float, such as bfloat16, wherever JAX does."""
+
+    def rounded(graph: Graph, *inputs: Tensor, out: Any, **parameters: Any) -> Any:
+        result = rule(graph, *inputs, out=out, **parameters)
+        if isinstance(result, list) or stored_as(out.dtype) == out.dtype:
+            return result
+        if out.dtype.itemsize < 2:
+            raise inexpressible(f"of rounding to {out.dtype}")
+        return graph.cast(
+            graph.node("Cast", result, to=helper.np_dtype_to_tensor_dtype(out.dtype)), out.dtype
+        )
+
+    return rounded
+
+
 def _convert(graph: Graph, x: Tensor, *, out: Any, **_: Any) -> str:
     if jnp.issubdtype(out.dtype, jnp.complexfloating):
         raise inexpressible("of making a complex number (as in an fft)")
-    if stored_as(out.dtype) == out.dtype:
-        return graph.name_of(graph.cast(x, out.dtype))
-    if out.dtype.itemsize < 2:
-        raise inexpressible(f"of rounding to {out.dtype}")
-    return graph.cast(graph.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(out.dtype)), out.dtype)
+    return graph.name_of(graph.cast(x, out.dtype))
 
 
 def _select(graph: Graph, which: Tensor, *cases: Tensor, out: Any, **_: Any) -> Any:

@@ -82,7 +82,9 @@ class Graph:
 
     def node_with_outputs(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
         outputs = [self.new_name(kind) for _ in range(count)]
-        self.nodes.append(helper.make_node(kind, list(map(self.name_of, inputs)), outputs, **attributes))
+        # Some releases of ONNX Runtime fail as they fuse nodes that have no names.
+        node = helper.make_node(kind, list(map(self.name_of, inputs)), outputs, outputs[0], **attributes)
+        self.nodes.append(node)
         return outputs
 
     def name_of(self, array: Any) -> str:

@@ -15,7 +15,10 @@ from pacbayes_jax.certificates._network import Network, scaled
 from pacbayes_jax.models._onnx import control, elementwise, indexing, layout, reductions
 from pacbayes_jax.models._onnx.graph import Graph, Tensor, constant, declared
 
-_RULES = control.RULES | elementwise.RULES | indexing.RULES | layout.RULES | reductions.RULES
+_ARITHMETIC = {
+    name: elementwise.rounding(rule) for name, rule in (elementwise.RULES | reductions.RULES).items()
+}
+_RULES = _ARITHMETIC | control.RULES | indexing.RULES | layout.RULES
 _OPSET, _IR_VERSION = 18, 8  # Old enough for the runtimes that people have.
 _MOST_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, less room for the nodes and the metadata.
 _BATCH = 64
@@ -55,6 +58,7 @@ def run(content: bytes, x: np.ndarray) -> np.ndarray:
     """Returns the logits that a file with this content gives on a CPU, a few examples at a time."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # It crawls on a busy machine.
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         batches = (np.ascontiguousarray(x[start : start + _BATCH]) for start in range(0, len(x), _BATCH))
