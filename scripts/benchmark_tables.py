@@ -1,17 +1,32 @@
-"""The table sections of benchmark.py: whole `pacbayes train --config=table` commands, with no tuning."""
+"""The table sections of benchmark.py: the `table` config, untuned, beside scikit-learn's classifiers."""
 
+import dataclasses
+import functools
 import json
+import os
 import subprocess
 import sys
 import tempfile
-import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 from benchmark_sweeps import cost_of
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 
+from pacbayes_jax._experiment.config.fields import Fields, completed, flattened
+from pacbayes_jax._experiment.methods.weights import parts, protocol
+from pacbayes_jax._experiment.methods.weights.inputs import Inputs, load_inputs
+from pacbayes_jax.bounds import holdout_bound
 from pacbayes_jax.bounds._statement import rounded_up
+from pacbayes_jax.certificates._network import outputs_of
+from pacbayes_jax.configs import table
 from pacbayes_jax.data import _files as files
+from pacbayes_jax.data._dataset import Labelled
+from pacbayes_jax.models._users import example_like
+from pacbayes_jax.training._driver import Observer, Pace, Trained, train
+from pacbayes_jax.training._grid import Layout
 
 # Each file's label column, and its identifier if it has one.
 UCI_FILES = {
@@ -22,6 +37,11 @@ UCI_FILES = {
     "ionosphere.data": ("-1", ""),
     "Skin_NonSkin.txt.gz": ("-1", ""),
 }
+BASELINES = {
+    "logistic regression": LogisticRegression,
+    "gradient boosting": functools.partial(HistGradientBoostingClassifier, random_state=0),
+}
+FOLDS, FEW_ROWS = 4, 1000  # A prior with more rows than this is validated on the first fold alone.
 
 
 def table_command(path: Path, label: str, ignore: str = "") -> list[str]:
@@ -29,26 +49,66 @@ def table_command(path: Path, label: str, ignore: str = "") -> list[str]:
     return ["train", "--config=table", *(f"--config.data.{name}={value}" for name, value in fields.items())]
 
 
+def uci_config(name: str, variant: str = "latest") -> Fields:
+    label, ignore = UCI_FILES[name]
+    data = {"data.path": str(files.data_root("") / "uci" / name), "data.label": label, "data.ignore": ignore}
+    return completed(flattened(table.get_config(variant).to_dict()) | data)
+
+
+def rivals_errors(
+    name: str, inputs: Inputs, seen: Labelled[np.ndarray], unseen: Labelled[np.ndarray], variants: list[str]
+) -> dict[str, int]:
+    """Trains the baselines and these variants' prior networks on `seen`, and counts errors on `unseen`."""
+    labels = {title: make().fit(*seen).predict(unseen.x) for title, make in BASELINES.items()}
+    for variant in variants:
+        config = uci_config(name, variant)
+        network, _ = parts.network_for(config, example_like(seen.x), inputs.classes)
+        own = inputs._replace(network=network, splits=dataclasses.replace(inputs.splits, prior=seen))
+        stage = protocol.centre_stage(config, own, protocol.centre_data(config, own))
+        [trained] = train([stage], Observer(), Pace(), Layout())
+        assert isinstance(trained, Trained), f"table:{variant} diverged on {name}"
+        labels[f"table:{variant}"] = outputs_of(network, trained.weights.loc, unseen.x).argmax(axis=1)
+    return {title: int(np.sum(predicted != unseen.y)) for title, predicted in labels.items()}
+
+
+def tables_validation() -> None:
+    print("Errors in cross-validation inside the prior's rows, which is where a recipe may be developed")
+    for name in UCI_FILES:
+        inputs = load_inputs(uci_config(name))
+        (x, y), errors = inputs.splits.prior, Counter[str]()
+        size, folds = len(y) // FOLDS, FOLDS if len(y) < FEW_ROWS else 1
+        for fold in range(folds):
+            is_held = np.arange(len(y)) // size == fold
+            seen, unseen = (Labelled(x[rows], y[rows]) for rows in (~is_held, is_held))
+            errors.update(rivals_errors(name, inputs, seen, unseen, ["first", "latest"]))
+        print(f"  {name}, of {size * folds:,}: {dict(errors)}", flush=True)
+
+
 def tables_uci() -> None:
     print("The UCI files as they are published (targets: under 120 s, and below the majority-class error)")
     for name, columns in UCI_FILES.items():
         with tempfile.TemporaryDirectory() as workdir:
             arguments = [*table_command(files.data_root("") / "uci" / name, *columns), f"--workdir={workdir}"]
-            started = time.perf_counter()
+            before = os.times()
             subprocess.run(
                 [sys.executable, "-m", "pacbayes_jax", *arguments], check=True, capture_output=True
             )
-            seconds, result = (
-                time.perf_counter() - started,
-                json.loads(Path(workdir, "result.json").read_text()),
-            )
-        certificate = result["certificate"]
+            *_, user, system, seconds = np.subtract(os.times(), before)
+            result = json.loads(Path(workdir, "result.json").read_text())
+        network = result["network"]
         print(
-            f"  {name}: {rounded_up(certificate['bound'])} on {certificate['n']:,} examples, "
-            f"majority {result['majority_class_error']:.4f}, "
-            f"test error {result['test_error']['stochastic']:.4f}, {seconds:.0f} s",
-            flush=True,
+            f"  {name}: {network['n']:,} bound examples, majority {result['majority_class_error']:.4f}, "
+            f"{seconds:.0f} s, {user + system:.0f} s of processor time\n"
+            f"    stochastic network: {rounded_up(result['certificate']['bound'])}, "
+            f"test error {result['test_error']['stochastic']:.4f}\n"
+            f"    fixed network: {rounded_up(network['bound'])}, {network['errors']:,} errors, "
+            f"test error {network['test_error']:.4f}"
         )
+        inputs = load_inputs(uci_config(name))
+        rivals = rivals_errors(name, inputs, inputs.splits.prior, inputs.splits.bound_set, ["first"])
+        for title, errors in rivals.items():
+            bound = holdout_bound(errors, network["n"], delta=network["delta"]).bound
+            print(f"    {title}: {rounded_up(bound)}, {errors:,} errors", flush=True)
 
 
 def tables_large() -> None:
@@ -58,8 +118,8 @@ def tables_large() -> None:
         numbers, categories = rng.normal(size=(rows, 10)), rng.integers(0, 8, (rows, 5))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "large.csv")
-            table = np.column_stack([numbers, categories, numbers[:, 0] > 0])
-            np.savetxt(path, table, ["%.5f"] * 10 + ["kind%d"] * 5 + ["%d"], delimiter=",")
+            cells = np.column_stack([numbers, categories, numbers[:, 0] > 0])
+            np.savetxt(path, cells, ["%.5f"] * 10 + ["kind%d"] * 5 + ["%d"], delimiter=",")
             cost, megabytes = cost_of(table_command(path, "-1")), path.stat().st_size / 1e6
         print(
             f"  {rows:,} rows, {megabytes:.0f} MB: {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB", flush=True

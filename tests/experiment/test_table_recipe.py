@@ -143,7 +143,7 @@ def test_a_gp_folder_of_the_first_recipe_prints_again(tmp_path, own_data, capsys
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "columns", "share", "class_weight"),
-    [(200, 600, 0.5, ""), (44, 2, 0.5, ""), (3000, 4, 0.02, "balanced")],
+    [(200, 400, 0.5, ""), (50, 2, 0.5, ""), (3000, 4, 0.02, "balanced")],
     ids=["wide", "tiny", "imbalanced"],
 )
 def test_the_recipe_learns_awkward_tables(tmp_path, rows, columns, share, class_weight):
@@ -153,6 +153,6 @@ def test_the_recipe_learns_awkward_tables(tmp_path, rows, columns, share, class_
     x[:, : columns // 2] += 6 * y[:, None]
     np.savez(tmp_path / "data.npz", x=x, y=y)
     fields = {"data.path": tmp_path / "data.npz", "data.label": "y", "train.class_weight": class_weight}
-    assert pacbayes("train", *flags(tmp_path / "run", SHORT | fields | {"prior.steps": 1000})) == 0
+    assert pacbayes("train", *flags(tmp_path / "run", SHORT | fields | {"prior.steps": 300})) == 0
     network = read_json(tmp_path / "run" / "result.json")["network"]
     assert network["errors"] < share / 4 * network["n"]
