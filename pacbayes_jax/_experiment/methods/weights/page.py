@@ -186,7 +186,7 @@ def _holdout_division(predictor: str, stated: Record) -> Block:
 
 def _test_errors(result: Record, network: Record | None) -> list[Block]:
     errors = result["test_error"]
-    named = {PREDICTORS["network"].name: network and network["test_error"]}
+    named = {PREDICTORS["network"].name: network["test_error"] if network else None}
     if errors["stochastic"] is not None:
         named |= {
             PREDICTORS["stochastic"].name: errors["stochastic"],
