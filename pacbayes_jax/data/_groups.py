@@ -17,6 +17,8 @@ FEWEST_GROUPS = 20
 UNNAMED = "groups"  # What data.group holds when the groups came from Python, one for each row.
 
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]0*|\.\d+)?(?:e[-+]\d{1,3})?", re.ASCII)
+_THOUSANDS = re.compile(r"\d{1,3}(?:[, '\u00a0\u202f]\d{3})+")
+_PIECE = re.compile(r"^-|[^\W\d_]+|\d+(?:\.\d+)?")
 # A spreadsheet shortens long numbers in this way, and a float is written so once it has lost digits.
 _ROUNDED = re.compile(r"\d(?:[.,]\d{1,5})?E\+\d\d|\d(?:\.\d+)?e\+(?:1[6-9]|[2-9]\d)")
 
@@ -43,7 +45,8 @@ def grouping_of(texts: np.ndarray, column: str, what: str, place: Callable[[int]
         )
     numbers = {text: number for number, alike in enumerate(spellings.values()) for text in alike}
     of_rows = np.fromiter(map(numbers.__getitem__, rows), np.int32, len(rows))
-    return Grouping(of_rows, column, (*_merged(spellings.values()), *_rounded(numbers)))
+    notes = (*_merged(spellings.values()), *_kept_apart(spellings.values()), *_rounded(numbers))
+    return Grouping(of_rows, column, notes)
 
 
 def grouping_from(values: Any, rows: int, column: str, source: str) -> Grouping:
@@ -100,6 +103,20 @@ def _merged(spellings: Iterable[list[str]]) -> list[str]:
         f"Groups such as {first!r} and {second!r} differ only in letter case, spaces or zeros, so each such "
         f"set counts as one group ({len(merged):,} in all). If they are separate groups, rename them."
     ]
+
+
+def _kept_apart(spellings: Iterable[list[str]]) -> list[str]:
+    """Warns of "P-01" beside "P1", and of "1,234" beside "1234". They are too unlike to be merged unasked."""
+    seen: dict[tuple[str, ...], str] = {}
+    for text, *_ in spellings:
+        bare = re.sub(r"\D", "", text) if _THOUSANDS.fullmatch(text) else text.casefold()
+        pieces = tuple(piece.lstrip("0") for piece in _PIECE.findall(bare))
+        if (other := seen.setdefault(pieces, text)) != text:
+            return [
+                f"The groups {other[:40]!r} and {text[:40]!r} look alike, but count as two. If they are one "
+                "group, the bound may be false: spell each group in one way."
+            ]
+    return []
 
 
 def _rounded(texts: Iterable[str]) -> list[str]:

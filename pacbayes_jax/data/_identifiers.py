@@ -117,7 +117,7 @@ def _is_repeated_identifier(heading: str, values: list[str], codes: np.ndarray) 
         return False
     if 2 * np.count_nonzero(sizes == 1) > count or sizes.max() > rows / 10:
         return False
-    is_adjacent = np.count_nonzero(np.diff(codes)) < 1.1 * count
+    is_adjacent = int(np.count_nonzero(np.diff(codes))) < 1.1 * count
     # Chance alone makes the sizes vary more than this, so it takes a design, such as five visits each.
     is_even = bool(sizes.var() < sizes.mean() / 3) and count >= sizes.mean()
     if is_whole:
@@ -126,7 +126,7 @@ def _is_repeated_identifier(heading: str, values: list[str], codes: np.ndarray) 
         return False
     has_digits = all(any(map(str.isdecimal, text)) for text in values)
     is_many = count > _MOST_ORDINARY and count >= sizes.mean()
-    return is_even or is_many or (has_digits and (is_adjacent or count >= sizes.mean()))
+    return bool(is_even or is_many or (has_digits and (is_adjacent or count >= sizes.mean())))
 
 
 def _numbers_units(numbers: np.ndarray, codes: np.ndarray, is_adjacent: bool) -> bool:

@@ -89,6 +89,7 @@ def alternating(*spellings):
     ("names", "is_noted"),
     [
         (alternating(lambda number: 1000 - number), False),
+        (alternating(lambda number: number - 50), False),
         (alternating(str, "{}.0".format), False),
         (alternating(lambda number: 2**70 + number), False),
         (alternating("P{}".format, " P{} ".format), False),
@@ -100,7 +101,13 @@ def alternating(*spellings):
 def test_no_spelling_cuts_a_group_in_two(read, names, is_noted):
     dataset, splits, _ = read(VISITS.assign(patient=names))
     assert dataset.fingerprint() == read()[0].fingerprint()
-    assert any("counts as one group" in note for note in splits.notes) == is_noted
+    assert ["counts as one group" in note for note in splits.notes] == [True] * is_noted
+
+
+@pytest.mark.parametrize("forms", [("P-{:03}", "P{}"), ("1,{:03}", "1{:03}")])
+def test_groups_that_look_alike_and_stay_apart_are_warned_of(read, forms):
+    [note] = read(VISITS.assign(patient=alternating(*(form.format for form in forms))))[1].notes
+    assert "look alike, but count as two" in note
 
 
 @pytest.mark.parametrize("form", ["1.{:05}E+17", "1.{:016}e+17"])
