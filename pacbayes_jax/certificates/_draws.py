@@ -27,7 +27,7 @@ class Plan(NamedTuple):
 
 
 # They are fixed before anything is drawn, and each gets an equal share of the level.
-PLANS = (Plan(1, 2**6), Plan(1, 2**14), Plan(4, 2**14), Plan(16, 2**14), Plan(64, 2**14), Plan(256, 2**14))
+PLANS = tuple(Plan(2**power, candidates) for candidates in (2**6, 2**10, 2**14, 2**18) for power in range(10))
 
 
 class Choice(NamedTuple):
