@@ -41,13 +41,17 @@ nav:
   - Home: index.md
   - Tutorials:
       - tutorials/example.md
+      - tutorials/shipping.md
       - tutorials/python.md
       - tutorials/core.md
       - tutorials/examples.md
   - Guides:
       - guides/own_data.md
       - guides/own_model.md
+      - guides/fixed_network.md
       - guides/predicting.md
+      - guides/export.md
+      - guides/reviewing.md
       - guides/assumptions.md
       - guides/choosing.md
       - guides/sweeps.md
@@ -62,6 +66,7 @@ nav:
       - theory/audit.md
   - Results:
       - results/records.md
+      - results/tables.md
       - results/reproductions.md
       - results/gp_reproductions.md
       - results/figures.md

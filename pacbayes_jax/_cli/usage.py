@@ -46,11 +46,11 @@ Usage: pacbayes gp --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--d
 Example:
   pacbayes gp --config=gp_mnist --workdir=runs/gp --config.data.train_size=1000""",
     "report": """\
-Writes tables and plots of a run or a sweep, finished or not.
+Writes tables, plots and a page for a reviewer, of a run or a sweep.
 
 Usage: pacbayes report --workdir=DIR
 
-It also writes report/certificate.html, one self-contained page for a reviewer.
+The work need not be finished. All goes to DIR/report/, where certificate.html is one self-contained page.
 
 Example:
   pacbayes report --workdir=runs/scales""",
