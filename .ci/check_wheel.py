@@ -1,4 +1,4 @@
-"""Run outside the checkout, with the wheel installed: it is whole, and a run verifies."""
+"""Run outside the checkout, with the wheel installed: it is whole, and a run verifies and reports."""
 
 import importlib
 import subprocess
@@ -17,3 +17,4 @@ for source in (checkout / "configs").glob("[!_]*.py"):
     parse_sweep_flags([f"--config={source.stem}", "--workdir=unused"])
 subprocess.run(["pacbayes", "train", "--config=quickstart", "--workdir=run"], check=True)
 subprocess.run(["pacbayes", "verify", "--workdir=run"], check=True)
+subprocess.run(["pacbayes", "report", "--workdir=run"], check=True)  # It needs the templates.

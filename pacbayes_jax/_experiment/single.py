@@ -7,6 +7,7 @@ from pacbayes_jax._experiment.config.fields import Fields, completed, pinned
 from pacbayes_jax._experiment.datasets import has_users_data, load_dataset
 from pacbayes_jax._experiment.methods import method_for
 from pacbayes_jax._experiment.methods.interface import Prepared, Record
+from pacbayes_jax._experiment.report.withdrawal import withdraw_pages
 from pacbayes_jax._experiment.store.folder import RunFolder
 
 
@@ -31,4 +32,5 @@ def finish(config: Fields, folder: RunFolder, prepared: Prepared, in_sweep: bool
         if result := folder.finished_result(config):  # Another process may have been here meanwhile.
             return result
         folder.claim(config, prepared.fingerprint, in_sweep)
+        withdraw_pages(folder.path)
         return prepared.finish(folder)

@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.bounds import _divergence
-from pacbayes_jax.certificates._distributions import GAUSSIAN, Distribution, Weights, as_sampled, ready
+from pacbayes_jax.certificates._distributions import GAUSSIAN, LAPLACE, Distribution, Weights, as_sampled, ready
 
 
 class Plan(NamedTuple):
@@ -57,7 +58,10 @@ class Draws:
     def __init__(self, posterior: Distribution, prior: Distribution) -> None:
         self._posterior, prior = as_sampled(posterior), as_sampled(prior)
         self._posterior.kl(prior)  # It refuses arrays that differ from the prior's and are outside D.
-        self.is_gaussian = ready(posterior.family) is GAUSSIAN
+        family = ready(posterior.family)
+        if family is not GAUSSIAN and family is not LAPLACE:
+            raise InputError("A fixed network can be drawn only with Gaussian or Laplace noise.")
+        self.is_gaussian = family is GAUSSIAN
         self.shapes = {name: np.shape(posterior.loc[name]) for name in sorted(posterior.scale)}
         self.loc, self.scale = self.flat(self._posterior.loc), self.flat(self._posterior.scale)
         prior_loc, prior_scale = self.flat(prior.loc), self.flat(prior.scale)

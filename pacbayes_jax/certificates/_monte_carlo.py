@@ -312,7 +312,7 @@ def _batch_terms(
     def term(key: jax.Array) -> jax.Array:
         weights_key, batch_key = jax.random.split(key)
         weights = posterior.sample(weights_key)
-        batch_key, rows_key = jax.random.split(batch_key) if groups else (batch_key, None)
+        batch_key, rows_key = jax.random.split(batch_key) if groups else (batch_key, batch_key)
         picked = uniform_indices(batch_key, _units(data, groups), _BATCH_TERM_SIZE)
         batch = data.take(groups.pick(rows_key, picked) if groups else picked)
         return jax.vmap(loss)(in_parts(network, lambda _, x: network.apply(weights, x), batch.x), batch.y)

@@ -163,7 +163,7 @@ def test_the_three_predictors_have_their_own_errors():
     network, posterior = threshold_network(1.0)
     data = positives_at([1.0, 1.0, 1.0, -1.0])
     expected = (3 * stats.norm.cdf(-1) + stats.norm.cdf(1)) / 4
-    assert errors_on_test_set({"seed": 0}, network, posterior, data) == {
+    assert errors_on_test_set({"seed": 0}, network, posterior, data, groups=None) == {
         "stochastic": pytest.approx(expected, abs=0.007),
         "mean": 0.25,
         "ensemble": 0.25,

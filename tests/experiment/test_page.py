@@ -10,14 +10,16 @@ import shlex
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from guarantee_support import X, Y, edit_json, fit, linear
 from PIL import Image
 from scipy import stats
-from support import SMALL, pacbayes, read_json, run_folders
+from support import SMALL, pacbayes, read_json, run_folders, sweep_arguments
 
+from pacbayes_jax._base.errors import RunError
 from pacbayes_jax._experiment.report import files, page
 from pacbayes_jax._experiment.sweep.selection import pools
 
@@ -168,15 +170,15 @@ def test_the_curves_are_the_logged_values_and_a_long_log_stays_small(tmp_path):
 
 
 def test_sensitivity_rounds_down_and_errors_round_up(tmp_path):
-    found = page_of(with_classes(copy_of("table", tmp_path), ["well", "sick"], bounds=[0.05001, 0.20001]))
+    found = page_of(with_classes(copy_of("table", tmp_path), ["sick", "well"], bounds=[0.20001, 0.05001]))
     assert "Error at most 40.01%" in found.texts("div", "statement")[0]
     for row in (
         ["Sensitivity: the share of 'sick' that it gets right", "at least 79.99%"],
         ["Specificity: the share of 'well' that it gets right", "at least 94.99%"],
-        ["sick", "20.01%", "1", "1,002", "untested"],
-        ["True class", "well", "sick"],
-        ["well", "1,000", "0"],
-        ["sick", "1", "1,001"],
+        ["well", "5.01%", "1", "1,002", "untested"],
+        ["True class", "sick", "well"],
+        ["sick", "1,000", "0"],
+        ["well", "1", "1,001"],
     ):
         assert row in found.rows
 
@@ -330,6 +332,17 @@ def test_a_report_replaces_a_page_whose_result_is_gone(tmp_path):
     (folder / "result.json").unlink()
     found = reported(folder)
     assert "has not finished" in found.text and "48.24" not in found.source
+
+
+@pytest.mark.slow
+def test_a_sweep_that_grows_withdraws_the_pages_that_paid_for_less(tmp_path):
+    assert pacbayes(*sweep_arguments(tmp_path, {"prior.scale": "0.01,0.02"})) == 0
+    assert pacbayes("report", f"--workdir={run_folders(tmp_path)[0]}") == 0
+    pages = list(tmp_path.rglob("certificate.html"))
+    assert len(pages) == 2
+    with mock.patch("pacbayes_jax._experiment.sweep.runner._work_here", side_effect=RunError("It stopped.")):
+        assert pacbayes(*sweep_arguments(tmp_path, {"prior.scale": "0.01,0.02,0.03"})) != 0
+    assert not any(each.exists() for each in pages)
 
 
 @pytest.mark.slow

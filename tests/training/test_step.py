@@ -62,7 +62,8 @@ def problem(
     }
     config |= overrides or {}
     centre = network.init(jax.random.key(seed + 100))
-    _, recipe, run, *_ = main_stage(config, SimpleNamespace(network=network), centre, data)
+    inputs = SimpleNamespace(network=network, splits=SimpleNamespace(bound_set=data, groups=None))
+    _, recipe, run, *_ = main_stage(config, inputs, centre, data)
     # N is not the batch's size, so that a step which confuses the two fails.
     run = run._replace(objective=objective_for(config, N))
     return recipe, run, initial_state(recipe, run), data, noise_pool(run.prior)

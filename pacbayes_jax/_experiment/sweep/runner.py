@@ -14,6 +14,7 @@ from pacbayes_jax._experiment.datasets import has_users_data, load_dataset
 from pacbayes_jax._experiment.devices import check_devices
 from pacbayes_jax._experiment.methods import method_for
 from pacbayes_jax._experiment.methods.interface import Job
+from pacbayes_jax._experiment.report.withdrawal import withdraw_pages
 from pacbayes_jax._experiment.store.manifest import Entry, Plan, SweepFolder, data_key
 from pacbayes_jax._experiment.store.metrics import require_tensorboard
 from pacbayes_jax._experiment.sweep import cluster, selection
@@ -45,6 +46,7 @@ def run_sweep(plan: Plan, workdir: Path, scheduler: str | None = None) -> list[E
         manifest = folder.extended(plan, fingerprints)
         if pending or manifest != folder.manifest():
             (workdir / "result.json").unlink(missing_ok=True)  # It no longer pays for the whole search.
+            withdraw_pages(workdir)
             folder.write_json("sweep.json", manifest)
         for fields in pending:
             folder.run(run_id(fields)).set_damaged_result_aside()

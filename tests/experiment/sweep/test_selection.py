@@ -25,6 +25,7 @@ def made_up(errors, fields, round=0):
     declared = fields["certificate.num_priors"]
     if isinstance(errors, int) and fields["objective"] == "sgd":
         result["holdout"] = dataclasses.asdict(holdout_bound(errors, N, delta=0.035))
+        result["test_error"] = {"mean": None}
     elif isinstance(errors, int):
         estimate = RiskEstimate(TERMS, 1, errors, errors)
         result["certificate"] = dataclasses.asdict(

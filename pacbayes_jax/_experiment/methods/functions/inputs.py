@@ -45,7 +45,7 @@ def load_inputs(config: Fields, is_logged: bool = False) -> Sample:
     if data["group"]:
         raise InputError(
             "The function-space bound needs independent rows, and cannot respect data.group. Use "
-            "pacbayes run, which splits and counts whole groups, or keep one random row of each group."
+            "pacbayes train, which splits and counts whole groups, or keep one random row of each group."
         )
     dataset = datasets.load_dataset(config)
     if dataset.classes > 2:

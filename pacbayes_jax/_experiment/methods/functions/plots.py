@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pacbayes_jax._experiment.config.identity import describe, grouped, varying
-from pacbayes_jax._experiment.report.figures import new_figure, place_legend
+from pacbayes_jax._experiment.report.figures import new_figure, place_legend, set_plain_title
 from pacbayes_jax._experiment.report.spread import Spread
 from pacbayes_jax._experiment.report.tables import measures_of
 from pacbayes_jax._experiment.store.manifest import Entry
@@ -49,7 +49,7 @@ def against(pools: Sequence[Pool], name: str) -> Figure | None:
     for line, panel in zip(lines, panels, strict=True):
         handles |= _draw(panel, line, path)
         panel.set(xlabel=label, ylabel="Error")
-        panel.set_title(describe(line[0][1][0].fields, apart), parse_math=False, wrap=True)
+        set_plain_title(panel, describe(line[0][1][0].fields, apart))
     if any(pool.is_adaptive for pool, _ in points):
         figure.suptitle(ADAPTIVE_NOTE, wrap=True)
     place_legend(figure, handles)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pacbayes_jax._experiment.methods.interface import Record
 from pacbayes_jax._experiment.methods.weights import fixed_network
+from pacbayes_jax._experiment.methods.weights.wording import positive_and_negative
 from pacbayes_jax._experiment.report.blocks import (
     Account,
     Alarm,
@@ -121,12 +122,12 @@ def _per_class(result: Record, network: Record) -> list[Block]:
 
 
 def _sensitivity_and_specificity(classes: Record, is_prominent: bool) -> Table:
-    """The second class is the positive one."""
     rows = [
-        (f"{measure}: the share of {name!r} that it gets right", f"at least {at_least(each['bound'])}")
-        for measure, (name, each) in zip(
-            ("Sensitivity", "Specificity"), reversed(classes.items()), strict=True
+        (
+            f"{measure}: the share of {name!r} that it gets right",
+            f"at least {at_least(classes[name]['bound'])}",
         )
+        for measure, name in zip(("Sensitivity", "Specificity"), positive_and_negative(classes), strict=True)
     ]
     return Table("", (), rows, is_prominent=is_prominent)
 
