@@ -17,7 +17,14 @@ from scipy import special
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.bounds import _divergence
-from pacbayes_jax.certificates._distributions import GAUSSIAN, LAPLACE, Distribution, Weights, as_sampled, ready
+from pacbayes_jax.certificates._distributions import (
+    GAUSSIAN,
+    LAPLACE,
+    Distribution,
+    Weights,
+    as_sampled,
+    ready,
+)
 
 
 class Plan(NamedTuple):

@@ -15,15 +15,20 @@ import numpy as np
 from scipy import signal
 
 from pacbayes_jax._base.compiling import compiled
+from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._draws import PLANS, Choice, Draws, Plan, log_choices
 from pacbayes_jax.certificates._losses import zero_one
 from pacbayes_jax.certificates._network import Examples, Network, outputs_of, past_fixed_layers
 
-_BATCH = 2048
-_GRADIENTS = 64
-_SOFTNESS = 0.5
-_PASSES = 1
+# The plans that are tried, from the cheapest to the dearest in nats.
+_LADDER = (PLANS[0], *(plan for plan in PLANS if plan.candidates == 2**14))
+_BATCH = 2048  # The most examples behind one gradient.
+_PART = 256  # The most whose activations are held at once.
+_MOST_GRADIENTS = 64  # For one plan. More blocks than this share their gradients.
+_MOMENTUM = 0.75
+_SOFTNESS = 0.3  # The width of the smoothed error, as a share of what a draw does to a margin.
+_PULL = 1.3  # The gradient of D is exact and that of the error is not, so the first counts for more.
 
 
 class Goal(NamedTuple):
@@ -35,10 +40,36 @@ class Goal(NamedTuple):
     bound: Callable[[float, float], float]
 
 
-def best_draw(network: Network, draws: Draws, goal: Goal, effort: int, progress: bool) -> Choice:
+def allowance(trained_on: int, examples: int) -> int:
+    """Returns how many examples' gradients the search may take, after training took `trained_on`."""
+    return max(trained_on // 4, 2 * examples)
+
+
+def best_draw(network: Network, draws: Draws, goal: Goal, trained_on: int, progress: bool) -> Choice:
+    """Climbs the ladder two plans at a time while that pays, and then tries the plans around the best."""
     search = _Search(network, draws, goal)
-    found = [search.run(plan) for plan in PLANS[:3]]
-    return min(found, key=lambda each: each[0])[1]
+    left = allowance(trained_on, len(search.labels))
+    best_bound, best_choice = math.inf, Choice(_LADDER[0], (0,))
+
+    with progress_bar(label="Searching the draws", shown=progress) as bar:
+
+        def improves(plan: Plan) -> bool:
+            nonlocal left, best_bound, best_choice
+            if search.cost(plan) > left and math.isfinite(best_bound):
+                return False
+            left -= search.cost(plan)
+            bound, choice = search.run(plan)
+            if is_better := bound < best_bound:
+                best_bound, best_choice = bound, choice
+            bar.update()
+            return is_better
+
+        improves(_LADDER[0])
+        all(improves(plan) for plan in _LADDER[3::2])
+        rung = _LADDER.index(best_choice.plan)
+        for plan in reversed(_LADDER[max(rung - 1, 0) : rung + 2]):
+            improves(plan)
+    return best_choice
 
 
 class _Search:
@@ -48,35 +79,62 @@ class _Search:
         mean = draws.weights(np.zeros(len(draws.loc)))
         self.network, self.data = past_fixed_layers(network, mean, draws.shapes, goal.data)
         self.labels = np.asarray(self.data.y)
-        weights = np.ones(len(self.labels)) if goal.weights is None else goal.weights
+        weights = np.ones(len(self.labels)) if goal.weights is None else np.asarray(goal.weights, np.float64)
         self.shares = weights / weights.sum()
-        self.margins = self.margins_of(mean)
-        noise = self.random.standard_normal(len(draws.loc)) * (1 if draws.is_gaussian else 2**0.5)
-        noisy = self.margins_of(draws.weights(noise))
-        self.spread = float(np.std(noisy - self.margins)) + 1e-30
-        error = float(np.clip(self.shares @ (self.margins <= 0), 0.5 / goal.n, 0.99))
+        part = network.micro_batch or min(_PART, len(self.labels))
+        self.batch_shape = (math.ceil(min(_BATCH, len(self.labels)) / part), part)
+
+        unit_noise = self.random.standard_normal if draws.is_gaussian else self.random.laplace
+        noise = unit_noise(size=len(draws.loc))
+        margins, noisy_margins = self.margins_of(mean), self.margins_of(draws.weights(noise))
+        self.spread = float(np.std(noisy_margins - margins)) + 1e-30
+        # A draw seldom changes the verdict on an example with a wide margin, so few of those are looked at.
+        chances = self.shares * (np.exp(-np.abs(margins) / self.spread) + 0.01)
+        self.chances = chances / chances.sum()
+
+        # The price is the number of nats that harm the bound as much as one unit of error does.
+        error = float(np.clip(self.shares @ (margins <= 0), 0.5 / goal.n, 0.99))
         bound = min(goal.bound(error, max(draws.log_ratio(noise), 0)), 0.999)
         self.price = goal.n * math.log(bound * (1 - error) / (error * (1 - bound)))
-        d, r = draws.distance, draws.ratio
-        self.pull = r * (d if draws.is_gaussian else -np.sign(d) * np.expm1(-np.abs(d) / r))
+        distance, ratio = draws.distance, draws.ratio
+        mean_slope = (
+            distance if draws.is_gaussian else -np.sign(distance) * np.expm1(-np.abs(distance) / ratio)
+        )
+        self.pull = _PULL * ratio * mean_slope
 
     def margins_of(self, weights: Weights) -> np.ndarray:
-        return np.asarray(_margins(outputs_of(self.network, weights, self.data.x), self.labels))
+        return _finite(_margins(outputs_of(self.network, weights, self.data.x), self.labels))
+
+    def cost(self, plan: Plan) -> int:
+        """Counts examples' gradients. Judging the result takes a prediction for each, which is a third."""
+        return min(plan.blocks, _MOST_GRADIENTS) * math.prod(self.batch_shape) + len(self.labels) // 3
+
+    def batch(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns rows, and factors that make a sum over them an unbiased estimate of the mean over all."""
+        size = math.prod(self.batch_shape)
+        if size >= len(self.labels):
+            return np.arange(size) % len(self.labels), np.pad(self.shares, (0, size - len(self.labels)))
+        marks = (np.arange(size) + self.random.random()) / size
+        rows = np.searchsorted(np.cumsum(self.chances)[:-1], marks, side="right")
+        return rows, self.shares[rows] / (size * self.chances[rows])
 
     def slope(self, noise: np.ndarray) -> np.ndarray:
-        rows = self.random.choice(len(self.shares), _BATCH, p=self.shares)
-        weights = self.draws.weights(noise)
-        random = {name: weights.pop(name) for name in self.draws.shapes}
-        shares = np.full(_BATCH, 1 / _BATCH, np.float32)
-        gradient = _gradient(self.network, random, weights, self.data, rows, shares, _SOFTNESS * self.spread)
-        return np.nan_to_num(self.price * self.draws.scale * self.draws.flat(gradient)) + self.pull
+        """Returns the gradient of the bound with respect to the unit noise, in nats."""
+        rows, factors = (each.reshape(self.batch_shape) for each in self.batch())
+        fixed = self.draws.weights(noise)
+        random = {name: fixed.pop(name) for name in self.draws.shapes}
+        batch = (rows, factors.astype(np.float32))
+        gradient = _gradient(self.network, random, fixed, self.data, batch, _SOFTNESS * self.spread)
+        return self.price * self.draws.scale * _finite(self.draws.flat(gradient)) + self.pull
 
     def run(self, plan: Plan) -> tuple[float, Choice]:
-        draws, noise, chosen = self.draws, np.zeros(len(self.draws.loc)), [0] * plan.blocks
-        for blocks in np.array_split(np.arange(plan.blocks), min(plan.blocks, _GRADIENTS)):
-            slope = self.slope(noise)
+        draws, chosen = self.draws, [0] * plan.blocks
+        noise, direction = np.zeros((2, len(draws.loc)))
+        for blocks in np.array_split(np.arange(plan.blocks), min(plan.blocks, _MOST_GRADIENTS)):
+            # Stale gradients help only while a block is a small step.
+            direction = min(_MOMENTUM, plan.blocks / _MOST_GRADIENTS) * direction + self.slope(noise)
             for block in blocks.tolist():
-                stream, own = draws.stream(plan, block), slope[block :: plan.blocks]
+                stream, own = draws.stream(plan, block), direction[block :: plan.blocks]
                 if len(own):
                     chosen[block] = int(signal.fftconvolve(stream, own[::-1], "valid").argmin())
                     noise[block :: plan.blocks] = stream[chosen[block] :][: len(own)]
@@ -85,7 +143,12 @@ class _Search:
         return self.goal.bound(min(float(self.shares @ wrong), 1), nats), Choice(plan, tuple(chosen))
 
 
-def _margins(logits: jax.Array, labels: jax.Array) -> jax.Array:
+def _finite(values: jax.Array | np.ndarray) -> np.ndarray:
+    values = np.asarray(values, np.float64)
+    return np.where(np.isfinite(values), values, 0)
+
+
+def _margins(logits: jax.Array | np.ndarray, labels: jax.Array | np.ndarray) -> jax.Array:
     is_own = jnp.arange(logits.shape[1]) == labels[:, None]
     return jnp.where(is_own, logits, 0).sum(axis=1) - jnp.where(is_own, -jnp.inf, logits).max(axis=1)
 
@@ -96,12 +159,16 @@ def _gradient(
     random: Weights,
     fixed: Weights,
     data: Examples,
-    rows: jax.Array,
-    shares: jax.Array,
+    batch: tuple[jax.Array, jax.Array],
     softness: float,
 ) -> Weights:
-    def soft_error(random: Weights) -> jax.Array:
-        x, y = data.take(rows)
-        return shares @ jax.nn.sigmoid(-_margins(network.apply(fixed | random, x), y) / softness)
+    """Returns the gradient of a smoothed error, which it adds up over the batch's parts."""
 
-    return jax.grad(soft_error)(random)
+    def soft_error(random: Weights, rows: jax.Array, factors: jax.Array) -> jax.Array:
+        x, y = data.take(rows)
+        return factors @ jax.nn.sigmoid(-_margins(network.apply(fixed | random, x), y) / softness)
+
+    def add_part(total: Weights, part: tuple[jax.Array, jax.Array]) -> tuple[Weights, None]:
+        return jax.tree.map(jnp.add, total, jax.grad(soft_error)(random, *part)), None
+
+    return jax.lax.scan(add_part, jax.tree.map(jnp.zeros_like, random), batch)[0]

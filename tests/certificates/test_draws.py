@@ -1,4 +1,4 @@
-"""A draw is what its bound says that it is: from the posterior, with its log-ratio, and with its choice paid."""
+"""A draw is what its bound says: from the posterior, with its log-ratio, and with its choice paid for."""
 
 import hashlib
 import math
