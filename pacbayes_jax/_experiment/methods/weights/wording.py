@@ -113,9 +113,8 @@ def _assumed(result: Record, stated: Record, subject: str) -> str:
 
 def positive_and_negative(per_class: Record) -> list[str]:
     """Orders two classes as those whose recalls are the sensitivity and the specificity."""
-    return sorted(
-        reversed(per_class), key=lambda name: (name.casefold() not in _POSITIVE, per_class[name]["n"])
-    )
+    later_first = list(per_class)[::-1]  # It settles a tie.
+    return sorted(later_first, key=lambda name: (name.casefold() not in _POSITIVE, per_class[name]["n"]))
 
 
 def _per_class(network: Record) -> str:
