@@ -45,6 +45,17 @@ def allowance(trained_on: int, examples: int) -> int:
     return max(trained_on // 4, 2 * examples)
 
 
+def expected_work(trained_on: int, examples: int) -> int:
+    """Returns roughly how many examples' gradients a search takes if it climbs the whole ladder."""
+    ladder = sum(_cost(plan, min(_BATCH, examples), examples) for plan in _LADDER)
+    return min(ladder, allowance(trained_on, examples))
+
+
+def _cost(plan: Plan, batch: int, examples: int) -> int:
+    """Counts examples' gradients. Judging the result takes a prediction for each, which is a third."""
+    return min(plan.blocks, _MOST_GRADIENTS) * batch + examples // 3
+
+
 def best_draw(network: Network, draws: Draws, goal: Goal, trained_on: int, progress: bool) -> Choice:
     """Climbs the ladder two plans at a time while that pays, and then tries the plans around the best."""
     search = _Search(network, draws, goal)
@@ -106,8 +117,7 @@ class _Search:
         return _finite(_margins(outputs_of(self.network, weights, self.data.x), self.labels))
 
     def cost(self, plan: Plan) -> int:
-        """Counts examples' gradients. Judging the result takes a prediction for each, which is a third."""
-        return min(plan.blocks, _MOST_GRADIENTS) * math.prod(self.batch_shape) + len(self.labels) // 3
+        return _cost(plan, math.prod(self.batch_shape), len(self.labels))
 
     def batch(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns rows, and factors that make a sum over them an unbiased estimate of the mean over all."""

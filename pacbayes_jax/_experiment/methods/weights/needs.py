@@ -10,11 +10,12 @@ import jax
 from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.devices import device_name, this_machine
 from pacbayes_jax._experiment.methods.interface import Job
-from pacbayes_jax._experiment.methods.weights import capacity, curves, estimates, protocol
+from pacbayes_jax._experiment.methods.weights import capacity, curves, estimates, parts, protocol
 from pacbayes_jax._experiment.methods.weights.inputs import Inputs, load_inputs
 from pacbayes_jax.certificates import estimate_risk
 from pacbayes_jax.certificates._monte_carlo import term_size, terms_drawn
 from pacbayes_jax.certificates._predictors import ENSEMBLE_SIZE
+from pacbayes_jax.certificates._search import expected_work
 from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._grid import Grid, Layout
 from pacbayes_jax.training._recipe import initial_state
@@ -76,7 +77,7 @@ def _needs(job: Job, speeds: dict[object, _Speed]) -> _Needs:
 
 
 def _predictions(config: Fields, stage: Stage, inputs: Inputs) -> float:
-    """Counts those of one run's metrics, certificate and test errors. A plain one counts as a third."""
+    """Counts those of one run's metrics, bounds and test errors. A plain one is a third, a gradient one."""
     rows, test_size = math.ceil(stage.steps / config["runtime.log_every"]), len(inputs.splits.test.y)
     if not stage.run.prior.scale:
         return (rows + 1) * test_size / 3
@@ -85,7 +86,9 @@ def _predictions(config: Fields, stage: Stage, inputs: Inputs) -> float:
         *sampled
     )
     tests = estimates.TEST_PREDICTIONS + ENSEMBLE_SIZE * test_size / 3
-    return certificate + tests + 2 * rows * curves.LOGGED_PREDICTIONS
+    is_drawn = parts.network_method(config) == "draw"
+    search = expected_work(stage.steps * stage.recipe.batch_size, len(stage.data.x)) if is_drawn else 0
+    return certificate + search + tests + 2 * rows * curves.LOGGED_PREDICTIONS
 
 
 def _probe(config: Fields, stage: Stage, layout: Layout) -> _Speed:
