@@ -76,7 +76,11 @@ def best_draw(network: Network, draws: Draws, goal: Goal, trained_on: int, progr
             return is_better
 
         improves(_LADDER[0])
-        all(improves(plan) for plan in _LADDER[3::2])
+        misses = 0
+        for plan in _LADDER[3::2]:
+            misses = 0 if improves(plan) else misses + 1
+            if misses == 2:  # One miss is often luck, since a few blocks gain less than draws vary.
+                break
         rung = _LADDER.index(best_choice.plan)
         for plan in reversed(_LADDER[max(rung - 1, 0) : rung + 2]):
             improves(plan)
