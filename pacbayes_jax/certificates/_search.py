@@ -58,7 +58,7 @@ def _cost(plan: Plan, batch: int, examples: int) -> int:
 
 def best_draw(network: Network, draws: Draws, goal: Goal, trained_on: int, progress: bool) -> Choice:
     """Climbs the ladder two plans at a time while that pays, and then tries the plans around the best."""
-    search = _Search(network, draws, goal)
+    search = Search(network, draws, goal)
     left = allowance(trained_on, len(search.labels))
     best_bound, best_choice = math.inf, Choice(_LADDER[0], (0,))
 
@@ -87,7 +87,9 @@ def best_draw(network: Network, draws: Draws, goal: Goal, trained_on: int, progr
     return best_choice
 
 
-class _Search:
+class Search:
+    """Finds one good choice under any plan, for one posterior."""
+
     def __init__(self, network: Network, draws: Draws, goal: Goal) -> None:
         self.draws, self.goal = draws, goal
         self.random = np.random.default_rng(list(draws.digest))
@@ -142,6 +144,7 @@ class _Search:
         return self.price * self.draws.scale * _finite(self.draws.flat(gradient)) + self.pull
 
     def run(self, plan: Plan) -> tuple[float, Choice]:
+        """Chooses each block's candidate in turn. Returns the bound of the result, and the choice."""
         draws, chosen = self.draws, [0] * plan.blocks
         noise, direction = np.zeros((2, len(draws.loc)))
         for blocks in np.array_split(np.arange(plan.blocks), min(plan.blocks, _MOST_GRADIENTS)):

@@ -147,17 +147,10 @@ def whole_level(config: Fields) -> float:
     return config["certificate.delta"] + config["certificate.delta_mc"]
 
 
-def drawn_network(
-    config: Fields, inputs: Inputs, trained: Trained, shows_progress: bool
-) -> tuple[Weights, Record]:
-    """Searches the posterior's draws. Returns the winner's weights, its D, and how to draw it again."""
-    draws, splits, n = (
-        Draws(trained.weights, trained.stage.run.prior),
-        inputs.splits,
-        bound_size(inputs.splits),
-    )
+def search_goal(config: Fields, inputs: Inputs) -> Goal:
+    splits, n = inputs.splits, bound_size(inputs.splits)
     choices = config["certificate.num_priors"] * config["certificate.num_candidates"]
-    goal = Goal(
+    return Goal(
         examples_of(*splits.bound_set),
         example_weights(
             splits.bound_set.y, groups_of(splits, "bound_set"), bool(config["train.class_weight"])
@@ -165,7 +158,14 @@ def drawn_network(
         n,
         lambda error, nats: draw_bound(error * n, n, nats, delta=whole_level(config), num_priors=choices),
     )
-    trained_on = config["train.steps"] * min(config["train.batch_size"], len(splits.bound_set.y))
+
+
+def drawn_network(
+    config: Fields, inputs: Inputs, trained: Trained, shows_progress: bool
+) -> tuple[Weights, Record]:
+    """Searches the posterior's draws. Returns the winner's weights, its D, and how to draw it again."""
+    draws, goal = Draws(trained.weights, trained.stage.run.prior), search_goal(config, inputs)
+    trained_on = config["train.steps"] * min(config["train.batch_size"], len(inputs.splits.bound_set.y))
     choice = best_draw(inputs.network, draws, goal, trained_on, shows_progress and config["runtime.progress"])
     noise, draw = draws.noise(choice), {**choice.plan._asdict(), "chosen": list(choice.chosen)}
     return draws.weights(noise), {"log_ratio": draws.log_ratio(noise), "draw": draw}
