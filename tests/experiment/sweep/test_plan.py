@@ -67,6 +67,7 @@ def test_which_fields_make_a_new_prior():
     data_free.add("network.method")  # A hold-out bound and a draw are two statements to choose between.
     assert fields_that_matter(DEFAULTS) == data_free
     learning = {path for path in DEFAULTS if path.startswith("prior.")}
+    learning.add("train.class_weight")  # The prior's network trains with the same weights.
     assert fields_that_matter(DEFAULTS | {"prior.fraction": 0.5}) == data_free | learning
 
 
