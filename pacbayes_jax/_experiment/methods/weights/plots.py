@@ -88,7 +88,7 @@ def certificate_against_scale(pools: Sequence[Pool]) -> Figure | None:
         panel.set(
             xscale="log",
             xlabel="Prior scale",
-            ylabel=f"Certificate at {pool.confidence}, corrected for the search",
+            ylabel=f"Certificate at {pool.confidence},\ncorrected for the search",
         )
         panel.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         panel.xaxis.set_major_formatter("{x:g}")
