@@ -82,8 +82,11 @@ def assert_close_runs(left, right):
     """Equal up to float32's rounding, which may also tip a few Monte Carlo terms."""
     ours, theirs = saved(left), saved(right)
     assert ours.keys() == theirs.keys()
+    # A draw's noise follows from a hash of the posterior, so one changed bit gives another draw.
+    is_drawn = (read_json(left / "result.json")["network"] or {}).get("method") == "draw"
     for name in ours:
-        np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-3, atol=1e-5, err_msg=name)
+        if not (is_drawn and name.startswith("network/")):
+            np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-3, atol=1e-5, err_msg=name)
     ours, theirs = (read_json(folder / "result.json")["certificate"] for folder in (left, right))
     np.testing.assert_allclose(ours["bound"], theirs["bound"], atol=0.005)
     np.testing.assert_allclose(ours["kl"], theirs["kl"], rtol=1e-3)
