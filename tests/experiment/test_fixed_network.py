@@ -80,7 +80,8 @@ def test_a_holdout_network_is_the_priors_mean_and_its_classes_share_the_level(ru
         (network, wrong),
         *((network["per_class"][str(k)], wrong[y == k]) for k in range(10)),
     ]:
-        assert stated["bound"] == pytest.approx(stats.beta.isf(0.035 / 11, own.sum() + 1, (~own).sum()))
+        limit = 1 if own.all() else stats.beta.isf(0.035 / 11, own.sum() + 1, (~own).sum())
+        assert stated["bound"] == pytest.approx(limit)
     assert result["holdout"]["bound"] == pytest.approx(stats.beta.isf(0.035, wrong.sum() + 1, (~wrong).sum()))
     assert sum(row.get(name, 0) for name, row in network["confusion"]["bound_set"].items()) == (~wrong).sum()
 

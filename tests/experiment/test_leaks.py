@@ -42,7 +42,9 @@ def test_changing_the_bound_examples_leaves_the_prior_bit_identical(tmp_path, mo
     before, after = saved(first), saved(second)
     changed = {name for name in before if before[name].tobytes() != after[name].tobytes()}
     assert before.keys() == after.keys()
-    assert changed == {name for name in before if name.startswith("posterior/")}
+    # A draw comes from the posterior, while the hold-out network must not see the bound examples.
+    may_see = ("posterior/",) if fraction else ("posterior/", "network/")
+    assert changed == {name for name in before if name.startswith(may_see)}
 
 
 def test_a_prior_at_full_strength_and_its_statistics_ignore_the_bound_examples(tmp_path, monkeypatch):
