@@ -207,7 +207,8 @@ def test_a_finished_run_prints_again_whatever_its_operational_settings(unbroken,
     operational = {"data.dir": "elsewhere", "runtime.log_every": 3, "runtime.chunk_steps": 9}
     assert pacbayes(*small_arguments(unbroken, RUN | operational)) == 0
     bound = json.loads((unbroken / "result.json").read_text())["certificate"]["bound"]
-    assert bound <= float(capsys.readouterr().out.split()[2]) < bound + 1e-4
+    printed = capsys.readouterr().out.partition("Risk certificate:")[2].split()[0]
+    assert bound <= float(printed) < bound + 1e-4
     assert contents(unbroken) == before
 
 

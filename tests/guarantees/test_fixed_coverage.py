@@ -6,6 +6,8 @@ from scipy import stats
 
 import pacbayes_jax
 from pacbayes_jax.bounds import holdout_bound, kl_inverse
+from pacbayes_jax.certificates import _search
+from pacbayes_jax.certificates._draws import Plan
 
 pytestmark = pytest.mark.slow
 
@@ -19,8 +21,10 @@ def are_covered(gaps):
 
 
 @pytest.mark.parametrize("noise", ["gaussian", "laplace"])
-def test_a_chosen_draw_is_covered_only_if_the_choice_is_paid_for(noise):
+def test_a_chosen_draw_is_covered_only_if_the_choice_is_paid_for(noise, monkeypatch):
     """Every network errs on half of all coin flips. The search finds draws that fit the sample's."""
+    # Left to itself, the search would see that fitting noise does not pay, and would make few choices.
+    monkeypatch.setattr(_search, "_LADDER", (Plan(blocks=4, candidates=2**14),))
     paid, unpaid = [], []
     for seed in range(8):
         rng = np.random.default_rng(seed)
@@ -31,7 +35,7 @@ def test_a_chosen_draw_is_covered_only_if_the_choice_is_paid_for(noise):
         paid.append(network.bound - 0.5)
         nats = network.log_ratio + np.log(2 * np.sqrt(100) / DELTA)
         unpaid.append(kl_inverse(network.errors / 100, max(nats, 0) / 100) - 0.5)
-    assert are_covered(paid)
+    assert are_covered(paid) and max(paid) < 0.3  # A vacuous bound would cover too.
     assert not are_covered(unpaid)
 
 

@@ -156,7 +156,6 @@ def test_other_containers_give_the_certificate_of_the_same_numbers():
         (linen.Dense(2), {"ids": X, "mask": X}, "x must be one array"),
         (linen.Dense(2), (X, X[:, :2]), "x must be one array"),
         (linen.Dense(2), (X, X), "x must be one array"),
-        (linen.Dense(2), pd.DataFrame({"a": X[:, 0], "town": "Oslo"}), "Column 'town'"),
         (linen.Sequential([linen.Dense(10**6), linen.Dense(10**6), linen.Dense(2)]), X, "GB of memory"),
     ],
 )

@@ -43,6 +43,7 @@ def test_certificates_of_a_pretrained_model_cover_classes_that_the_sample_lacks(
 def test_the_command_keeps_every_output_too(tmp_path, capsys):
     np.savez(tmp_path / "data.npz", x=X, y=np.where(X[:, 0] > 0, 4, 1))
     fields = {"data.label": "y", "data.encode": False, "model.name": "guarantee_support:five_outputs"}
+    fields["prior.steps"] = 600  # The prior must learn the task, for its labels to show the outputs' order.
     assert pacbayes(*table_arguments(tmp_path / "run", tmp_path / "data.npz", fields)) == 0
     assert read_json(tmp_path / "run" / "result.json")["inputs"]["classes"] == list("01234")
     supplied = [f"--workdir={tmp_path / 'run'}", "--config.model.name=guarantee_support:five_outputs"]

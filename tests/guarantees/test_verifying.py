@@ -54,9 +54,8 @@ def restate(run, **changes):
 
 def test_it_prints_the_confidence_and_the_notes_even_if_they_were_removed(run, capsys):
     edit_json(run / "config.json", lambda config: config["certificate"].update(delta=0.98))
-    edit_json(
-        run / "result.json", lambda result: (result.update(holdout=None), result["data"].update(notes=[]))
-    )
+    edit_json(run / "result.json", lambda result: result.update(holdout=None, network=None))
+    edit_json(run / "result.json", lambda result: result["data"].update(notes=[]))
     restate(run, delta=0.98)
     assert pacbayes("verify", f"--workdir={run}") == 0
     printed = capsys.readouterr().out
