@@ -47,12 +47,7 @@ def check(run: StoredRun, audit: Audit) -> None:
         raise InputError(
             f"The run in {run.folder.path} states no certificate, so there is nothing to verify."
         )
-    if config["data.name"] == "arrays" and not config["data.path"]:
-        raise InputError(
-            "This run was fitted on arrays. Save them with numpy.savez(FILE, x=x, y=y), and add "
-            "--config.data.path=FILE."
-        )
-    dataset, arrays = datasets.load_dataset(config), run.folder.read_weights()
+    dataset, arrays = datasets.dataset_of_run(config, result), run.folder.read_weights()
     audit.require(
         dataset.fingerprint() == result["data"]["fingerprint"], "The data are not those of the run."
     )
