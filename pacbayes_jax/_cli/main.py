@@ -5,7 +5,7 @@ import functools
 import logging
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from pacbayes_jax._base.errors import InputError, RunError
@@ -22,7 +22,6 @@ def main(argv: list[str] | None = None) -> int:
     if arguments == ["--version"]:
         return _printed(__version__)
 
-    _log_to_stderr()
     keep_compiled_code()
     try:
         commands: dict[str, Callable[[list[str]], str]] = {
@@ -37,7 +36,7 @@ def main(argv: list[str] | None = None) -> int:
         if not arguments or arguments[0] not in commands:
             problem = f"Unknown command {arguments[0]!r}" if arguments else "No command"
             raise InputError(f"{problem}. The commands are {', '.join(commands)}; see pacbayes --help.")
-        with warnings.catch_warnings():
+        with _logging_to_stderr(), warnings.catch_warnings():
             # A cache entry that cannot be read or written costs only time.
             warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
             warnings.showwarning = lambda message, *_: _complain(f"warning: {message}")
@@ -149,9 +148,15 @@ def _selftest(arguments: list[str]) -> str:
     return selftest(functools.partial(print, flush=True))
 
 
-def _log_to_stderr() -> None:
+@contextlib.contextmanager
+def _logging_to_stderr() -> Iterator[None]:
     """Shows our own messages only, since Orbax and JAX log a great deal at the same level."""
     logger = logging.getLogger("pacbayes_jax")
-    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    handlers, level, propagate = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stderr)], False
     logger.setLevel(logging.INFO)
-    logger.propagate = False
+    try:
+        yield
+    finally:  # A program that runs the command in its own process keeps its own logging.
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)
