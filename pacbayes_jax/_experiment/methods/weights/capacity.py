@@ -55,7 +55,7 @@ def layout_for(config: Fields, inputs: Inputs, runs: int, machine: Machine) -> L
 
 def batch_devices(config: Fields, inputs: Inputs, stage: Stage) -> int:
     """Counts the devices that share the batch of a run that is alone. They must divide it evenly."""
-    most, batch = jax.local_device_count(), min(stage.recipe.batch_size, len(stage.data.x))
+    most, batch = jax.local_device_count(), stage.recipe.batch_size
     if most == 1 or inputs.network.micro_batch or loops_badly(inputs.network):
         return 1
     most = min(most, config["runtime.batch_devices"] or batch * _activations(inputs) // _LEAST_SHARE)

@@ -186,7 +186,8 @@ def _stage(
     goal: tuple[Any, Any, Any],
 ) -> Stage:
     settings = section(config, name)
-    recipe = Recipe(inputs.network, learner, settings["batch_size"], parts.optimizer_for(config, name))
+    batch_size = min(settings["batch_size"], len(data.x))
+    recipe = Recipe(inputs.network, learner, batch_size, parts.optimizer_for(config, name))
     rate, momentum, steps = np.array(
         [settings["learning_rate"], settings["momentum"], max(settings["steps"], 1)], np.float32
     )
