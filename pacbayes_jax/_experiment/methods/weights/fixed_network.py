@@ -43,10 +43,6 @@ def is_grouped(result: Record) -> bool:
     return bool(result["data"].get("groups"))
 
 
-def errors_of(logits: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> float:
-    return summed_by_group(zero_one(logits, y), groups)[0]
-
-
 def counts_of(logits: np.ndarray, inputs: Inputs, per_class: bool) -> Record:
     """Counts the errors on the bound examples. A class's n counts the examples or groups that have it."""
     y, groups = inputs.splits.bound_set.y, groups_of(inputs.splits, "bound_set")
