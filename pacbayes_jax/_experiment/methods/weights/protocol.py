@@ -165,7 +165,7 @@ def drawn_network(
 ) -> tuple[Weights, Record]:
     """Searches the posterior's draws. Returns the winner's weights, its D, and how to draw it again."""
     draws, goal = Draws(trained.weights, trained.stage.run.prior), search_goal(config, inputs)
-    trained_on = config["train.steps"] * min(config["train.batch_size"], len(inputs.splits.bound_set.y))
+    trained_on = trained.stage.steps * trained.stage.recipe.batch_size
     choice = best_draw(inputs.network, draws, goal, trained_on, shows_progress and config["runtime.progress"])
     noise, draw = draws.noise(choice), {**choice.plan._asdict(), "chosen": list(choice.chosen)}
     return draws.weights(noise), {"log_ratio": draws.log_ratio(noise), "draw": draw}
