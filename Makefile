@@ -1,7 +1,8 @@
 # Each target sets up what it needs in .venv. PYTHON=python3.12 picks the interpreter.
 PYTHON ?= python3
 VENV ?= .venv
-INSTALL = $(VENV)/bin/uv pip install --quiet --no-python-downloads --compile-bytecode --python $(VENV)/bin/python
+INSTALL = $(VENV)/bin/uv pip install --quiet --no-python-downloads --compile-bytecode --python $(VENV)/bin/python \
+	$(addprefix --find-links=,$(PIP_FIND_LINKS))
 
 .PHONY: quickstart test test-slow lint docs setup
 
@@ -11,7 +12,7 @@ quickstart: $(VENV)/.installed
 test: setup
 	$(VENV)/bin/pytest -n 2 -m "not slow"
 
-test-slow: setup
+test-slow: $(VENV)/.installed-slow
 	$(VENV)/bin/pytest -n 2 -m slow
 
 lint: setup
@@ -38,3 +39,8 @@ $(VENV)/.installed: setup.cfg pyproject.toml | $(VENV)/bin/uv
 $(VENV)/.installed-dev: setup.cfg pyproject.toml | $(VENV)/bin/uv
 	$(INSTALL) --editable '.[dev]'
 	touch $@ $(VENV)/.installed
+
+# PyTorch is large, so only the slow tests need it.
+$(VENV)/.installed-slow: $(VENV)/.installed-dev
+	$(INSTALL) --editable '.[dev,encoders,dev-encoders]'
+	touch $@

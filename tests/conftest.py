@@ -2,6 +2,8 @@ import functools
 import http.server
 import os
 import socket
+import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -17,6 +19,13 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _compiled = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _compiled.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+# The hub's client reads its cache's place once, so that is fixed before any test moves the user's cache.
+os.environ.setdefault(
+    "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
+)
+ONLINE = dict(os.environ)
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 REAL_DATA = Path(os.environ.get("PACBAYES_DATA_DIR") or Path(__file__).parents[2] / "shared" / "data")
 
@@ -55,6 +64,22 @@ def real_data():
         return REAL_DATA
 
     return root_with
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """Fetches a model from the Hugging Face hub. That is the one download, and another process makes it."""
+
+    @functools.cache
+    def fetched(name):
+        code = f"from pacbayes_jax.models._encoders.files import located; located({name!r})"
+        done = subprocess.run([sys.executable, "-c", code], env=ONLINE, capture_output=True, text=True)
+        if "Cannot get the encoder" in done.stderr:
+            pytest.skip(f"needs {name}, which the hub did not supply")
+        assert not done.returncode, done.stderr
+        return name
+
+    return fetched
 
 
 @pytest.fixture

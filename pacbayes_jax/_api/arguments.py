@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,7 +16,7 @@ from pacbayes_jax._experiment.config.field import Role
 from pacbayes_jax._experiment.config.fields import FIELDS, Fields, completed
 from pacbayes_jax._experiment.config.user_code import Given
 from pacbayes_jax._experiment.datasets import InMemory
-from pacbayes_jax.data import _arrays, _frames, _user_arrays
+from pacbayes_jax.data import _arrays, _frames, _pictures, _texts, _user_arrays
 from pacbayes_jax.data._dataset import Grouping
 from pacbayes_jax.data._groups import UNNAMED, grouping_from
 from pacbayes_jax.data._user_table import position
@@ -25,11 +26,16 @@ from pacbayes_jax.models._flax import is_module
 _OF_FILES = ("name", "path", "label", "group", "ignore", "categorical", "header", "decimal", "dir")
 _NOT_ARGUMENTS = ("code", "space", "runtime.kernel_cache", *(f"data.{name}" for name in _OF_FILES))
 _REFUSED_SHAPE = re.compile(r"on examples of shape \((\d+),\)")
-_RENAMED = {"model.name": "model", "data.seed": "data_seed", "network.method": "network_method"}
+_RENAMED = {
+    "model.name": "model",
+    "data.seed": "data_seed",
+    "network.method": "network_method",
+    "encoder.name": "encoder",
+}
 
-# A field's argument is the last part of its path, with "prior_" in front for that section.
+# A field's argument is the last part of its path, with "prior_" or "encoder_" in front for those.
 PATHS = {
-    _RENAMED.get(path) or path.replace("prior.", "prior_").rpartition(".")[2]: path
+    _RENAMED.get(path) or re.sub(r"^(prior|encoder)\.", r"\1_", path).rpartition(".")[2]: path
     for path, field in FIELDS.items()
     if field.space in ("", "weights") and path not in _NOT_ARGUMENTS
 }
@@ -38,13 +44,17 @@ PATHS = {
 class Call:
     """The examples of one call, and the names that its models and functions get in configs."""
 
-    def __init__(self, x: Any, y: Any, groups: Any = None) -> None:
+    def __init__(self, x: Any, y: Any, groups: Any = None, has_encoder: bool = False) -> None:
         x, groups, column = _without_group_column(x, groups)
-        self._x, self.y = _frames.numbers_of(x, "the data"), np.asarray(y)
+        if (are_pictures := _pictures.are_pictures(x)) and not has_encoder:
+            raise InputError('Pictures need an encoder, such as encoder="facebook/dinov2-small".')
+        x = _texts.as_frame(x, "text") if has_encoder and not are_pictures and _texts.are_texts(x) else x
+        self._x, self.y = None if are_pictures else _frames.numbers_of(x, "the data"), np.asarray(y)
         is_frame = _arrays.column_names(x) is not None
-        x = x if is_frame else self._x
-        _user_arrays.check_lengths(tuple(x.shape), self.y, "the data")
-        self._encodes = self._x is None or (is_frame and bool(np.isnan(self._x).any()))
+        x = x if is_frame or are_pictures else self._x
+        _user_arrays.check_lengths((len(x),) if are_pictures else tuple(x.shape), self.y, "the data")
+        x = _pictures.pictures_of(list(x)) if are_pictures else x
+        self._encodes = is_frame and (self._x is None or bool(np.isnan(self._x).any()))
         self._has_only_gaps = self._encodes and _frames.has_only_numbers(x)
         self._categorical = ",".join(_frames.categorical_columns(x)) if is_frame else ""
         self._grouping = (
@@ -52,6 +62,7 @@ class Call:
         )
         self._data = InMemory(x, self.y, self._grouping)
         self._given: list[Given] = []
+        self._has_encoder = has_encoder
         self._outputs: dict[tuple[str, bool], int] = {}
 
     def config(self, arguments: Mapping[str, Any]) -> Fields:
@@ -94,7 +105,7 @@ class Call:
         name, pretrained = given["model.name"], given["model.pretrained"]
         model = getattr(name, "value", None)
         is_whole = is_module(model) and (not isinstance(model, type) or len(required_arguments(model)) < 2)
-        if self._x is None or given["data.encode"]:
+        if self._x is None or given["data.encode"] or given["encoder.name"]:
             return np.empty(0)
         if self.y.dtype.kind not in "iuf" or not is_whole or given.get("data.binary"):
             return np.empty(0)
@@ -117,7 +128,7 @@ class Call:
         try:
             yield
         except InputError as error:
-            if self._x is not None or not (shape := _REFUSED_SHAPE.search(str(error))):
+            if self._x is not None or self._has_encoder or not (shape := _REFUSED_SHAPE.search(str(error))):
                 raise
             raise InputError(
                 f"The DataFrame's {self._data.x.shape[1]} columns are encoded as {shape[1]} inputs: one for "
@@ -126,6 +137,8 @@ class Call:
             ) from error
 
     def _named(self, path: str, value: Any) -> Any:
+        if isinstance(value, os.PathLike) or (value is None and path == "encoder.name"):
+            return os.fspath(value or "")
         if isinstance(value, str) or not FIELDS[path].roles & Role.CODE:
             return value
         if not any(each.value is value for each in self._given):

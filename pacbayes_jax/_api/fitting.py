@@ -14,11 +14,11 @@ from pacbayes_jax._api.arguments import Call
 from pacbayes_jax._api.same_code import require_same_code
 from pacbayes_jax._base.errors import InputError, RunError
 from pacbayes_jax._base.paths import local_path
-from pacbayes_jax._experiment import single
+from pacbayes_jax._experiment import encoding, single
 from pacbayes_jax._experiment.config.fields import Fields, pinned
 from pacbayes_jax._experiment.methods.interface import Record
 from pacbayes_jax._experiment.methods.weights import parts, protocol, results
-from pacbayes_jax._experiment.methods.weights.fitted import Fitted, Parts, typed_labels
+from pacbayes_jax._experiment.methods.weights.fitted import Fitted, Parts, network_inputs, typed_labels
 from pacbayes_jax._experiment.methods.weights.inputs import Inputs
 from pacbayes_jax._experiment.methods.weights.method import checked_inputs, prepared
 from pacbayes_jax._experiment.methods.weights.runs import Runs
@@ -26,7 +26,6 @@ from pacbayes_jax._experiment.store.folder import RunFolder
 from pacbayes_jax._experiment.sweep.standing import standing
 from pacbayes_jax.certificates import NoiseFamily
 from pacbayes_jax.certificates._network import Examples
-from pacbayes_jax.data import _new_examples
 from pacbayes_jax.training import _driver, _recipe
 from pacbayes_jax.training._noise import noise_pool
 
@@ -40,6 +39,7 @@ def fit(
     groups: Any = None,
     class_weight: str | None = None,
     per_class: bool = False,
+    encoder: str | os.PathLike[str] | Callable[[Any], Any] | None = None,
     workdir: str | os.PathLike[str] | None = None,
     seed: int = 0,
     prior_fraction: float = 0.5,
@@ -83,6 +83,10 @@ def fit(
             counts them, and it is on the error for a random row of a new group.
         class_weight: "balanced" makes every class weigh the same in training, however rare it is.
         per_class: Whether to bound each class's error too, for the fixed network. The bounds hold together.
+        encoder: A frozen encoder, whose features `model` then takes: a Hugging Face model's name, its local
+            folder, or a function from a batch of examples to their features. It must never have seen these
+            examples. `x` may then also be a list of texts, of pictures' `pathlib.Path`s or of Pillow
+            pictures, or a DataFrame whose column `text=` is encoded.
         workdir: A local folder for checkpoints, metrics and the result. The same call then resumes a run
             that was stopped, or reads one that has finished.
         seed: Decides the splits, the initialisation and all noise.
@@ -111,7 +115,7 @@ def fit(
         progress: Whether to show progress bars on standard error.
         **settings: Any other config field, under the last part of its name: `hidden` is `model.hidden` and
             `p_min` is `train.p_min`. The prior's fields start with `prior_`, `data.seed` is `data_seed`, and
-            `network.method` is `network_method`.
+            `network.method` is `network_method`. The encoder's fields start with `encoder_`.
 
     Returns:
         The certified network, with `.certificate`, `.predict(x)` and `.save(dir)`.
@@ -191,9 +195,8 @@ class Trainer:
                 raise InputError(
                     "A plain network must never see a bound example, so it takes no batch of yours."
                 )
-            x = _new_examples.prepare(
-                batch[0], self._blank["inputs"], self._problem.inputs.splits.preprocessing
-            )
+            preprocessing = self._problem.inputs.splits.preprocessing
+            x = network_inputs(batch[0], self._blank["inputs"], preprocessing, self._problem.encoder)
             is_class = np.asarray(batch[1]).reshape(-1, 1) == self._problem.labels(self._blank)
             if len(is_class) != len(x) or not is_class.any(axis=1).all():
                 raise InputError("A batch needs one label for each example, each among the labels of y.")
@@ -235,10 +238,11 @@ class _Problem:
     """A call's config and its checked inputs."""
 
     def __init__(self, model: Any, x: Any, y: Any, groups: Any, options: dict[str, Any]) -> None:
-        call, arguments = Call(x, y, groups), options | {"model": model}
+        call, arguments = Call(x, y, groups, options["encoder"] not in (None, "")), options | {"model": model}
         self.config: Fields = pinned(call.config(arguments))
         with call.explaining_width():
             self.inputs: Inputs = checked_inputs(self.config)
+        self.encoder = encoding.encoder_for(self.config) if self.config["encoder.name"] else None
         self._labels = call.labels(arguments, self.inputs.classes, self.inputs.dataset.train.y)
 
     def labels(self, result: Record) -> np.ndarray:
@@ -246,7 +250,7 @@ class _Problem:
 
     def fitted(self, result: Record, arrays: results.Arrays) -> Fitted:
         posterior = results.distribution(arrays, "posterior", parts.family_for(self.config))
-        source = Parts(arrays, self.inputs.network, posterior, result["inputs"])
+        source = Parts(arrays, self.inputs.network, posterior, result["inputs"], encoder=self.encoder)
         return Fitted(self.config, result, source, self.labels(result))
 
 

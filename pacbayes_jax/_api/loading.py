@@ -37,7 +37,7 @@ _OF_THE_WINNER = (
 )
 
 
-def load(dir: str | os.PathLike[str], model: Any = None, *, noise: Any = None) -> Any:
+def load(dir: str | os.PathLike[str], model: Any = None, *, noise: Any = None, encoder: Any = None) -> Any:
     """Opens the folder of any finished run, or of a sweep. No pickle is loaded, and no code in it is run.
 
     The bounds are read as they are stated. `pacbayes verify` is what checks them.
@@ -47,13 +47,15 @@ def load(dir: str | os.PathLike[str], model: Any = None, *, noise: Any = None) -
         model: The run's model, if it was your own. Only predicting needs it, and it is refused if it gives
             other outputs than the one that was certified.
         noise: The run's `NoiseFamily`, if it was your own.
+        encoder: The run's encoder, if it was your own function or its folder has moved. Only predicting needs
+            it, and any other encoder is refused.
 
     Returns:
         A `Fitted` for a trained run, a `Result` for a function-space bound, and a `Sweep` for a sweep.
     """
-    path, code = local_path(dir, "dir"), {"model.name": model, "noise": noise}
+    path, code = local_path(dir, "dir"), {"model.name": model, "noise": noise, "encoder.name": encoder}
     supplied = {
-        name: value if isinstance(value, str) else given_as(value)
+        name: os.fspath(value) if isinstance(value, str | os.PathLike) else given_as(value)
         for name, value in code.items()
         if value is not None
     }

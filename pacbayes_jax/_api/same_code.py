@@ -12,6 +12,7 @@ from pacbayes_jax._experiment.methods.weights.inputs import Inputs
 from pacbayes_jax._experiment.store.folder import Folder
 from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.models import _behaviour
+from pacbayes_jax.models._encoders.features import same_signature
 from pacbayes_jax.training import _optimizers
 from pacbayes_jax.training._objectives import traced_objective
 
@@ -30,7 +31,12 @@ def require_same_code(folder: Folder, config: Fields, inputs: Inputs) -> None:
         shaping = ("model.name", "model.hidden", "noise", "data.encode", "data.binary")
         # The prior's rows decide a table's categories, so its width may differ from run to run.
         width = [f"width={x.shape[1]}"] if inputs.splits.schema else []
+        width += [f"encoder={config['encoder.name']}"] if inputs.splits.encoder else []
         found[", ".join([*(f"{path}={config[path]}" for path in shaping), *width])] = signature
+    if (encoder := inputs.splits.encoder) and isinstance(config["encoder.name"], Given):
+        found[f"encoder.name={encoder['name']}, encoder.size={encoder['size']}"] = {
+            key: encoder[key] for key in ("hash", "probes")
+        }
     for path, name in config.items():
         if isinstance(name, Given) and (trace := _traced(path, name)):
             found[f"{path}={name}"] = {"operations": [trace.digest], "traced_by": _behaviour.traced_by()}
@@ -56,6 +62,8 @@ def _traced(path: str, name: Given) -> Any:
 
 
 def _is_same(recorded: dict[str, Any], found: dict[str, Any], rounding: float) -> bool:
+    if "probes" in recorded:
+        return recorded["hash"] == found["hash"] and same_signature(recorded["probes"], found["probes"])
     if "outputs" in recorded:
         return _behaviour.compare(recorded, found, rounding) is _behaviour.Match.SAME
     return recorded["traced_by"] != found["traced_by"] or recorded == found

@@ -55,7 +55,8 @@ def sweep(
         ValueError: The input is bad, and the message says how.
         RuntimeError: Every run diverged.
     """
-    call, settings = Call(x, y, groups), _settings(grid, options)
+    settings = _settings(grid, options)
+    call = Call(x, y, groups, any(each.get("encoder") not in (None, "") for each in (options, *settings)))
     configs = [call.config(DEFAULTS | {"model": model} | options | setting) for setting in settings]
     named = {name for setting in settings for name in setting}
     named |= {follower for name, follower in _FOLLOWERS.items() if name in named and follower not in options}
@@ -80,7 +81,7 @@ def sweep(
     }
 
     def supplied(entry: Entry) -> Fields:
-        return {path: given.get(entry.fields[path], "") for path in ("model.name", "noise")}
+        return {path: given.get(entry.fields[path], "") for path in ("model.name", "noise", "encoder.name")}
 
     return Sweep(folder, supplied, temporary)
 

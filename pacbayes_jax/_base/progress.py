@@ -1,4 +1,4 @@
-"""Progress bars, on standard error."""
+"""Progress bars, on standard error, and lengths of time in words."""
 
 import sys
 from typing import Any
@@ -22,3 +22,10 @@ def progress_bar(iterable: Any = None, *, label: str, shown: bool, **options: An
         bar_format=layout,
         **options,
     )
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from pacbayes_jax._base import splitting
 from pacbayes_jax._base.compiling import compiled
 
 
@@ -60,6 +61,10 @@ class Traced:
             values.update(zip(step.outvars, outputs, strict=True))
         outputs = [each.val if isinstance(each, core.Literal) else values[each] for each in jaxpr.outvars]
         return jax.tree.unflatten(jax.tree.structure(self.output), outputs)
+
+    def halves(self, example: int, changing: Collection[int]) -> splitting.Halves | None:
+        """Cuts the function after all that the `changing` leaves do not reach, where that saves work."""
+        return splitting.halves(self._closed, example, changing)
 
     def vector_products(self) -> list[int]:
         """Finds the arguments' leaves that are used once, in a float32 product with a vector."""

@@ -76,7 +76,7 @@ def _abandon(stream: TextIO) -> None:
 
 def _single(space: str, arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_run_flags
-    from pacbayes_jax._experiment import single
+    from pacbayes_jax._experiment import encoding, single
     from pacbayes_jax._experiment.store.manifest import data_key
     from pacbayes_jax._experiment.sweep.standing import standing
 
@@ -84,12 +84,15 @@ def _single(space: str, arguments: list[str]) -> str:
     method = method_for(config)
     if is_dry:
         phases = method.jobs(workdir, [config], {data_key(config): ""})
-        return method.needs([job for jobs in phases.values() for job in jobs])
+        with encoding.rehearsal() as of_features:
+            needs = method.needs([job for jobs in phases.values() for job in jobs])
+        return "\n".join([needs, *of_features])
     return f"{method.summary(standing(workdir, single.run(config, workdir)))}\n\nResults are in {workdir}"
 
 
 def _sweep(arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_sweep_flags
+    from pacbayes_jax._experiment import encoding
     from pacbayes_jax._experiment.report.files import write_report
     from pacbayes_jax._experiment.sweep.plan import make_plan
     from pacbayes_jax._experiment.sweep.printout import sweep_summary
@@ -98,7 +101,9 @@ def _sweep(arguments: list[str]) -> str:
     flags = parse_sweep_flags(arguments)
     plan = make_plan(flags.config, flags.grid)
     if flags.dry_run:
-        return dry_run(plan, flags.workdir)
+        with encoding.rehearsal() as of_features:
+            needs = dry_run(plan, flags.workdir)
+        return "\n".join([needs, *of_features])
     entries = run_sweep(plan, flags.workdir, flags.scheduler)
     write_report(flags.workdir, entries, plan.cells)
     require_a_result(entries)

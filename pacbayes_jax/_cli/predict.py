@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 def predict(flags: PredictFlags) -> str:
     run = trained_run(flags.workdir, flags.supplied, "Predicting with")
     fitted = Fitted(run.stored_config, run.result, run)
-    found = label_file(fitted, flags.source, flags.predictor, flags.seed)
+    found = label_file(fitted, flags.source, flags.predictor, flags.seed, flags.supplied["runtime.progress"])
 
     if found.doubts:
         _log.info("%s\n", "\n".join(map(paragraph, qualifications(fitted.statements))))

@@ -7,8 +7,9 @@ _CONFIG = """\
 
 _SUPPLIED = """\
   --workdir         the folder of a finished run or sweep
-  --config          supplies your own model, noise or kernel, or moved data. So do --config.model.name,
-                    --config.noise, --config.kernel.name, --config.data.path and --config.data.dir"""
+  --config          supplies your own model, noise, kernel or encoder, or moved data. So do
+                    --config.model.name, --config.noise, --config.kernel.name, --config.encoder.name,
+                    --config.data.path and --config.data.dir"""
 
 _COMMANDS = {
     "train": f"""\
@@ -21,7 +22,9 @@ Usage: pacbayes train --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [
 
 Examples:
   pacbayes train --config=quickstart --workdir=runs/quickstart
-  pacbayes train --config=table --workdir=runs/mine --config.data.path=mine.csv --config.data.label=y""",
+  pacbayes train --config=table --workdir=runs/mine --config.data.path=mine.csv --config.data.label=y
+  pacbayes train --config=images --workdir=runs/pictures --config.data.path=FOLDER
+  pacbayes train --config=text --workdir=runs/texts --config.data.path=texts.csv --config.data.label=y""",
     "sweep": f"""\
 Runs a grid on all devices, and corrects the best certificate for the search.
 
@@ -91,6 +94,7 @@ Usage: pacbayes export --workdir=DIR --output=FILE.onnx [--config=CONFIG]
 The file takes a batch of inputs as they were given, such as uint8 images, and gives logits. A table's
 encoding is in its metadata: see docs/guides/export.md. It is written only if it makes the certified errors
 on the bound examples, so the run's data must be at hand. It needs the export extra.
+With an encoder, the file holds the head alone, and takes the encoder's features.
 
 Example:
   pacbayes export --workdir=runs/quickstart --output=digits.onnx""",

@@ -15,6 +15,7 @@ from pacbayes_jax.data import _files as files
 from pacbayes_jax.data import _saved_frames as saved_frames
 from pacbayes_jax.data._dataset import Dataset, Grouping
 from pacbayes_jax.data._groups import UNNAMED
+from pacbayes_jax.data._picture_folder import read_folder
 from pacbayes_jax.data._splits import Splits, split
 from pacbayes_jax.data._user_arrays import from_arrays, read_arrays
 from pacbayes_jax.data._user_table import Reading
@@ -33,13 +34,17 @@ class InMemory(NamedTuple):
 
 def load_dataset(config: Fields) -> Dataset:
     data = section(config, "data")
-    if data["path"]:
+    if data["text"] and not config["encoder.name"]:
+        raise InputError("data.text needs an encoder. Use --config=text, set encoder.name, or remove it.")
+    if data["path"] and (data["name"] == "images" or Path(data["path"]).is_dir()):
+        dataset = _picture_folder(config)
+    elif data["path"]:
         dataset = catalogue.load_file(Path(data["path"]), _reading(config))
     elif isinstance(data["name"], Given):
         x, y, grouping, for_gaps = InMemory(*data["name"].value)
         dataset = from_arrays(x, y, "the data", data["encode"], data["classes"], grouping)
         dataset = dataclasses.replace(dataset, encoded_for_gaps=for_gaps)
-    elif data["group"] and data["name"] != "table":
+    elif data["group"] and data["name"] not in ("table", "images"):
         raise InputError(
             f"{data['name']} has no column of groups. Remove data.group, which is for data.path."
         )
@@ -53,7 +58,26 @@ def load_dataset(config: Fields) -> Dataset:
 
 
 def _reading(config: Fields) -> Reading:
-    return Reading(*(config[f"data.{name}"] for name in Reading._fields))
+    fields = {name: config[f"data.{name}"] for name in Reading._fields if name != "has_text"}
+    return Reading(**fields, has_text=bool(config["encoder.name"]))
+
+
+def _picture_folder(config: Fields) -> Dataset:
+    path = Path(config["data.path"])
+    if not path.is_dir():
+        raise InputError(f"{path} is no folder. Name one that holds a subfolder of pictures for each class.")
+    if not config["encoder.name"]:
+        raise InputError(
+            f"{path} is a folder. Name a table's file in it, or use --config=images if it holds a subfolder "
+            "of pictures for each class."
+        )
+    for name in ("label", "group", "ignore", "categorical", "text"):
+        if config[f"data.{name}"]:
+            raise InputError(
+                f"data.{name} names a column, but {path} is a folder, whose subfolders give the classes. "
+                "Remove it, or name a table's file."
+            )
+    return read_folder(path, config["data.classes"], config["runtime.progress"])
 
 
 def dataset_of_run(config: Fields, result: Mapping[str, Any]) -> Dataset:
@@ -62,6 +86,10 @@ def dataset_of_run(config: Fields, result: Mapping[str, Any]) -> Dataset:
         return load_dataset(config)
     inputs, path = result.get("inputs", {}), Path(config["data.path"])
     is_arrays, advice = path.suffix.lower() in (".npz", ".npy"), how_to_save(config, inputs)
+    if _took_pictures(inputs):
+        if not (config["data.path"] and path.is_dir()):
+            raise InputError(f"This run was fitted on pictures from Python. {advice}")
+        return load_dataset(config)
     if not config["data.path"] or (inputs.get("columns") if is_arrays else not inputs.get("names")):
         raise InputError(
             f"This run was fitted on {'a DataFrame' if inputs.get('names') else 'arrays'}. {advice}"
@@ -86,6 +114,11 @@ def dataset_of_run(config: Fields, result: Mapping[str, Any]) -> Dataset:
 def how_to_save(config: Fields, inputs: Mapping[str, Any]) -> str:
     """Says how to put the examples of a run from Python into a file that `verify` can read."""
     has_groups = bool(config["data.group"])
+    if _took_pictures(inputs):
+        return (
+            "It can be checked only if it had no groups, and x listed the paths of a folder's pictures in "
+            "sorted order, with their subfolders' names as y. Then add --config.data.path=FOLDER."
+        )
     if inputs.get("names"):
         columns = "label=y, groups=groups" if config["data.group"] == UNNAMED else "label=y"
         added = "columns for the label and the group" if has_groups else "a column for the label"
@@ -97,6 +130,10 @@ def how_to_save(config: Fields, inputs: Mapping[str, Any]) -> str:
     return f"Save them with numpy.savez(FILE, {arrays}), and add --config.data.path=FILE."
 
 
+def _took_pictures(inputs: Mapping[str, Any]) -> bool:
+    return (inputs.get("encoder") or {}).get("takes") == "pictures"
+
+
 def has_users_data(config: Fields) -> bool:
     """People edit their data, and must not get the result of what it was before."""
     return bool(config["data.path"]) or isinstance(config["data.name"], Given)
@@ -104,7 +141,8 @@ def has_users_data(config: Fields) -> bool:
 
 def split_by(config: Fields, dataset: Dataset, prior_fraction: float) -> Splits:
     settings = {name: config[f"data.{name}"] for name in ("seed", "train_size", "shuffle", "test_fraction")}
-    return split(dataset, **settings, prior_fraction=prior_fraction)
+    encoding = {"has_encoder": bool(config["encoder.name"]), "text": config["data.text"]}
+    return split(dataset, **settings, **encoding, prior_fraction=prior_fraction)
 
 
 def data_title(config: Fields) -> str:
@@ -139,7 +177,7 @@ def describe_inputs(dataset: Dataset, splits: Splits, classes: Sequence[str]) ->
         "type": splits.bound_set.x.dtype.name,
         "columns": splits.schema.as_json() if splits.schema else None,
         "roles": dataset.roles or None,
-    }
+    } | ({"encoder": splits.encoder} if splits.encoder else {})
 
 
 def describe_groups(config: Fields, dataset: Dataset, splits: Splits) -> dict[str, Any] | None:
@@ -152,11 +190,17 @@ def describe_groups(config: Fields, dataset: Dataset, splits: Splits) -> dict[st
 
 
 def log_columns(dataset: Dataset, splits: Splits) -> None:
+    if encoder := splits.encoder:
+        cut = "" if encoder["cut_short"] is None else f". Texts that were cut short: {encoder['cut_short']:,}"
+        _log.info("Encoder: %s, with %s features%s", encoder["name"], f"{encoder['features']:,}", cut)
     if not dataset.is_users:
         return
     kinds: dict[str, list[str]] = {}
     vocabularies = (array for name, array in splits.preprocessing.items() if name.startswith("vocabulary/"))
     for name, mark in splits.schema.columns if splits.schema else ():
+        if name == splits.text_column:
+            kinds["Text"] = [repr(name)]
+            continue
         kind = {".": "Numbers", ",": "Numbers with a decimal comma", None: "Categories (how many)"}[mark]
         kinds.setdefault(kind, []).append(repr(name) if mark else f"{name!r} ({len(next(vocabularies))})")
     for name, role in dataset.roles.items():

@@ -1,8 +1,10 @@
 """What a certificate needs to know of a network: its outputs as a pure function of a flat set of weights."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +21,9 @@ LayerFunction = Callable[[jax.Array], jax.Array]
 
 BLOCK = 1024  # Examples per call. It is constant, because the draws depend on it.
 _MOST_FEATURE_BYTES = 2**29
+_MOST_BACKBONE_BYTES = 2**31
+
+_shared: list[dict[Hashable, jax.Array]] = []  # A backbone's outputs, within `sharing_backbones`.
 
 
 class Examples(NamedTuple):
@@ -65,6 +70,15 @@ def dense_chain(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
     return layers[-1](x)
 
 
+class Cut(NamedTuple):
+    """A network as `head` after `backbone`, which reads the weights in `read` and gives `size` numbers."""
+
+    backbone: "Network"
+    read: tuple[str, ...]
+    size: int
+    head: "Network"
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Network:
     """A model as pure functions. Make one with `models.from_flax` or `models.shipped`.
@@ -96,6 +110,8 @@ class Network:
     statistics: tuple[str, ...] = ()
     initialisation: str = "own"  # By its "own" initialisers, Flax's "defaults", or "pretrained".
     trace: Traced | None = None  # A user's module, on one example.
+    # It cuts a user's network before the arrays that change, for inference or for training mode.
+    cut: Callable[[frozenset[str], bool], Cut | None] | None = None
     types: tuple[tuple[str, str], ...] = ()  # The arrays that it rounds, as to bfloat16.
     variables: Callable[[Weights], Any] = dict  # Lays the arrays out as the Flax module takes them.
 
@@ -140,9 +156,17 @@ def fixed_layers(network: Network, changing: Collection[str]) -> int:
 
 
 def past_fixed_layers(
-    network: Network, weights: Mapping[str, Any], changing: Collection[str], data: Examples
+    network: Network,
+    weights: Mapping[str, Any],
+    changing: Collection[str],
+    data: Examples,
+    in_training: bool = False,
 ) -> tuple[Network, Examples]:
     """Returns the same function of the `changing` arrays as a shorter network, where that pays."""
+    if cut := network.cut and network.cut(frozenset(changing), in_training):
+        if 4 * len(data.x) * cut.size > _MOST_BACKBONE_BYTES:
+            return network, data
+        return cut.head, Examples(_through_backbone(cut, weights, data.x), data.y)
     fixed = fixed_layers(network, changing)
     layers = network.layers[fixed:]
     is_shorter = fixed or network.connect is not dense_chain
@@ -158,6 +182,45 @@ def past_fixed_layers(
         (network.identity, fixed), network.init, apply, network.trainable, network.template, layers
     )
     return rest, Examples(jax.device_put(_in_blocks(network, fixed, weights, data.x)), data.y)
+
+
+def arrays_before(network: Network, changing: Collection[str], in_training: bool = False) -> Sequence[str]:
+    """Names the arrays that `past_fixed_layers` applies ahead."""
+    if cut := network.cut and network.cut(frozenset(changing), in_training):
+        return cut.read
+    return [name for layer in network.layers[: fixed_layers(network, changing)] for name in layer.names]
+
+
+def outputs_past_backbone(
+    network: Network, weights: Mapping[str, Any], changing: Collection[str], x: Any
+) -> np.ndarray:
+    """Is `outputs_of`, but shares the work of a user's frozen backbone."""
+    if network.cut:
+        network, (x, _) = past_fixed_layers(network, weights, changing, Examples(x, None))
+    return outputs_of(network, weights, x)
+
+
+@contextlib.contextmanager
+def sharing_backbones() -> Iterator[None]:
+    """Within the block, a backbone meets each set of examples once. Its outputs are freed at the end."""
+    outputs: dict[Hashable, jax.Array] = {}
+    _shared.append(outputs)
+    try:
+        yield
+    finally:
+        _shared[:] = [each for each in _shared if each is not outputs]
+
+
+def _through_backbone(cut: Cut, weights: Mapping[str, Any], x: Any) -> jax.Array:
+    digest, known = hashlib.sha256(), next(iter(_shared), {})
+    for array in (*(weights[name] for name in cut.read), x):
+        digest.update(np.ascontiguousarray(array).data)
+    key = (cut.backbone, digest.digest(), x.shape, x.dtype, jax.config.values["jax_default_device"])
+    if (found := known.get(key)) is None:
+        found = jax.device_put(_in_blocks(cut.backbone, None, weights, x))
+        if found.nbytes + sum(each.nbytes for each in list(known.values())) <= _MOST_BACKBONE_BYTES:
+            known[key] = found
+    return found
 
 
 def _in_blocks(network: Network, stop: int | None, weights: Mapping[str, Any], x: Any) -> np.ndarray:

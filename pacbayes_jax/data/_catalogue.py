@@ -23,6 +23,8 @@ def load(name: str, root: Path) -> Dataset:
         return read_prepared(name.removeprefix("tfds/"), root)
     if name == "table":
         raise InputError("data.path is missing. Name your table or .npz file with --config.data.path=FILE.")
+    if name == "images":
+        raise InputError("data.path is missing. Name your folder of pictures with --config.data.path=FOLDER.")
     if name not in _READERS:
         raise InputError(f"Unknown data.name {name!r}. Valid names: {', '.join(_READERS)}, tfds/<name>.")
     return _READERS[name](root)

@@ -6,6 +6,7 @@ import numpy as np
 
 from pacbayes_jax.data._dataset import Cells, Labelled, Table
 from pacbayes_jax.data._labels import listed
+from pacbayes_jax.data._pictures import Pictures
 
 _CHUNK_ROWS = 4096
 
@@ -66,7 +67,7 @@ def _row_hashes(examples: Labelled) -> Iterator[int]:
             if isinstance(x, Cells)
             else (x.numbers, x.categories)
             if isinstance(x, Table)
-            else (x,)
+            else (x.digests if isinstance(x, Pictures) else x,)
         )
         rows = (
             map(np.ndarray.tobytes, part) if part.dtype.kind in "biuf" else map(tuple, part.tolist())

@@ -18,6 +18,7 @@ _CAPPED = re.compile(
     r"(?i)(?:[<>\u2264\u2265]=?|over|under|more than|less than) ?\d+|\d+ ?(?:\+|(?:or )?more|or less)"
 )
 _CODE = re.compile(r"(?=.*\d)(?:[A-Za-z]\S*|[^a-z]*[A-Z/-][^a-z]*)")
+_WORD = re.compile(r"(?:^|\s)[^\W\d_]+\b")
 _MOST_LEVELS = 12  # A column with no more whole numbers than this holds grades or counts, not measurements.
 
 
@@ -103,7 +104,13 @@ class Schema:
                     f"Column {name!r} mixes numbers with text such as {self.mixed[name][:40]!r}, so it was "
                     "read as a category. If it holds measurements, write each as a plain number."
                 )
-            if is_varied and (not mark or _ID_NAME.fullmatch(name) or name in self.serial):
+            if not mark and is_free_text(column):
+                how = "pass encoder= and text= to fit" if is_frame else "use --config=text with data.text"
+                found.append(
+                    f"Column {name!r} looks like free text, but was read as a category, which says next to "
+                    f"nothing. For an encoder to read it, {how}. Otherwise {cure}."
+                )
+            elif is_varied and (not mark or _ID_NAME.fullmatch(name) or name in self.serial):
                 found.append(
                     f"Column {name!r} looks like an identifier: nearly every row has its own value. If it is "
                     f"one, {cure}. New rows' identifiers rarely follow the same distribution."
@@ -135,6 +142,16 @@ class Schema:
     @classmethod
     def from_json(cls, columns: list[dict[str, Any]]) -> "Schema":
         return cls(tuple(Column(column["name"], column["decimal"]) for column in columns))
+
+
+def is_free_text(texts: np.ndarray) -> bool:
+    """Says whether most cells differ and hold several words, or a sentence in a script without spaces."""
+    present = [text for text in texts[:_SAMPLE_ROWS].tolist() if text]
+    sentences = sum(
+        len(_WORD.findall(text)) >= 3 or (len(text) >= 8 and not any(map(str.isascii, text[:8])))
+        for text in present
+    )
+    return 2 * sentences > len(present) and 2 * len(set(present)) > len(present)
 
 
 def _marks_if_numeric(cells: Cells, index: int) -> list[str] | None:

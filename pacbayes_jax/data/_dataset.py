@@ -8,6 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from pacbayes_jax.data._pictures import Pictures
+
 
 @dataclass(frozen=True)
 class Table:
@@ -46,11 +48,11 @@ class Cells:
         return f"{self.unit} {self.lines[row]} of {self.source}, column {self.names[column]!r}"
 
 
-Content = TypeVar("Content", bound=np.ndarray | Table | Cells)
+Content = TypeVar("Content", bound=np.ndarray | Table | Cells | Pictures)
 
 
 class Labelled(NamedTuple, Generic[Content]):
-    """Examples and their class numbers. `x` is a table, uint8 pixels, or an array that is ready for use."""
+    """Examples and their class numbers. `x` is a table, pictures, uint8 pixels, or an array ready for use."""
 
     x: Content
     y: np.ndarray
@@ -98,6 +100,8 @@ class Dataset:
             digest.update(json.dumps(self.class_names).encode())
         for x, y in filter(None, (self.train, self.test)):
             arrays: tuple[np.ndarray, ...] = (x.numbers, x.categories) if isinstance(x, Table) else (x,)
+            if isinstance(x, Pictures):
+                arrays = (x.digests,)
             if isinstance(x, Cells):
                 arrays = ()
                 for column in x.texts.T:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._sheet import Expected, Row, Sheet, sample_of, table_among, usual_width
+from pacbayes_jax.data._sheet import SPACES, Expected, Row, Sheet, sample_of, table_among, usual_width
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # A tie goes to the first, since commas may be decimal ones.
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
@@ -17,6 +17,7 @@ _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 
 def read_delimited(path: Path, text: str, expected: Expected) -> Sheet:
     """Splits the text into cells. Quotes enclose values, unless only taking them as text gives a table."""
+    limit = csv.field_size_limit(max(csv.field_size_limit(), len(text) * expected.has_text))
     try:
         return _read(path, text, expected, has_quoting=True)
     except InputError:
@@ -25,6 +26,8 @@ def read_delimited(path: Path, text: str, expected: Expected) -> Sheet:
                 note = f"The quotes in {path.name} do not enclose values, so they were kept as text."
                 return sheet._replace(notes=(*sheet.notes, note))
         raise
+    finally:
+        csv.field_size_limit(limit)
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -33,9 +36,12 @@ def lines_of(text: str) -> Iterator[str]:
 
 
 def _read(path: Path, text: str, expected: Expected, has_quoting: bool) -> Sheet:
-    samples = {each: sample_of(_rows_until_error(text, each, has_quoting)) for each in _DELIMITERS}
-    delimiter = _likeliest(samples)
-    rows = _rows(path, text, delimiter, has_quoting, usual_width(samples[delimiter]))
+    top = next(lines_of(text), "").strip(SPACES + '"')
+    is_alone = expected.has_text and top and top.casefold() == expected.heading.casefold()
+    delimiters = ("\0",) if is_alone else _DELIMITERS  # A lone column's commas and spaces are its own.
+    samples = {each: sample_of(_rows_until_error(text, each, has_quoting)) for each in delimiters}
+    delimiter = delimiters[0] if is_alone else _likeliest(samples)
+    rows = _rows(path, text, delimiter, has_quoting, usual_width(samples[delimiter]), expected.has_text)
     sheet = table_among(path, rows, samples[delimiter], expected)
     return sheet._replace(favours_commas=delimiter == ";")
 
@@ -68,11 +74,13 @@ def _records(text: str, delimiter: str, has_quoting: bool) -> Iterator[tuple[int
         taken.clear()
 
 
-def _rows(path: Path, text: str, delimiter: str, has_quoting: bool, width: int) -> Iterator[Row]:
+def _rows(
+    path: Path, text: str, delimiter: str, has_quoting: bool, width: int, has_text: bool
+) -> Iterator[Row]:
     line = 0
     try:
         for line, cells, lines in _records(text, delimiter, has_quoting):
-            if len(lines) > 1 and _swallows_rows(lines, delimiter, width):
+            if len(lines) > 1 and _swallows_rows(lines, delimiter, width, has_text):
                 raise InputError(
                     f"A quote that opens after line {line - len(lines)} of {path} takes in the rows below "
                     "it. Close or remove it."
@@ -92,7 +100,7 @@ def _likeliest(samples: dict[str, list[Row]]) -> str:
     return best if agreement(best) else ","
 
 
-def _swallows_rows(lines: list[str], delimiter: str, width: int) -> bool:
+def _swallows_rows(lines: list[str], delimiter: str, width: int, has_text: bool) -> bool:
     """Tells a quote that was left open from a value with line breaks. Both may leave the width right."""
     if not all(line.count(delimiter) >= width - 1 for line in lines if line.strip()):
         return False
@@ -100,6 +108,8 @@ def _swallows_rows(lines: list[str], delimiter: str, width: int) -> bool:
         cells = next(_reader((line.rstrip() + "\n" for line in lines), delimiter, True, strict=True))
     except csv.Error:
         return True
+    if has_text and delimiter != "\t":  # Every line of prose may hold a comma.
+        return False
     # Another stray quote may happen to close it. Then the value holds whole rows, or at least tabs.
     below = [part for cell in cells for part in cell.splitlines()[1:] if part]
     return bool(below) and (delimiter == "\t" or all(part.count(delimiter) >= width - 1 for part in below))

@@ -24,6 +24,10 @@ def kernel_cache(configured: str) -> Path:
     return Path(configured).expanduser() if configured else user_cache() / "kernels"
 
 
+def feature_cache(configured: str) -> Path:
+    return Path(configured).expanduser() if configured else user_cache() / "features"
+
+
 def find(folder: Path, name: str) -> Path | None:
     """Looks for the file `name` in `folder`, with or without a packer's suffix."""
     candidates = (folder / (name + suffix) for suffix in _SUFFIXES)

@@ -35,10 +35,11 @@ def read(
     """Returns each example's name, which is its file's or its number from 0, and the network's inputs."""
     if path.is_dir() or path.suffix.lower() in _PICTURES:
         return _pictures(path, inputs)
-    arrays = user_arrays.read_arrays(path) if path.suffix.lower() in (".npz", ".npy") else None
     if preprocessing:
-        x = _encoded(inputs, preprocessing, lambda schema: _table(path, arrays, inputs, schema))
-    elif arrays is None and len(inputs["shape"]) != 1:
+        x = _encoded(inputs, preprocessing, lambda schema: table_in_file(path, inputs, schema))
+        return list(map(str, range(len(x)))), x
+    arrays = user_arrays.read_arrays(path) if path.suffix.lower() in (".npz", ".npy") else None
+    if arrays is None and len(inputs["shape"]) != 1:
         raise InputError(
             f"This run takes arrays of shape {tuple(inputs['shape'])}. Give a .npz, a .npy or images."
         )
@@ -59,19 +60,40 @@ def prepare(x: Any, inputs: Mapping[str, Any], preprocessing: Mapping[str, np.nd
     """Returns the network's inputs for an array or a DataFrame."""
     if not preprocessing:
         return like_inputs(x, inputs, "x")
+    return _encoded(inputs, preprocessing, lambda schema: table_in_memory(x, inputs, schema))
+
+
+def array_in_file(path: Path) -> np.ndarray:
+    return _examples(path, user_arrays.read_arrays(path))
+
+
+def table_in_file(path: Path, inputs: Mapping[str, Any], schema: Schema) -> Table:
+    arrays = user_arrays.read_arrays(path) if path.suffix.lower() in (".npz", ".npy") else None
+    return _as_spelt(_table(path, arrays, inputs, schema), inputs)
+
+
+def table_in_memory(x: Any, inputs: Mapping[str, Any], schema: Schema) -> Table:
     names = column_names(x)
     if _was_encoded_frame(inputs):
-        return _encoded(inputs, preprocessing, lambda schema: _typed(_frame_cells(x, schema), schema))
+        return _as_spelt(_typed(_frame_cells(x, schema), schema), inputs)
     if names is None:
-        return _encoded(
-            inputs, preprocessing, lambda schema: _table(Path("x"), {"x": np.asarray(x)}, inputs, schema)
-        )
+        return _table(Path("x"), {"x": np.asarray(x)}, inputs, schema)
     import pandas as pd  # Slow to import.
 
     values = np.asarray(x, object)
     texts = np.vectorize(cell_text, [object])(np.where(pd.isna(values), "", values)).astype(numerals.TEXT)
     cells = Cells(np.strings.strip(texts), tuple(names), np.arange(len(texts)), "x", unit="Row")
-    return _encoded(inputs, preprocessing, lambda schema: _typed(_by_name(cells, schema), schema))
+    return _typed(_by_name(cells, schema), schema)
+
+
+def encoded(table: Table, schema: Schema, encoder: TableEncoder) -> np.ndarray:
+    for note in schema.unknown_categories(table.categories, encoder.vocabularies):
+        _log.warning("%s", note)
+    return encoder.encode(table)
+
+
+def _as_spelt(table: Table, inputs: Mapping[str, Any]) -> Table:
+    return Table(table.numbers, frames.plain(table.categories)) if _was_encoded_frame(inputs) else table
 
 
 def _was_encoded_frame(inputs: Mapping[str, Any]) -> bool:
@@ -102,12 +124,7 @@ def _encoded(
     encoder = TableEncoder.from_arrays(preprocessing)
     marks = ["."] * len(encoder.mean) + [None] * len(encoder.vocabularies)
     schema = Schema.from_json(inputs["columns"]) if inputs["columns"] else _plain_schema(inputs, marks)
-    table = table_of(schema)
-    if _was_encoded_frame(inputs):
-        table = Table(table.numbers, frames.plain(table.categories))
-    for note in schema.unknown_categories(table.categories, encoder.vocabularies):
-        _log.warning("%s", note)
-    return encoder.encode(table)
+    return encoded(table_of(schema), schema, encoder)
 
 
 def _plain_schema(inputs: Mapping[str, Any], marks: Sequence[str | None]) -> Schema:
@@ -130,7 +147,7 @@ def _table(
     path: Path, arrays: dict[str, np.ndarray] | None, inputs: Mapping[str, Any], schema: Schema
 ) -> Table:
     if arrays is None:
-        return _rows(path, schema, inputs.get("roles"), inputs.get("classes", ()))
+        return _rows(path, schema, inputs)
     if (inputs.get("columns") or inputs.get("names")) and (cells := user_arrays.as_columns(path, arrays)):
         return _typed(_by_name(cells, schema), schema)
     x = _examples(path, arrays)
@@ -140,11 +157,12 @@ def _table(
     return _typed(Cells(numerals.as_text(x), names, np.arange(len(x)), str(path), unit="Row"), schema)
 
 
-def _rows(path: Path, schema: Schema, roles: Mapping[str, str] | None, classes: Sequence[str]) -> Table:
+def _rows(path: Path, schema: Schema, inputs: Mapping[str, Any]) -> Table:
     """Reads the run's columns: by name if they had names, or else by position, with or without the label."""
     names = [column.name for column in schema.columns]
     heading = next((name for name in names if not name.isdecimal()), "")
-    sheet = read_sheet(path, Expected(heading, every_row=True))
+    roles, classes = inputs.get("roles"), inputs.get("classes", ())
+    sheet = read_sheet(path, Expected(heading, every_row=True, has_text=bool(inputs.get("encoder"))))
     for note in sheet.notes:
         _log.warning("%s", note)
     if heading or _is_headed_by_numbers(path, sheet, names, list(roles or names)):

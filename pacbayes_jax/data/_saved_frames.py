@@ -28,7 +28,7 @@ def readings(path: Path, inputs: Mapping[str, Any], reading: user_table.Reading)
 
     The caller knows the run's by its fingerprint, so those two columns may have any names.
     """
-    frame, wanted = _frame(path, inputs["names"]), inputs["names"]
+    frame, wanted = _frame(path, inputs["names"], reading.has_text), inputs["names"]
     names = column_names(frame) or []
     found = user_table.matches(wanted, names)
     if lacking := [name for name, places in zip(wanted, found, strict=True) if len(places) != 1]:
@@ -48,14 +48,14 @@ def readings(path: Path, inputs: Mapping[str, Any], reading: user_table.Reading)
         yield from map(dataset.grouped, groupings) if reading.group else [dataset]
 
 
-def _frame(path: Path, names: list[str]) -> Any:
+def _frame(path: Path, names: list[str], has_text: bool) -> Any:
     """Parquet keeps each column's type. Any other table is read as text."""
     import pandas as pd  # Slow to import.
     import pyarrow as pa
 
     content = files.read_unpacked(path, _CURE)
     if not content.startswith(b"PAR1") or not content.endswith(b"PAR1"):
-        sheet = read_sheet(path, Expected(names[0]))
+        sheet = read_sheet(path, Expected(names[0], has_text=has_text))
         return pd.DataFrame(sheet.cells[1:].astype(object), columns=sheet.cells[0].tolist(), dtype=object)
     try:
         frame = pd.read_parquet(io.BytesIO(content))

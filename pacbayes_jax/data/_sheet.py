@@ -41,12 +41,14 @@ class Sheet(NamedTuple):
 class Expected(NamedTuple):
     """What the caller knows about a table. `heading` is a name that its header holds, if it has one.
 
-    With `every_row`, each answer is joined to its row by position, so an empty row counts too.
+    With `every_row`, each answer is joined to its row by position, so an empty row counts too. With
+    `has_text`, a cell may hold many lines, and the column under `heading` may stand alone.
     """
 
     heading: str = ""
     every_row: bool = False
     fewest_rows: int = 0
+    has_text: bool = False
 
 
 def is_blank(cells: Sequence[str]) -> bool:

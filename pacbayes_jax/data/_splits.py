@@ -1,13 +1,14 @@
 """Divides a data set into the prior's examples, the bound examples and a test set."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _texts as texts
 from pacbayes_jax.data._cautions import sample_warnings
-from pacbayes_jax.data._columns import Schema
+from pacbayes_jax.data._columns import Column, Schema
 from pacbayes_jax.data._dataset import Cells, Dataset, Labelled, Table
 from pacbayes_jax.data._labels import lookalike_warnings
 from pacbayes_jax.data._preprocessing import TableEncoder
@@ -29,7 +30,11 @@ class Groups(NamedTuple):
 
 @dataclass(frozen=True)
 class Splits:
-    """Network inputs. The indices point into the data set's training examples, in their original order."""
+    """Network inputs. The indices point into the data set's training examples, in their original order.
+
+    For an encoder, `unencoded` holds each part's pictures, texts or arrays, and `x` only the columns beside
+    them, until the features are added and `encoder` describes them.
+    """
 
     prior: Labelled[np.ndarray]
     bound_set: Labelled[np.ndarray]
@@ -41,6 +46,9 @@ class Splits:
     notes: tuple[str, ...]
     schema: Schema | None = None
     groups: Groups | None = None
+    unencoded: tuple[Any, ...] | None = None
+    text_column: str = ""
+    encoder: dict[str, Any] | None = None
 
     def relabelled(self, numbers: np.ndarray, classes: int) -> "Splits":
         """Gives class i the number `numbers[i]`, in a longer list of classes."""
@@ -56,6 +64,8 @@ def split(
     shuffle: bool,
     test_fraction: float,
     prior_fraction: float,
+    has_encoder: bool = False,
+    text: str = "",
 ) -> Splits:
     """Cuts one random permutation, which depends on nothing but the seed and the number of examples.
 
@@ -85,7 +95,12 @@ def split(
         order = order[order <= np.sort(order)[train_size - 1]]
         notes += ("data.shuffle is false, so every bound also assumes that the data's own order is random.",)
 
-    is_table = isinstance(dataset.train.x, Table | Cells)
+    is_table, column = isinstance(dataset.train.x, Table | Cells), ""
+    if has_encoder and isinstance(dataset.train.x, Cells):
+        column = texts.declared_column(text, dataset.train.x, list(dataset.roles))
+        is_table = dataset.train.x.names != (column,)  # Text alone has nothing to be fitted.
+    elif text:
+        raise InputError("data.text is set, but the data are no table with a column of text. Remove it.")
     prior_size = _prior_size(len(order), prior_fraction, is_table, unit)
     chosen, of_parts = [order[:prior_size], order[prior_size:], tested], None
     if groups is not None:
@@ -95,20 +110,32 @@ def split(
     test = dataset.test or dataset.train.take(test_indices)
     parts = [dataset.train.take(prior_indices), dataset.train.take(bound_indices), test]
 
-    preprocessing, schema = {}, None
+    preprocessing, schema, beside, unencoded = {}, None, None, None
     if dataset.encoded_for_gaps and not _has_gaps(parts[0].x):
         notes += (_GAPS_ELSEWHERE,)
     if isinstance(dataset.train.x, Cells):
-        schema = Schema.fit(parts[0].x)
+        column = column or (texts.found_column(parts[0].x) if has_encoder else "")
+        typed = replace(parts[0].x, categorical=parts[0].x.categorical | {column})
+        schema = beside = Schema.fit(typed) if is_table else Schema((Column(column, None),))
         parts = [Labelled(schema.typed(x), y) for x, y in parts]
-        notes += tuple(schema.warnings(parts[0].x, dataset.repeated, dataset.train.x.is_frame))
+        if column:
+            found, others = zip(*(texts.without_text(x, schema, column) for x, _ in parts), strict=True)
+            unencoded, beside = (
+                tuple(np.array(each, object) for each in found),
+                texts.schema_beside(schema, column),
+            )
+            parts = [Labelled(x, y) for x, (_, y) in zip(others, parts, strict=True)]
+        notes += tuple(beside.warnings(parts[0].x, dataset.repeated, dataset.train.x.is_frame))
     if is_table:
         encoder = TableEncoder.fit(parts[0].x, _OUTLIER_LIMIT if dataset.is_users else None)
-        if schema:
-            others = np.concatenate([part.x.categories for part in parts[1:]])
-            notes += tuple(schema.unknown_categories(others, encoder.vocabularies))
+        if beside:
+            later = np.concatenate([part.x.categories for part in parts[1:]])
+            notes += tuple(beside.unknown_categories(later, encoder.vocabularies))
         parts = [Labelled(encoder.encode(x), y) for x, y in parts]
         preprocessing = encoder.arrays()
+    if has_encoder and not (column and is_table):
+        unencoded = unencoded or tuple(x for x, _ in parts)
+        parts = [Labelled(np.empty((len(y), 0), np.float32), y) for _, y in parts]
     prior, bound, test = parts
     return Splits(
         prior,
@@ -121,6 +148,8 @@ def split(
         notes,
         schema,
         of_parts,
+        unencoded,
+        column,
     )
 
 

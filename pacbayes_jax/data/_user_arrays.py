@@ -17,6 +17,7 @@ from pacbayes_jax.data._files import refuse_large
 from pacbayes_jax.data._groups import grouping_from
 from pacbayes_jax.data._identifiers import with_identifier_notes
 from pacbayes_jax.data._labels import classes_of
+from pacbayes_jax.data._pictures import Pictures
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -82,6 +83,8 @@ def from_arrays(
     x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = (), grouping: Grouping | None = None
 ) -> Dataset:
     """Makes a data set from an array or a DataFrame."""
+    if isinstance(x, Pictures):
+        return from_examples(x, np.asarray(y), None, source, encode, classes).grouped(grouping or Grouping())
     names, numbers = column_names(x), frames.numbers_of(x, source)
     if numbers is None and not encode:
         raise InputError(
@@ -97,7 +100,7 @@ def from_arrays(
 
 
 def from_examples(
-    x: np.ndarray | Cells,
+    x: np.ndarray | Cells | Pictures,
     y: np.ndarray,
     names: list[str] | None,
     source: str,
@@ -105,7 +108,9 @@ def from_examples(
     classes: Sequence[str],
 ) -> Dataset:
     """With `encode`, rows of numbers are a table, as cells are. All else goes to the network as it is."""
-    check_lengths((x.texts if isinstance(x, Cells) else x).shape, y, source)
+    check_lengths(
+        (x.texts if isinstance(x, Cells) else x.sources if isinstance(x, Pictures) else x).shape, y, source
+    )
     y = y.ravel()
     y = widened(y) if y.dtype.kind == "V" else y
     labels, class_names = classes_of(
@@ -113,7 +118,7 @@ def from_examples(
     )
     is_text = isinstance(y[0], str)
     examples: Any
-    if isinstance(x, Cells):
+    if isinstance(x, Cells | Pictures):
         examples = x
     elif encode and x.ndim <= 2:  # In a table, NaN is a missing value.
         numbers = checked_numbers(x, source, allows_nan=True)

@@ -26,7 +26,7 @@ _POSITION = re.compile(r"-?\d+")
 
 
 class Reading(NamedTuple):
-    """The fields of a config's `data` section that say how a file is read."""
+    """The fields of a config's `data` section that say how a file is read, and whether an encoder follows."""
 
     label: str = ""
     ignore: str = ""
@@ -36,11 +36,12 @@ class Reading(NamedTuple):
     encode: bool = True
     classes: tuple[str, ...] = ()
     group: str = ""
+    has_text: bool = False
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
     heading = "" if _POSITION.fullmatch(reading.label) else reading.label.strip()
-    sheet = read_sheet(path, Expected(heading, fewest_rows=FEWEST_ROWS))
+    sheet = read_sheet(path, Expected(heading, fewest_rows=FEWEST_ROWS, has_text=reading.has_text))
     if sheet.cells.shape[1] < 2:
         raise InputError(
             f"{path} has one column, but needs a label and at least one more. "

@@ -13,7 +13,8 @@ from flax import nnx
 from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax._base.tracing import Traced, call_compiled, is_key
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._network import Network
+from pacbayes_jax.certificates._network import Cut, Network
+from pacbayes_jax.models import _backbone
 from pacbayes_jax.models._flax import functions_of, is_module
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 from pacbayes_jax.models._names import matching
@@ -89,14 +90,6 @@ def users_network(
         with jax.default_matmul_precision(precision):
             traces[precision] = Traced(alone, template, example)
 
-    def apply(weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
-        trace = traces["highest" if jax.config.values["jax_default_matmul_precision"] else None]
-        return jax.vmap(trace, (None, 0))(dict(weights), x)
-
-    def apply_to_one(weights: Weights, products: Mapping[str, Any], x: jax.Array) -> jax.Array:
-        places = {sorted(template).index(name): product for name, product in products.items()}
-        return traces["highest"].run(places, dict(weights), x)
-
     def in_training(
         weights: Weights, x: jax.Array, key: jax.Array, dropout: float = 0
     ) -> tuple[jax.Array, Weights]:
@@ -112,21 +105,19 @@ def users_network(
         )
     # A frozen layer's statistics stay frozen, and there is one mode for the whole module.
     can_train = _owners(functions.statistics) <= _owners(moving) or not trainable
-    return Network(
+    network = Network(
         identity=(traces["highest"], training, can_train),
         init=init if pretrained else _compiled_init(init, drawing),
-        apply=apply,
         trainable=moving,
-        template=template,
         kernels=_kernels(traces["highest"], template, moving),
-        apply_to_one=apply_to_one,
         apply_in_training=in_training if can_train else None,
         statistics=functions.statistics if can_train else (),
         initialisation="pretrained" if pretrained else "defaults" if isinstance(model, nnx.Module) else "own",
-        trace=traces["highest"],
         types=tuple(narrow.items()),
         variables=lambda weights: functions.nested(rounded(weights)),
+        **_backbone.from_traces(traces, template),
     )
+    return _backbone.with_cut(network, traces, example, functions.least_batch)
 
 
 def _kernels(trace: Traced, template: Mapping[str, Any], moving: Sequence[str]) -> tuple[str, ...]:
@@ -191,8 +182,13 @@ def _with_columns(network: Network, columns: tuple[int, ...] | None) -> Network:
         assert network.apply_to_one
         return logits(network.apply_to_one(*arguments)[None])[0]
 
+    def cut(changing: frozenset[str], in_training: bool) -> Cut | None:
+        found = network.cut and network.cut(changing, in_training)
+        return found._replace(head=_with_columns(found.head, columns)) if found else None
+
     return dataclasses.replace(
         network,
+        cut=cut,
         apply_to_one=apply_to_one,
         identity=(network.identity, columns),
         apply=lambda weights, x: logits(network.apply(weights, x)),

@@ -11,9 +11,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.tracing import is_key
-from pacbayes_jax.certificates._network import Examples, fixed_layers, past_fixed_layers
+from pacbayes_jax.certificates._network import Examples, arrays_before, past_fixed_layers
 from pacbayes_jax.training._noise import noise_pool
-from pacbayes_jax.training._recipe import Recipe, Run, advance, block, block_length
+from pacbayes_jax.training._recipe import PlainLearner, Recipe, Run, advance, block, block_length
 from pacbayes_jax.training._sampling import TrainingData
 from pacbayes_jax.training._step import State
 
@@ -149,14 +149,16 @@ def _shortened(
 ) -> tuple[Recipe, TrainingData]:
     """Skips the leading layers that are fixed, and the same in every run."""
     (first, state), network = members[0], recipe.network
-    changing = state.parameters.offset
-    names = [name for layer in network.layers[: fixed_layers(network, changing)] for name in layer.names]
+    changing, in_training = state.parameters.offset, isinstance(recipe.learner, PlainLearner)
+    names = arrays_before(network, changing, in_training)
     is_shared = all(
         np.array_equal(run.prior.loc[name], first.prior.loc[name]) for run, _ in members for name in names
     )
     if recipe.learner.changes_inputs or not is_shared:
         return recipe, data
-    network, (x, _) = past_fixed_layers(network, first.prior.loc, changing, Examples(data.x, None))
+    network, (x, _) = past_fixed_layers(
+        network, first.prior.loc, changing, Examples(data.x, None), in_training
+    )
     return dataclasses.replace(recipe, network=network), data._replace(x=x)
 
 

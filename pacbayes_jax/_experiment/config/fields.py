@@ -22,9 +22,10 @@ from pacbayes_jax._experiment.config.field import (
     switch,
     whole,
 )
-from pacbayes_jax._experiment.config.user_code import code_hash, is_named_code
+from pacbayes_jax._experiment.config.user_code import code_hash, is_named_code, is_reference
 from pacbayes_jax._experiment.methods import COMMANDS
 from pacbayes_jax.data._user_table import DECIMAL_MARKS, HEADERS
+from pacbayes_jax.models._encoders.files import full_name, located
 
 Fields = dict[str, Any]  # Values by dotted path, such as {"prior.scale": 0.03}.
 
@@ -49,6 +50,7 @@ FIELDS: dict[str, Field] = {
     "data.label": Field("", "a column's name or position, as text").playing(Role.TASK),
     "data.group": Field("", "a column's name or position, as text").playing(Role.TASK),
     "data.classes": Field((), "a list of classes, with commas between").playing(Role.TASK),
+    "data.text": Field("", "a column's name or position, as text"),
     "data.ignore": Field("", "column names with commas between"),
     "data.categorical": Field("", "column names with commas between"),
     "data.header": choice("auto", lambda: HEADERS),
@@ -60,6 +62,13 @@ FIELDS: dict[str, Field] = {
     "data.shuffle": switch(True),
     "data.test_fraction": share(0.2),
     "data.dir": Field("", "a folder's path").playing(Role.OPERATIONAL | Role.SUPPLIED),
+    "encoder.name": Field("", "a model's name, a folder or module:function").playing(
+        Role.CODE | Role.SUPPLIED
+    ),
+    # The hash of the files is what identifies a run, and that is in `code`.
+    "encoder.revision": Field("", "a branch, a tag or a commit").playing(Role.OPERATIONAL),
+    "encoder.size": whole(0, 0, 2048),
+    "encoder.normalise": choice("auto", lambda: ("auto", "yes", "no")),
     "runtime.require_accelerator": switch(False).playing(Role.OPERATIONAL),
     "runtime.checkpoint_seconds": number(60.0, 0).playing(Role.OPERATIONAL),
     "runtime.chunk_steps": whole(0, 0).playing(Role.OPERATIONAL),
@@ -68,6 +77,7 @@ FIELDS: dict[str, Field] = {
     "runtime.progress": switch(True).playing(Role.OPERATIONAL | Role.SUPPLIED),
     "runtime.tensorboard": switch(False).playing(Role.OPERATIONAL),
     "runtime.kernel_cache": Field("", "a folder's path").playing(Role.OPERATIONAL | Role.SUPPLIED),
+    "runtime.feature_cache": Field("", "a folder's path").playing(Role.OPERATIONAL | Role.SUPPLIED),
     "sweep.cells": Field("", "field names with commas between").playing(Role.OPERATIONAL),
     "sweep.keep_weights": choice("all", lambda: ("all", "best")).playing(Role.OPERATIONAL),
     "sweep.chunk_runs": whole(0, 0).playing(Role.OPERATIONAL),
@@ -86,7 +96,7 @@ def completed(given: Mapping[str, Any]) -> Fields:
     for path in given:
         check_field_name(path)
     config = DEFAULTS | {path: _checked(path, value) for path, value in given.items()}
-    for path in ("data.path", "data.dir", "runtime.kernel_cache"):
+    for path in ("data.path", "data.dir", "runtime.kernel_cache", "runtime.feature_cache"):
         local_path(config[path], path)
     levels = sorted(paths_playing(Role.LEVEL, config))
     if sum(config[path] for path in levels) >= 1:
@@ -95,10 +105,14 @@ def completed(given: Mapping[str, Any]) -> Fields:
 
 
 def pinned(config: Fields) -> Fields:
-    """Adds a hash of the user's code, which this imports, and the full path of their file."""
+    """Adds a hash of the user's code, which this imports, and of the encoder's files, and full paths."""
     named = filter(is_named_code, (config[path] for path in paths_playing(Role.CODE, config)))
     path = config["data.path"] and str(Path(config["data.path"]).expanduser().resolve())
-    return config | {"code": code_hash(named), "data.path": path}
+    code, encoder = code_hash(named), config["encoder.name"]
+    if encoder and not is_reference(encoder):
+        encoder = full_name(encoder)
+        code += located(encoder, config["encoder.revision"]).hash.partition(":")[2][:12]
+    return config | {"code": code, "data.path": path, "encoder.name": encoder}
 
 
 def section(config: Fields, name: str) -> Fields:
@@ -143,7 +157,7 @@ def _checked(path: str, given: Any) -> Any:
     field, value = FIELDS[path], _plain(given)
     if isinstance(field.default, float) and type(value) is int:
         value = float(value)
-    if path in ("data.label", "data.group") and type(value) is int:
+    if path in ("data.label", "data.group", "data.text") and type(value) is int:
         value = str(value)
     if path == "data.classes" and isinstance(value, str | tuple):
         words = next(csv.reader([value], skipinitialspace=True)) if isinstance(value, str) else value

@@ -47,13 +47,13 @@ def prior_fields(config: Fields) -> Fields:
         path: DEFAULTS[path] for path, field in FIELDS.items() if field.space not in ("", config["space"])
     }
     has_code = any(is_named_code(prior[path]) for path in paths_playing(Role.CODE))
-    return prior if has_code else prior | {"code": ""}
+    return prior if has_code or prior["encoder.name"] else prior | {"code": ""}
 
 
 def identity_differences(stored: Mapping[str, Any], config: Fields) -> list[str]:
     """Says how a stored config differs from this one, leaving out what cannot change the result."""
     return [
-        "your code has been edited since"
+        f"your code {'or the encoder ' * bool(config['encoder.name'])}has been edited since"
         if path == "code"
         else f"{path} is {value!r} there and {config.get(path)!r} here"
         for path, value in (DEFAULTS | flattened(stored)).items()

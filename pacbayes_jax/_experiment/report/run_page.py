@@ -166,7 +166,15 @@ def _data(result: Record, known_rows: dict[str, int]) -> list[Block]:
     for name, role in (inputs.get("roles") or {}).items():
         columns.setdefault(role, []).append(name)
     facts += [(f"Columns: {role}", _listed(names)) for role, names in columns.items()]
-    if "shape" in inputs and not columns:
+    if encoder := inputs.get("encoder"):
+        takes = f"the column {encoder['column']}" if encoder["column"] else f"the {encoder['takes']}"
+        facts.append(
+            (
+                "Encoder",
+                f"{encoder['name']}, frozen, which turns {takes} into {encoder['features']:,} features",
+            )
+        )
+    elif "shape" in inputs and not columns:
         facts.append(("Shape of an example", " \N{MULTIPLICATION SIGN} ".join(map(str, inputs["shape"]))))
     if "classes" in inputs and not counts:
         facts.append(("Classes", _listed(inputs["classes"])))
@@ -211,11 +219,14 @@ def _listed(names: Sequence[str], most: int = 50) -> str:
 
 
 def _provenance(entry: Entry, result: Record) -> list[Block]:
+    encoder = (result.get("inputs") or {}).get("encoder") or {}
     facts = {
         "Run": entry.id,
         "Data": result["data"]["fingerprint"],
         "Weights": result.get("weights_fingerprint"),
-        "The user's code": entry.fields["code"],
+        "The user's code and the encoder" if encoder else "The user's code": entry.fields["code"],
+        "Encoder": encoder.get("hash"),
+        "The encoder's revision": encoder.get("revision"),
         "Device": result.get("device"),
         "Versions": ", ".join(f"{name} {version}" for name, version in result.get("versions", {}).items()),
     }

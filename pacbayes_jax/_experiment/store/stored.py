@@ -39,6 +39,8 @@ class StoredRun(NamedTuple):
                         "that does. From Python, pass it to load."
                     )
                 config[path] = self.supplied[path]
+            elif path == "encoder.name" and config[path]:  # Its folder may have moved. Its hash is checked.
+                config[path] = self.supplied.get(path) or config[path]
         return config
 
 

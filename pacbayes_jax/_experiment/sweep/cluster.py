@@ -120,7 +120,8 @@ def _work(job: Job, version: str, workers: Sequence[str] = ()) -> None:
         raise InputError(f"A worker cannot see {job.root}. Choose a --workdir on a shared file system.")
     # A centre's fields leave out the objective and the noise, but its hash does not.
     if job.stage != "prior" and any(pinned(fields)["code"] != fields["code"] for fields in job.members):
-        raise InputError("A worker has another version of your code. Give every machine the same files.")
+        what = "your code or the encoder" if job.members[0]["encoder.name"] else "your code"
+        raise InputError(f"A worker has another version of {what}. Give every machine the same files.")
     with _ONE_JOB, _using_cores(workers):
         check_devices(job.members[0]["runtime.require_accelerator"], uses_all=True)
         method_for(job.members[0]).work(job, lambda runs: None)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
@@ -28,7 +29,8 @@ from pacbayes_jax.gp._kernels.users_function import users_kernel
 from pacbayes_jax.models._flax import is_module
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 
-SHIPPED = (*FINITE, *ZOO)
+NETWORKS = (*FINITE, *ZOO)
+SHIPPED = (*NETWORKS, "rbf")
 
 _LARGEST_TILES = {"fc": 256, "cnn": 128, "resnet": 32}
 _TILE_BYTES = 800e6
@@ -62,6 +64,18 @@ class ShippedFunction:
         return stax_kernel(self.network)(x1, x2)
 
 
+@dataclasses.dataclass(frozen=True)
+class RadialFunction:
+    """exp(-sigma_w^2 times the mean squared difference), which suits an encoder's features."""
+
+    sigma_w: float
+
+    def __call__(self, x1: jax.Array, x2: jax.Array) -> jax.Array:
+        rows, columns = (each.reshape(len(each), -1) for each in (x1, x2))
+        squares = jnp.sum(rows**2, axis=1)[:, None] + jnp.sum(columns**2, axis=1) - 2 * rows @ columns.T
+        return jnp.exp(-(self.sigma_w**2) * jnp.maximum(squares, 0) / rows.shape[1])
+
+
 def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
     """Makes the kernel that `source` names or is. Only the shape and type of `x` are read."""
     _check(settings)
@@ -90,6 +104,9 @@ def source_hash(source: Any) -> str:
 def _shipped(name: str, settings: KernelSettings, x: np.ndarray) -> Kernel:
     if name not in SHIPPED:
         raise InputError(f"There is no kernel {name!r}. The shipped ones are: {', '.join(SHIPPED)}.")
+    if name == "rbf":
+        function = RadialFunction(float(settings.sigma_w))
+        return AnalyticKernel(function, {"name": name, "sigma_w": function.sigma_w}, _LARGEST_TILES["fc"])
     if name in ZOO:
         keras = KerasNetwork(name, x.shape[1:])
         key = {"name": name, "keras": importlib.metadata.version("keras")}

@@ -1,6 +1,7 @@
 """What a config's bound works on: its examples, their binary labels, and its kernel."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,9 +10,10 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.signatures import required_arguments
-from pacbayes_jax._experiment import datasets
+from pacbayes_jax._experiment import datasets, encoding
 from pacbayes_jax._experiment.config import user_code
 from pacbayes_jax._experiment.config.fields import Fields, section
+from pacbayes_jax._experiment.methods.audit import Audit
 from pacbayes_jax.gp import _memory
 from pacbayes_jax.gp._certify import Inference, check_examples
 from pacbayes_jax.gp._kernels import choice
@@ -37,9 +39,12 @@ class Sample(NamedTuple):
     fingerprint: str
     notes: tuple[str, ...]
     assumptions: tuple[str, ...]
+    encoder: dict[str, Any] | None = None
 
 
-def load_inputs(config: Fields, is_logged: bool = False) -> Sample:
+def load_inputs(
+    config: Fields, is_logged: bool = False, record: encoding.Record | None = None, audit: Audit | None = None
+) -> Sample:
     """A smaller data.train_size gives a prefix of these examples, and no other field reorders them."""
     data = section(config, "data")
     if data["group"]:
@@ -55,16 +60,16 @@ def load_inputs(config: Fields, is_logged: bool = False) -> Sample:
             "them against the lower."
         )
     splits = datasets.split_by(config, dataset, prior_fraction=0)
+    order = np.arange(len(splits.bound_set.y)) if data["shuffle"] else np.argsort(splits.bound_indices)
+    all_tested = len(splits.test.y)
+    test_order = np.random.RandomState([data["seed"], _TEST_ORDER]).permutation(all_tested)
+    test_order = test_order[: data["test_size"] or None]
+    unencoded = splits.unencoded and (*splits.unencoded[:2], splits.unencoded[2][test_order])
+    splits = dataclasses.replace(splits, test=splits.test.take(test_order), unencoded=unencoded)
+    splits = encoding.with_features(config, splits, record, audit)
     if is_logged:
         datasets.log_columns(dataset, splits)
-    order = np.arange(len(splits.bound_set.y)) if data["shuffle"] else np.argsort(splits.bound_indices)
-    test_order = np.random.RandomState([data["seed"], _TEST_ORDER]).permutation(len(splits.test.y))
-    test_order = test_order[: data["test_size"] or None]
-    train, test, rows = (
-        splits.bound_set.take(order),
-        splits.test.take(test_order),
-        splits.bound_indices[order],
-    )
+    train, test, rows = splits.bound_set.take(order), splits.test, splits.bound_indices[order]
 
     def corrupted(labels: np.ndarray, places: np.ndarray, total: int, stream: int) -> np.ndarray:
         chance, coin = np.random.RandomState([data["seed"], stream]).random_sample((2, total))[:, places]
@@ -75,11 +80,12 @@ def load_inputs(config: Fields, is_logged: bool = False) -> Sample:
         x=_scaled(train.x),
         labels=corrupted(train.y, rows, len(dataset.train.y), _TRAIN_COINS),
         x_test=_scaled(test.x),
-        test_labels=corrupted(test.y, test_order, len(splits.test.y), _TEST_COINS),
+        test_labels=corrupted(test.y, test_order, all_tested, _TEST_COINS),
         rows=rows,
         fingerprint=dataset.fingerprint(),
         notes=(*splits.notes, *warnings),
-        assumptions=tuple(assumptions),
+        assumptions=(*encoding.assumptions_of(splits.encoder), *assumptions),
+        encoder=splits.encoder,
     )
 
 
@@ -102,9 +108,9 @@ def checked_kernel(config: Fields, inputs: Sample, drawing: Drawing = DRAWINGS[0
     with naming_original_rows(inputs):
         check_examples(inputs.x, inputs.labels, config["gp.likelihood"])
     source = config["kernel.name"]
+    if config["sgd.runs"] and source not in choice.NETWORKS:
+        raise InputError("Only a shipped kernel of a network has that network to train. Set sgd.runs to 0.")
     if source not in choice.SHIPPED:
-        if config["sgd.runs"]:
-            raise InputError("Only a shipped kernel has a matching network to train. Set sgd.runs to 0.")
         source = _users_kernel(config)
     kernel = choice.kernel_for(source, settings_of(config)._replace(drawing=drawing), inputs.x)
     _memory.require(kernel.working_bytes(len(inputs.x)), len(inputs.x))

@@ -68,6 +68,7 @@ def _blank(config: Fields, inputs: Sample) -> dict[str, Any]:
             "test_size": len(inputs.x_test),
             "notes": list(inputs.notes),
         },
+        **({"inputs": {"encoder": inputs.encoder}} if inputs.encoder else {}),
         "device": device_name(),
         "versions": versions(),
     }

@@ -23,7 +23,7 @@ def check(run: StoredRun, audit: Audit) -> None:
         raise InputError(
             f"The run in {run.folder.path} states only an estimate, so there is nothing to verify."
         )
-    inputs = loading.load_inputs(config)
+    inputs = loading.load_inputs(config, record=result.get("inputs", {}).get("encoder"), audit=audit)
     audit.require(inputs.fingerprint == result["data"]["fingerprint"], "The data are not those of the run.")
     audit.passed.append("The data have the run's fingerprint.")
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,7 +14,14 @@ from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
 from pacbayes_jax.certificates import Distribution, zero_one
 from pacbayes_jax.certificates._distributions import ready
 from pacbayes_jax.certificates._monte_carlo import frozen_loss, term_drawer, term_size
-from pacbayes_jax.certificates._network import BLOCK, Examples, block_of_outputs
+from pacbayes_jax.certificates._network import (
+    BLOCK,
+    Examples,
+    Network,
+    arrays_before,
+    block_of_outputs,
+    past_fixed_layers,
+)
 from pacbayes_jax.training import State, posterior
 from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._grid import Moment, Own
@@ -25,11 +32,42 @@ LOGGED_PREDICTIONS = 5000
 _COLUMNS = ("objective", "loss", "kl_per_n", "lambda", "bound_estimate", "test_error")
 
 
+class Watched(NamedTuple):
+    """The network whose errors are logged, and its inputs and labels."""
+
+    network: Network
+    train: tuple[Any, Any]
+    test: tuple[Any, Any]
+
+
+def watched(stages: Sequence[Stage], test: tuple[Any, Any]) -> Watched:
+    """Applies a user's frozen backbone ahead, if all the runs share it."""
+    (first, *_), network = stages, stages[0].recipe.network
+    whole, weights = Watched(network, (first.data.x, first.data.y), test), first.run.prior.loc
+    changing = first.run.prior.scale or network.trainable + network.statistics
+    names = arrays_before(network, changing)
+    if not network.cut or not all(
+        np.array_equal(stage.run.prior.loc[name], weights[name]) for stage in stages[1:] for name in names
+    ):
+        return whole
+    parts = [whole.train if first.run.prior.scale else (test[0][:0], ()), test]  # A plain run logs no other.
+    found = [
+        past_fixed_layers(network, weights, changing, Examples(*each)) if len(each[1]) else None
+        for each in parts
+    ]
+    heads = {each[0] for each in found if each}
+    if len(heads) != 1:
+        return whole
+    return Watched(
+        heads.pop(), *(tuple(each[1]) if each else part for each, part in zip(found, parts, strict=True))
+    )
+
+
 def rows(
-    configs: Sequence[Fields], stage: Stage, moment: Moment, test: tuple[Any, Any], n: int
+    configs: Sequence[Fields], stage: Stage, moment: Moment, shown: Watched, n: int
 ) -> tuple[int, list[dict[str, float | None]]]:
     """Returns the step, and each run's row. Only scalars and losses leave the devices."""
-    places, states, network = moment.places, moment.states, stage.recipe.network
+    places, states, network = moment.places, moment.states, shown.network
     weights, kl = places.map(_posterior_and_kl, (), Own(states), Own(moment.runs.prior))
     steps, metrics, lam, kl = places.on_host((states.step, states.metrics, states.lam, kl))
     found = {"objective": metrics.objective, "loss": metrics.loss}
@@ -58,10 +96,10 @@ def rows(
         ]
         return np.hstack(places.on_host(losses))[:, :terms].reshape(len(configs), -1).mean(axis=1)
 
-    if len(test[1]):
+    if len((test := shown.test)[1]):
         found["test_error"] = stochastic_errors(Stream.TEST, *test) if weights.scale else plain_errors(*test)
     if weights.scale:
-        errors = stochastic_errors(Stream.BOUND_ESTIMATE, stage.data.x, stage.data.y)
+        errors = stochastic_errors(Stream.BOUND_ESTIMATE, *shown.train)
         found["kl_per_n"] = metrics.kl.astype(np.float64) / n
         found["bound_estimate"] = [
             _estimated_bound(*each, n) for each in zip(configs, errors, kl, strict=True)

@@ -11,7 +11,7 @@ from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
 from pacbayes_jax.certificates import Distribution, Network
 from pacbayes_jax.certificates._losses import summed_by_group
 from pacbayes_jax.certificates._monte_carlo import term_size
-from pacbayes_jax.certificates._network import outputs_of
+from pacbayes_jax.certificates._network import outputs_past_backbone
 from pacbayes_jax.certificates._predictors import ensemble_probabilities
 from pacbayes_jax.training._driver import Trained
 from pacbayes_jax.training._noise import noise_pool
@@ -28,7 +28,9 @@ def errors_on_test_set(
 ) -> dict[str, float | None]:
     (x, y), errors = test, dict.fromkeys(("stochastic", "mean", "ensemble"))
     if len(y):
-        errors["mean"] = _error(outputs_of(network, weights.loc, x), y, groups)
+        errors["mean"] = _error(
+            outputs_past_backbone(network, weights.loc, weights.scale or network.trainable, x), y, groups
+        )
     if len(y) and weights.scale:
         test_key, ensemble_key = (
             stream_key(config["seed"], stream) for stream in (Stream.TEST, Stream.ENSEMBLE)

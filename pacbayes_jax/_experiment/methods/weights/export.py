@@ -1,6 +1,7 @@
 """Writes a run's fixed network as an ONNX file, once that file has made the certified errors."""
 
 import contextlib
+import dataclasses
 import importlib
 import logging
 import math
@@ -9,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pacbayes_jax._base.atomic import atomic_write
@@ -17,12 +20,14 @@ from pacbayes_jax._experiment import datasets
 from pacbayes_jax._experiment.methods.interface import Record, with_notes
 from pacbayes_jax._experiment.methods.weights import fitted, fixed_network, results
 from pacbayes_jax._experiment.methods.weights.export_metadata import metadata_of
-from pacbayes_jax._experiment.methods.weights.inputs import Inputs, load_inputs
+from pacbayes_jax._experiment.methods.weights.inputs import Inputs, load_inputs, rounding_of
 from pacbayes_jax._experiment.methods.weights.network_checks import typical_size
 from pacbayes_jax._experiment.store.stored import StoredRun
+from pacbayes_jax.bounds._statement import paragraph
 from pacbayes_jax.certificates._losses import zero_one
-from pacbayes_jax.certificates._network import outputs_of
-from pacbayes_jax.models._behaviour import Match, rounding_of
+from pacbayes_jax.certificates._network import Network, outputs_of
+from pacbayes_jax.models._behaviour import Match
+from pacbayes_jax.models._encoders.features import normalised
 
 _log = logging.getLogger(__name__)
 
@@ -44,7 +49,9 @@ def export(run: StoredRun, output: Path) -> str:
     if parts.match is None:
         warn(fitted.NO_RECORD)
     weights = fixed_network.weights_of(run.result, parts.arrays)
-    model = writer.as_onnx(parts.network, weights, parts.inputs["shape"], parts.inputs["type"])
+    model = writer.as_onnx(
+        _taking_features(parts.network, parts.inputs), weights, parts.inputs["shape"], parts.inputs["type"]
+    )
 
     inputs = _certified_inputs(run, parts.arrays)
     x = inputs.splits.bound_set.x
@@ -56,7 +63,7 @@ def export(run: StoredRun, output: Path) -> str:
     result = _supported(run.result, stated, made)
 
     metadata = metadata_of(result, parts.inputs, parts.arrays)
-    model.doc_string = metadata["statement"]
+    model.doc_string = "\n\n".join(filter(None, (metadata.get("head_only"), metadata["statement"])))
     for key, value in metadata.items():
         model.metadata_props.add(key=key, value=value)
     with _explaining_write_errors(output), atomic_write(output.resolve()) as file:
@@ -64,6 +71,18 @@ def export(run: StoredRun, output: Path) -> str:
     if result.get("adaptive"):
         warn("This network is NOT CERTIFIED: its bound does not pay for the search that chose it.")
     return _summary(output, metadata, parts.inputs, _have_same_errors(stated, made), len(x))
+
+
+def _taking_features(network: Network, inputs: Record) -> Network:
+    """A head scales its features itself, so that it takes them as the encoder's own library gives them."""
+    if not (encoder := inputs.get("encoder")) or not encoder["normalised"]:
+        return network
+
+    def apply(weights: Any, x: jax.Array) -> jax.Array:
+        features, beside = normalised(x[:, : encoder["features"]]), x[:, encoder["features"] :]
+        return network.apply(weights, jnp.hstack([features, beside]) if beside.shape[1] else features)
+
+    return dataclasses.replace(network, apply=apply)
 
 
 def _onnx_writer() -> Any:
@@ -114,7 +133,7 @@ def _sizes(logits: np.ndarray) -> np.ndarray:
 
 def _check_predictions(exported: np.ndarray, own: np.ndarray, inputs: Inputs) -> None:
     """The file may label an example otherwise than the network only where rounding tips a tie."""
-    y, leeway = inputs.splits.bound_set.y, max(_OTHER_RUNTIME, rounding_of(inputs.network))
+    y, leeway = inputs.splits.bound_set.y, max(_OTHER_RUNTIME, rounding_of(inputs))
     is_rounding = np.all(np.abs(exported - own) <= leeway * _sizes(own), axis=1)
     differs = (exported.argmax(axis=1) != own.argmax(axis=1)) | (zero_one(exported, y) != zero_one(own, y))
     if count := np.count_nonzero(differs & ~is_rounding):
@@ -130,7 +149,7 @@ def _check_errors(stated: Record, made: Record, own: np.ndarray, inputs: Inputs)
     if list(stated["per_class"] or inputs.classes) != list(inputs.classes):
         raise _refused("The classes of its bounds are not those of the data.")
     is_true_class = np.arange(own.shape[1]) == inputs.splits.bound_set.y[:, None]
-    nudge = rounding_of(inputs.network) * _sizes(own) * is_true_class
+    nudge = rounding_of(inputs) * _sizes(own) * is_true_class
     limits = [
         fixed_network.counts_of(own + sign * nudge, inputs, bool(made["per_class"])) for sign in (1, -1)
     ]
@@ -196,11 +215,15 @@ def _refused(problem: str) -> RunError:
 def _summary(output: Path, metadata: dict[str, str], inputs: Record, is_exact: bool, examples: int) -> str:
     errors = "exactly the certified errors" if is_exact else "the certified errors, up to near ties,"
     encoded = ", encoded as the metadata's `encoding` says" if "encoding" in metadata else ""
+    head = f"\n{paragraph(metadata['head_only'])}" if "head_only" in metadata else ""
+    encoded = (
+        ": the encoder's features" + f", then the other columns{encoded}" * bool(encoded) if head else encoded
+    )
     shape, classes = ", ".join(map(str, ["batch", *inputs["shape"]])), len(inputs["classes"])
     return f"""\
 {metadata["statement"]}
 
-Wrote {output}.
+Wrote {output}.{head}
 Under ONNX Runtime it makes {errors} on the {examples:,} bound examples.
   Input:  x, {inputs["type"]}, of shape ({shape}){encoded}
   Output: logits, float32, of shape (batch, {classes}), in the order of the metadata's `classes`"""

@@ -24,12 +24,21 @@ def metadata_of(result: Record, inputs: Record, arrays: results.Arrays) -> dict[
         values["network"] = {
             name: each for name, each in network.items() if name not in ("draw", "confusion")
         }
+    encoder, head = inputs.get("encoder") or {}, {}
+    if encoder:
+        values["encoder"] = {name: each for name, each in encoder.items() if name != "probes"}
+        head["head_only"] = (
+            f"This file holds the head alone, without the encoder. Feed it the {encoder['features']:,} "
+            f"features that {encoder['name']} gives. The bound covers the two together, and no other encoder."
+        )
     if preprocessing := results.group(arrays, "fixed/preprocessing/"):
-        values["encoding"] = _encoding(TableEncoder.from_arrays(preprocessing), inputs)
-    elif inputs.get("names"):
+        others = [each for each in inputs["columns"] or () if each["name"] != encoder.get("column")]
+        values["encoding"] = _encoding(TableEncoder.from_arrays(preprocessing), inputs | {"columns": others})
+    elif inputs.get("names") and not encoder:
         values["columns"] = inputs["names"]
     return {
         "statement": repr(statement),
+        **head,
         **{key: json.dumps(value) for key, value in values.items()},
         "data_fingerprint": result["data"]["fingerprint"],
         "weights_fingerprint": arrays_fingerprint(arrays),

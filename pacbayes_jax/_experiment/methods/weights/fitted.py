@@ -15,7 +15,7 @@ import numpy as np
 from pacbayes_jax import bounds
 from pacbayes_jax._base.errors import InputError, warn
 from pacbayes_jax._base.paths import local_path
-from pacbayes_jax._experiment import datasets
+from pacbayes_jax._experiment import datasets, encoding
 from pacbayes_jax._experiment.config.field import Role
 from pacbayes_jax._experiment.config.fields import Fields, paths_playing
 from pacbayes_jax._experiment.config.user_code import code_hash, is_named_code, is_reference
@@ -30,9 +30,10 @@ from pacbayes_jax.certificates import Distribution, Network, sample_outputs
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.certificates._network import outputs_of
 from pacbayes_jax.certificates._predictors import ensemble_probabilities
-from pacbayes_jax.data import _new_examples
+from pacbayes_jax.data import _new_examples, _new_raw
 from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._behaviour import Match
+from pacbayes_jax.models._encoders.interface import Encoder
 from pacbayes_jax.models._users import example_like
 
 NO_RECORD = "This folder has no record of its model's code, so an edit to that would go unnoticed."
@@ -49,6 +50,7 @@ class Parts:
     posterior: Distribution
     inputs: dict[str, Any]
     match: Match | None = Match.SAME  # None means that the folder has no record of its code.
+    encoder: Encoder | None = None
 
 
 class Labelling(NamedTuple):
@@ -111,7 +113,8 @@ class Fitted(Result):
         """Labels new examples.
 
         Args:
-            x: A batch of examples like those of the run. A DataFrame's columns are matched by name.
+            x: A batch of examples like those of the run. A DataFrame's columns are matched by name. A run
+                with an encoder takes its pictures or texts, not their features.
             predictor: "stochastic" draws fresh weights for each example, and is what the certificate covers.
                 "network" is the fixed network, which has its own. "mean" and "ensemble" are not certified.
             seed: Makes the draws repeatable. Calls with one seed share their draws, so leave it out when you
@@ -174,7 +177,7 @@ class Fitted(Result):
         return self._parts.network.variables({name: jnp.array(each) for name, each in weights.items()})
 
     def _logits_with_warnings(self, x: Any, predictor: str, seed: int | None) -> np.ndarray:
-        x = _new_examples.prepare(x, self._parts.inputs, self._preprocessing)
+        x = network_inputs(x, self._parts.inputs, self._preprocessing, self._parts.encoder)
         for reason in self._doubts():
             warn(f"These predictions are NOT CERTIFIED: {reason}.")
         return self._logits(x, predictor, seed)
@@ -199,9 +202,25 @@ class Fitted(Result):
             return np.log(ensemble_probabilities(key, network, weights, x), dtype=np.float64)
 
 
-def label_file(fitted: Fitted, path: Path, predictor: str, seed: int | None) -> Labelling:
+def network_inputs(
+    x: Any, inputs: Record, preprocessing: results.Arrays, encoder: Encoder | None
+) -> np.ndarray:
+    """Prepares a Python caller's new examples as the run's own were."""
+    if not encoder:
+        return _new_examples.prepare(x, inputs, preprocessing)
+    new = _new_raw.prepare(x, inputs, preprocessing)
+    return encoding.new_inputs(encoder, inputs["encoder"], new, shows_progress=False)
+
+
+def label_file(
+    fitted: Fitted, path: Path, predictor: str, seed: int | None, shows_progress: bool = False
+) -> Labelling:
     inputs = fitted._parts.inputs
-    names, x = _new_examples.read(path, inputs, fitted._preprocessing)
+    if encoder := fitted._parts.encoder:
+        names, new = _new_raw.read(path, inputs, fitted._preprocessing)
+        x = encoding.new_inputs(encoder, inputs["encoder"], new, shows_progress)
+    else:
+        names, x = _new_examples.read(path, inputs, fitted._preprocessing)
     logits = fitted._logits(x, predictor, seed)
     if fitted._parts.match is None:
         warn(NO_RECORD)
@@ -279,7 +298,10 @@ def stored_parts(run: StoredRun, arrays: results.Arrays) -> Parts:
             f"{run.folder.path}, so its code has been edited or is another's. Restore the code, or train "
             "again."
         )
-    return Parts(arrays, network, posterior, inputs, match)
+    encoder = encoding.encoder_for(config, inputs["encoder"]) if inputs.get("encoder") else None
+    if encoder and encoding.is_edited(encoder, inputs["encoder"]):
+        match = Match.EDITED
+    return Parts(arrays, network, posterior, inputs, match, encoder)
 
 
 def typed_labels(inputs: dict[str, Any]) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError, warn
 from pacbayes_jax._base.memory import require_memory
-from pacbayes_jax._experiment import datasets
+from pacbayes_jax._experiment import datasets, encoding
 from pacbayes_jax._experiment.config.fields import Fields
+from pacbayes_jax._experiment.methods.audit import Audit
 from pacbayes_jax._experiment.methods.weights import parts
 from pacbayes_jax.certificates import Network
 from pacbayes_jax.certificates._distributions import FAMILIES
@@ -41,16 +42,25 @@ class Inputs(NamedTuple):
 
 
 def load_inputs(
-    config: Fields, dataset: Dataset | None = None, result: Mapping[str, Any] | None = None
+    config: Fields,
+    dataset: Dataset | None = None,
+    result: Mapping[str, Any] | None = None,
+    audit: Audit | None = None,
 ) -> Inputs:
     dataset = dataset or datasets.load_dataset(config)
     splits = datasets.split_by(config, dataset, config["prior.fraction"])
+    splits = encoding.with_features(config, splits, (result or {}).get("inputs", {}).get("encoder"), audit)
     network, classes = parts.network_for(
         config, example_like(splits.bound_set.x), datasets.class_names(dataset), result
     )
     if len(classes) > dataset.classes:
         splits = splits.relabelled(np.array(dataset.class_names).astype(np.int32), len(classes))
     return Inputs(splits, dataset.fingerprint(), network, dataset, classes)
+
+
+def rounding_of(inputs: Inputs) -> float:
+    """Says how far another processor may move a logit, relative to the logits' size."""
+    return max(_behaviour.rounding_of(inputs.network), encoding.ROUNDING if inputs.splits.encoder else 0)
 
 
 def groups_of(splits: Splits, part: str) -> np.ndarray | None:
@@ -145,7 +155,11 @@ def cautions_of(config: Fields, inputs: Inputs) -> Cautions:
     )
     found = [*inputs.splits.notes, *of_outputs, *of_singletons, *_absent_classes(config, inputs)]
     notes = [*declared, *found, *_rare_classes(config, inputs)]
-    return Cautions([*of_classes, *of_arrays], notes, [*of_arrays, *found])
+    return Cautions(
+        [*encoding.assumptions_of(inputs.splits.encoder), *of_classes, *of_arrays],
+        notes,
+        [*of_arrays, *found],
+    )
 
 
 def _absent_classes(config: Fields, inputs: Inputs) -> list[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 
+from pacbayes_jax._base.progress import duration
 from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.devices import device_name, this_machine
 from pacbayes_jax._experiment.methods.interface import Job
@@ -47,7 +48,7 @@ def needs(jobs: Sequence[Job]) -> str:
         f"Estimates for this machine ({this_machine().devices} x {device_name()}):\n"
         f"  Memory: {_size(max(each.memory for each in found))}\n"
         f"  Disk:   {_size(disk)}, if all weights are kept\n"
-        f"  Time:   {_duration(sum(each.seconds for each in found))}"
+        f"  Time:   {duration(sum(each.seconds for each in found))}"
     )
 
 
@@ -122,10 +123,3 @@ def _seconds_each(work: Callable[[], int]) -> float:
 
 def _size(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
-
-
-def _duration(seconds: float) -> str:
-    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.1f} {unit}"
-    return f"{seconds:.0f} seconds"

@@ -10,7 +10,7 @@ from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.methods.audit import Audit
 from pacbayes_jax._experiment.methods.interface import Record
 from pacbayes_jax._experiment.methods.weights import fixed_network, parts, protocol, results
-from pacbayes_jax._experiment.methods.weights.inputs import Inputs
+from pacbayes_jax._experiment.methods.weights.inputs import Inputs, rounding_of
 from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._draws import Draws
@@ -127,7 +127,7 @@ def _check_errors(
     stated: Mapping[str, Any], what: str, audit: Audit, inputs: Inputs, weights: Weights
 ) -> None:
     """An example within rounding of a tie may fall either way on another processor."""
-    (x, y), rounding = inputs.splits.bound_set, _behaviour.rounding_of(inputs.network)
+    (x, y), rounding = inputs.splits.bound_set, rounding_of(inputs)
     logits, per_class = outputs_of(inputs.network, weights, x), stated.get("per_class") or {}
     sizes = np.maximum(np.abs(logits).max(axis=1, keepdims=True), typical_size(logits))
     nudge = rounding * sizes * (np.arange(logits.shape[1]) == y[:, None])
@@ -147,7 +147,7 @@ def _check_errors(
         audit.require(
             claimed["n"] == here["n"], f"The {subject} are out of {here['n']:,}, not {claimed['n']}."
         )
-    if counts[1]["errors"] != stated["errors"] and rounding > OTHER_PROCESSOR:
+    if counts[1]["errors"] != stated["errors"] and _behaviour.rounding_of(inputs.network) > OTHER_PROCESSOR:
         audit.cannot_check(f"{COARSE}; here the {what} are {_shown(counts[1]['errors'])}")
 
 

@@ -17,7 +17,7 @@ from pacbayes_jax._experiment.store.folder import FORMAT
 from pacbayes_jax._experiment.store.stored import arrays_fingerprint
 from pacbayes_jax.certificates import Distribution, NoiseFamily
 from pacbayes_jax.certificates._distributions import FAMILIES, Weights
-from pacbayes_jax.certificates._network import outputs_of
+from pacbayes_jax.certificates._network import outputs_past_backbone
 from pacbayes_jax.data._arrays import widened
 from pacbayes_jax.data._splits import Splits
 from pacbayes_jax.models import _behaviour
@@ -120,15 +120,21 @@ def _fixed_network(
     """Returns the fixed network's weights, the result's `holdout`, and its `network`."""
     method, splits, holdout = parts.network_method(config), inputs.splits, None
     weights, found = protocol.unseen_weights(config, trained), dict[str, Any]()
+
+    def outputs(weights: Weights, x: np.ndarray) -> np.ndarray:
+        return outputs_past_backbone(
+            inputs.network, weights, trained.weights.scale or inputs.network.trainable, x
+        )
+
     if config["prior.fraction"] > 0 or method == "holdout":
-        logits = outputs_of(inputs.network, weights, splits.bound_set.x)
+        logits = outputs(weights, splits.bound_set.x)
     if config["prior.fraction"] > 0:
         holdout = dataclasses.asdict(protocol.holdout(config, inputs, logits))
     if method == "none":
         return {}, holdout, None
     if method == "draw":
         weights, found = protocol.drawn_network(config, inputs, trained, shows_progress)
-        logits = outputs_of(inputs.network, weights, splits.bound_set.x)
+        logits = outputs(weights, splits.bound_set.x)
     counts = fixed_network.counts_of(logits, inputs, config["certificate.per_class"])
     network = fixed_network.bounded(
         {"method": method, **counts, "delta": protocol.whole_level(config), **found},
@@ -136,7 +142,7 @@ def _fixed_network(
         config["certificate.num_priors"],
         config["certificate.num_candidates"],
     )
-    on_test = outputs_of(inputs.network, weights, splits.test.x) if len(splits.test.y) else logits[:0]
+    on_test = outputs(weights, splits.test.x) if len(splits.test.y) else logits[:0]
     return (
         weights,
         holdout,

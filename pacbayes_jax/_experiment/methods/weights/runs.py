@@ -17,6 +17,7 @@ from pacbayes_jax._experiment.store import checkpoints
 from pacbayes_jax._experiment.store.folder import Folder
 from pacbayes_jax._experiment.store.metrics import MetricsLog
 from pacbayes_jax.certificates._distributions import Weights
+from pacbayes_jax.certificates._network import sharing_backbones
 from pacbayes_jax.training._driver import Diverged, Observer, Pace, Position, Stage, Trained, train
 from pacbayes_jax.training._grid import Layout, Moment
 
@@ -52,6 +53,10 @@ class Runs:
 
     def finish(self, centres: Sequence[Centre | Diverged]) -> Iterator[tuple[Record, results.Arrays]]:
         """Trains each run from its centre. A folder gets the weights, and last of all the result."""
+        with sharing_backbones():
+            yield from self._finish(centres)
+
+    def _finish(self, centres: Sequence[Centre | Diverged]) -> Iterator[tuple[Record, results.Arrays]]:
         first = self.members[0][0]
         data, blank = protocol.main_data(first, self.inputs), results.blank(first, self.inputs)
         outcomes = self._train(
@@ -86,16 +91,17 @@ class Runs:
         pace, layout = Pace(*(config[f"runtime.{name}"] for name in Pace._fields)), self.layout
         if layout.width == 1:
             layout = layout._replace(batch_devices=capacity.batch_devices(config, self.inputs, first))
-        with contextlib.closing(_Recorder(folders, first.name, self)) as recorder:
+        with contextlib.closing(_Recorder(folders, list(stages.values()), self)) as recorder:
             return dict(zip(stages, train(list(stages.values()), recorder, pace, layout), strict=True))
 
 
 class _Recorder(Observer):
     """Keeps a stage's metrics and checkpoints in its runs' folders, if they have any."""
 
-    def __init__(self, members: Sequence[tuple[Fields, Folder]], stage: str, runs: Runs) -> None:
+    def __init__(self, members: Sequence[tuple[Fields, Folder]], stages: Sequence[Stage], runs: Runs) -> None:
         self.keeps_records, self.saves_end = bool(members), runs.saves_end
-        self._configs, self._test = [config for config, _ in members], runs.inputs.splits.test
+        self._configs, stage = [config for config, _ in members], stages[0].name
+        self._watched = curves.watched(stages, runs.inputs.splits.test) if members else None
         self._n = bound_size(runs.inputs.splits)
         self._checkpoints = [folder.path / "checkpoints" / stage for _, folder in members]
         self._metrics = [
@@ -112,8 +118,9 @@ class _Recorder(Observer):
         return Position(fresh.stage._replace(run=run), state, float(seconds), index=fresh.index)
 
     def log(self, positions: Sequence[Position], moment: Moment) -> None:
+        assert self._watched
         configs = [self._configs[position.index] for position in positions]
-        step, rows = curves.rows(configs, positions[0].stage, moment, self._test, self._n)
+        step, rows = curves.rows(configs, positions[0].stage, moment, self._watched, self._n)
         for position, row in zip(positions, rows, strict=True):
             if not position.diverged_at:
                 self._metrics[position.index].write(step, row)

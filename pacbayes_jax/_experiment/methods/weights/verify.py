@@ -55,7 +55,7 @@ def check(run: StoredRun, audit: Audit) -> None:
     audit.require(
         weights_are_intact(result, arrays), "weights.npz has changed since result.json was written."
     )
-    inputs = load_inputs(config, dataset, result)
+    inputs = load_inputs(config, dataset, result, audit)
     _check_splits(config, result, audit, inputs, arrays)
 
     network, family = inputs.network, parts.family_for(config)
@@ -121,7 +121,10 @@ def _check_splits(
         "The stored preprocessing is not that of the prior's rows.",
     )
     described = datasets.describe_inputs(inputs.dataset, splits, inputs.classes)
-    for name in result.get("inputs", {}).keys() & described.keys() - _LOST_IN_SAVING:
+    # The encoder has checks of its own, and another device rounds its features differently.
+    skipped = _LOST_IN_SAVING | ({"encoder", "largest"} if splits.encoder else set())
+    audit.require(splits.encoder or "encoder" not in result.get("inputs", {}), "The config has no encoder.")
+    for name in result.get("inputs", {}).keys() & described.keys() - skipped:
         audit.require_equal(result["inputs"][name], described[name], f"inputs.{name}")
 
 

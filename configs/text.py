@@ -1,0 +1,9 @@
+"""Your own texts, on a frozen encoder: set data.path to a table, data.label, and perhaps data.text."""
+
+from ml_collections import ConfigDict
+
+from pacbayes_jax.configs import _heads
+
+
+def get_config() -> ConfigDict:
+    return _heads.learnt_head("table", _heads.TEXT)

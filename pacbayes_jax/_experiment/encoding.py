@@ -1,0 +1,237 @@
+"""Puts a config's frozen encoder in front of its examples, and refuses any other one for a finished run."""
+
+import contextlib
+import contextvars
+import dataclasses
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError, warn
+from pacbayes_jax._base.progress import duration
+from pacbayes_jax._experiment.config import user_code
+from pacbayes_jax._experiment.config.fields import Fields
+from pacbayes_jax._experiment.methods.audit import Audit
+from pacbayes_jax.data import _files as files
+from pacbayes_jax.data._dataset import Labelled
+from pacbayes_jax.data._new_raw import NewRaw
+from pacbayes_jax.data._pictures import Pictures
+from pacbayes_jax.data._splits import Splits
+from pacbayes_jax.models._encoders import features
+from pacbayes_jax.models._encoders.files import located
+from pacbayes_jax.models._encoders.function import UsersFunction
+from pacbayes_jax.models._encoders.interface import (
+    ARRAYS,
+    TEXTS,
+    Encoder,
+    Raw,
+    differing_rows,
+    raw_arrays,
+    raw_texts,
+)
+from pacbayes_jax.models._encoders.pretrained import pretrained
+
+Record = Mapping[str, Any]  # What result.json holds of an encoder.
+
+ROUNDING = 1e-4  # How far features that another device computed may move a logit, relatively.
+UNSEEN = "that the encoder never saw these examples"
+
+_SAMPLE = 256  # It finds a cache with 1.8% of its rows wrong 99 times in 100.
+_TIMED = 16
+
+_rehearsed: contextvars.ContextVar[dict[Any, tuple[int, float, int]] | None] = contextvars.ContextVar(
+    "rehearsed", default=None
+)
+
+
+def encoder_for(config: Fields, record: Record | None = None) -> Encoder:
+    """With a finished run's `record`, a model is that run's revision, and must have its hash."""
+    name, size = config["encoder.name"], config["encoder.size"]
+    if record and user_code.is_reference(name) != ("code" in record):
+        raise _another(name, record, "one is a model and the other a function")
+    if user_code.is_reference(name):
+        code = user_code.code_hash([name]) if user_code.is_named_code(name) else ""
+        return UsersFunction(name, user_code.load(name), code, size)
+    revision = config["encoder.revision"]
+    if record:
+        revision = (record["revision"] or "") if name == record["name"] else ""
+    found = located(name, revision)
+    if record and found.hash != record["hash"]:
+        raise _another(name, record, "its weights or its preprocessing have another hash")
+    return pretrained(found, size)
+
+
+def is_edited(encoder: Encoder, record: Record) -> bool:
+    """Says whether a function's text, or a file that defines it, has changed since the run."""
+    now = encoder.identity()
+    return any(now.get(key) and record.get(key) and now[key] != record[key] for key in ("hash", "code"))
+
+
+def with_features(
+    config: Fields, splits: Splits, record: Record | None = None, audit: Audit | None = None
+) -> Splits:
+    """Puts each example's features in front of its other inputs. Nothing is fitted to them.
+
+    `record` is what a finished run holds of its encoder, and `audit` is there when that run is verified.
+    """
+    if splits.unencoded is None:
+        return splits
+    encoder, raw = encoder_for(config, record), _joined(splits.unencoded)
+    if config["encoder.size"] and (raw.kind == TEXTS or (raw.kind == ARRAYS and encoder.is_opaque)):
+        raise InputError(f"encoder.size resizes pictures, but the encoder gets {raw.kind}. Set it to 0.")
+    folder = files.feature_cache(config["runtime.feature_cache"])
+    if (rehearsed := _rehearsed.get()) is not None:
+        found = _stand_ins(encoder, raw, folder, rehearsed)
+    else:
+        found = features.features_of(encoder, raw, folder, config["runtime.progress"])
+    if record:
+        _require_same_features(encoder, record, found)
+    if audit:
+        audit.require(record, "The run has an encoder, but result.json has no record of it.")
+        _check_sample(encoder, raw, found, folder, audit)
+
+    setting, parts = config["encoder.normalise"], (splits.prior, splits.bound_set, splits.test)
+    described = encoder.identity() | {
+        "takes": raw.kind,
+        "column": splits.text_column or None,
+        "example": _example(splits.unencoded) if raw.kind == ARRAYS else None,
+        "size": config["encoder.size"] or None,
+        "features": found.values.shape[1],
+        "normalised": not encoder.is_opaque if setting == "auto" else setting == "yes",
+        "cut_short": int(found.is_cut.sum()) if raw.kind == TEXTS else None,
+        "probes": found.signature,
+    }
+    if audit and record:
+        used = {key: described[key] for key in ("takes", "column", "size", "normalised")}
+        audit.require_equal(record, used, "encoder")
+    by_part = np.split(found.values, np.cumsum([len(part.y) for part in parts])[:-1])
+    prior, bound, test = (
+        Labelled(_inputs(own, part.x, described), part.y) for own, part in zip(by_part, parts, strict=True)
+    )
+    notes = (*splits.notes, *_cut_short(found.is_cut))
+    return dataclasses.replace(
+        splits, prior=prior, bound_set=bound, test=test, notes=notes, encoder=described
+    )
+
+
+def new_inputs(encoder: Encoder, record: Record, new: NewRaw, shows_progress: bool) -> np.ndarray:
+    """Encodes new examples. They are neither read from the cache nor left in it."""
+    found = features.features_of(encoder, new.raw, None, shows_progress)
+    _require_same_features(encoder, record, found)
+    for note in _cut_short(found.is_cut):
+        warn(note)
+    return _inputs(found.values, new.beside, record)
+
+
+def assumptions_of(record: Record | None) -> list[str]:
+    if not record:
+        return []
+    revision = f" (revision {record['revision'][:12]})" if record["revision"] else ""
+    return [
+        f"The encoder {record['name']}{revision} never saw these examples, in its training or in being "
+        "chosen. No program can check that. If it did, as it may have for public data, the bound may be "
+        "false."
+    ]
+
+
+@contextlib.contextmanager
+def rehearsal() -> Iterator[list[str]]:
+    """Stands made-up features in for the real ones, for a dry run. The list then gets what those need."""
+    rehearsed: dict[Any, tuple[int, float, int]] = {}
+    lines: list[str] = []
+    token = _rehearsed.set(rehearsed)
+    try:
+        yield lines
+    finally:
+        _rehearsed.reset(token)
+    if rehearsed:
+        count, seconds, size = map(
+            sum, zip(*((n, n * t, n * 4 * w) for n, t, w in rehearsed.values()), strict=True)
+        )
+        lines.append(
+            f"  Features: {count:,} examples are not cached, which adds {duration(seconds)} and "
+            f"{size / 1e6:,.1f} MB of disk"
+        )
+
+
+def _joined(parts: tuple[Any, ...]) -> Raw:
+    if isinstance(parts[0], Pictures):
+        return Pictures(
+            *map(np.concatenate, zip(*((p.sources, p.digests) for p in parts), strict=True))
+        ).raw()
+    joined = np.concatenate(parts)
+    return raw_texts(joined.tolist()) if joined.dtype == object else raw_arrays(joined)
+
+
+def _example(parts: tuple[np.ndarray, ...]) -> dict[str, Any]:
+    largest = max(abs(float(extreme)) for x in parts[:2] if x.size for extreme in (x.min(), x.max()))
+    return {"shape": list(parts[1].shape[1:]), "type": parts[1].dtype.name, "largest": largest}
+
+
+def _inputs(values: np.ndarray, beside: np.ndarray | None, record: Record) -> np.ndarray:
+    values = features.normalised(values) if record["normalised"] else values
+    return values if beside is None else np.hstack([values, beside], dtype=np.float32)
+
+
+def _cut_short(is_cut: np.ndarray) -> list[str]:
+    return [
+        f"{is_cut.sum():,} of the {len(is_cut):,} texts were cut short, since they have more tokens than the "
+        "encoder reads. Every text is cut in the same way, so the bound covers that."
+    ] * bool(is_cut.any())
+
+
+def _require_same_features(encoder: Encoder, record: Record, found: features.Features) -> None:
+    is_alike = found.values.shape[1] == record["features"]
+    if not (is_alike and features.same_signature(found.signature, record["probes"])):
+        cause = "its code or its weights have" if encoder.is_opaque else "a library's version may have"
+        raise _another(encoder.name, record, f"it gives other features, so {cause} changed")
+    if record["probes"] is None and is_edited(encoder, record):
+        raise _another(encoder.name, record, "its code has been edited")
+
+
+def _another(name: str, record: Record, reason: str) -> InputError:
+    revision = f" at revision {record['revision']}" if record["revision"] else ""
+    return InputError(
+        f"The encoder {name} is not the one that was certified: {reason}. The run used {record['name']}"
+        f"{revision}. Restore that one and name it as encoder.name, or train again."
+    )
+
+
+def _check_sample(encoder: Encoder, raw: Raw, found: features.Features, folder: Path, audit: Audit) -> None:
+    """The sample is drawn now, from the system's entropy, so nobody can prepare a cache for it."""
+    audit.cannot_check(UNSEEN)
+    cached = np.flatnonzero(found.was_cached)
+    rows = np.random.default_rng().permutation(cached)[:_SAMPLE]
+    for part in np.array_split(rows, range(encoder.window(raw.kind), len(rows), encoder.window(raw.kind))):
+        if len(part):
+            is_wrong = differing_rows(
+                found.values[part], features.computed(encoder, raw, part.tolist()).features
+            )
+            audit.require(
+                not is_wrong.any(),
+                f"The cached features of {raw.name(part[is_wrong.argmax()])} are not the encoder's. Delete "
+                f"{folder}, and verify again.",
+            )
+    fresh = len(raw.digests) - len(cached)
+    checked = [f"The features of {fresh:,} examples were computed afresh."] * bool(fresh)
+    checked += [
+        f"Of the {len(cached):,} in the cache, a random {len(rows):,} were computed again, and agree."
+    ] * bool(len(rows))
+    audit.passed.append(" ".join(["The encoder is the one that the run recorded.", *checked]))
+
+
+def _stand_ins(
+    encoder: Encoder, raw: Raw, folder: Path, rehearsed: dict[Any, tuple[int, float, int]]
+) -> features.Features:
+    count, key = len(raw.digests), (encoder.key, frozenset(raw.digests))
+    if key not in rehearsed:
+        width = features.computed(encoder, raw, [0]).features.shape[1]  # It also loads the model.
+        rows, started = range(min(count, max(_TIMED, encoder.window(raw.kind) // 8))), time.perf_counter()
+        features.computed(encoder, raw, rows)
+        each = (time.perf_counter() - started) / len(rows)
+        rehearsed[key] = (len(features.uncached_rows(encoder, raw, folder)), each, width)
+    values = np.random.default_rng(0).standard_normal((count, rehearsed[key][2]), np.float32)
+    return features.Features(values, np.zeros(count, bool), np.zeros(count, bool), None)

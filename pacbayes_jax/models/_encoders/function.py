@@ -1,0 +1,86 @@
+"""A user's own function as an encoder."""
+
+import functools
+import hashlib
+import inspect
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError, blaming_user
+from pacbayes_jax.models._encoders.interface import ARRAYS, PICTURES, Encoded, resized
+
+_BATCH = 64
+_BATCH_PIXELS = 2**25  # A batch of pictures ends once it has this many.
+
+
+class UsersFunction:
+    """`code` is a hash of the files that define it, or is empty if it was handed over from Python."""
+
+    is_opaque = True
+
+    def __init__(self, name: str, function: Callable[[Any], Any], code: str, size: int) -> None:
+        if not callable(function):
+            raise InputError(
+                f"Cannot use a {type(function).__name__} as an encoder. Give a Hugging Face model's name, "
+                "its folder, or a function from a batch of examples to their features."
+            )
+        self.name, self._function, self._code, self._size = str(name), function, code, size
+        self._source = _source_hash(function)
+        self.key = f"{self.name} {self._source} {code} size={size}"
+
+    def identity(self) -> dict[str, Any]:
+        return {"name": self.name, "revision": None, "hash": self._source, "code": self._code or None}
+
+    def window(self, kind: str) -> int:
+        return _BATCH
+
+    def encode(self, kind: str, examples: Iterable[Any]) -> Encoded:
+        if kind == PICTURES:
+            batches: Iterable[Any] = _bounded_batches(resized(each, self._size) for each in examples)
+        else:
+            batches = [np.stack(list(examples)) if kind == ARRAYS else list(examples)]
+        parts = [self._called(batch, kind) for batch in batches]
+        if len({part.shape[1] for part in parts}) > 1:
+            raise InputError(f"The encoder {self.name} must give every example the same number of features.")
+        features = np.concatenate(parts)
+        return Encoded(features, np.zeros(len(features), bool))
+
+    def _called(self, batch: Any, kind: str) -> np.ndarray:
+        given = {PICTURES: "a list of RGB pictures from Pillow", ARRAYS: "an array"}.get(
+            kind, "a list of texts"
+        )
+        size, cure = len(batch), f"It gets {given}, and must return an array with a row of numbers for each."
+        with blaming_user(f"The encoder {self.name} failed", cure), jax.default_matmul_precision("highest"):
+            features = np.asarray(self._function(batch)).astype(np.float32)
+        if features.shape[:1] != (size,) or not features.size:
+            raise InputError(
+                f"For {size} examples the encoder {self.name} gave shape {features.shape}. {cure}"
+            )
+        return features.reshape(size, -1)
+
+
+def _bounded_batches(pictures: Iterable[Any]) -> Iterator[list[Any]]:
+    batch: list[Any] = []
+    for picture in pictures:
+        batch.append(picture)
+        if sum(each.width * each.height for each in batch) >= _BATCH_PIXELS:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _source_hash(function: Any) -> str | None:
+    """Hashes the function's own text, or its class's. One that was typed at a prompt has none."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    function = inspect.unwrap(function)
+    try:
+        source = inspect.getsource(function if inspect.isroutine(function) else type(function))
+    except (OSError, TypeError):
+        return None
+    return f"sha256:{hashlib.sha256(textwrap.dedent(source).encode()).hexdigest()}"

@@ -1,0 +1,81 @@
+"""A table's text reaches the encoder as it was written, from a run's own file and from a new one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from encoder_support import sentences, write_table
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._experiment import datasets
+from pacbayes_jax._experiment.config.fields import completed
+from pacbayes_jax.data import _new_raw
+
+TEXTS, LABELS = sentences(100)
+AWKWARD = ['She said "no", twice', "Dear bank,\nthanks, Bo\n\nP.S., hi", "=1+1; #x | y", "", "好的" * 99_000]
+
+
+def splits_of(path, **settings):
+    config = completed({"data.path": str(path), "data.label": "label", "encoder.name": "m:f"} | settings)
+    return datasets.split_by(config, datasets.load_dataset(config), 0.5)
+
+
+def texts_of(splits):
+    return sorted(np.concatenate(splits.unencoded).tolist())
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "xlsx"])
+def test_every_format_gives_the_same_texts(tmp_path, suffix):
+    texts, path = [*AWKWARD[: 4 if suffix == "xlsx" else 5], *TEXTS][:100], tmp_path / f"a.{suffix}"
+    texts[2] = texts[2].lstrip("=") if suffix == "xlsx" else texts[2]
+    frame = pd.DataFrame({"body": texts, "label": LABELS})
+    if suffix in ("csv", "tsv"):
+        path.write_text(frame.to_csv(index=False, sep=",\t"[suffix == "tsv"]), "utf-8-sig", newline="\r\n")
+    else:
+        getattr(frame, "to_parquet" if suffix == "parquet" else "to_excel")(path, index=False)
+    splits = splits_of(path)
+    assert texts_of(splits) == sorted(texts)
+    assert (splits.text_column, splits.bound_set.x.shape[1], splits.preprocessing) == ("body", 0, {})
+
+
+def test_the_text_is_found_among_other_columns_which_are_encoded_as_ever(tmp_path):
+    others = {"age": range(100), "town": ["New York City", "Rome"] * 50}
+    splits = splits_of(write_table(tmp_path / "a.csv", **others, body=TEXTS, label=LABELS))
+    plain = splits_of(write_table(tmp_path / "b.csv", **others, label=LABELS), **{"encoder.name": ""})
+    assert texts_of(splits) == sorted(TEXTS)
+    assert splits.unencoded[1].tolist() == [TEXTS[row] for row in splits.bound_indices]
+    assert np.array_equal(splits.bound_set.x, plain.bound_set.x)
+
+
+def test_only_the_prior_s_rows_choose_the_column(tmp_path):
+    prior = splits_of(write_table(tmp_path / "a.csv", one=TEXTS, label=LABELS)).prior_indices
+    one = [text if row in prior else "x" for row, text in enumerate(TEXTS)]
+    two = ["x" if row in prior else text for row, text in enumerate(TEXTS)]
+    assert splits_of(write_table(tmp_path / "b.csv", one=one, two=two, label=LABELS)).text_column == "one"
+
+
+def test_two_columns_of_text_need_a_name_or_a_position(tmp_path):
+    path = write_table(tmp_path / "a.csv", label=LABELS, title=TEXTS, Body=TEXTS[::-1])
+    with pytest.raises(InputError, match=r"'title', 'Body'.*data\.text"):
+        splits_of(path)
+    assert {splits_of(path, **{"data.text": word}).text_column for word in ("body", "2", "-1")} == {"Body"}
+    for word, message in (("label", "is the label"), ("none", "no column")):
+        with pytest.raises(InputError, match=message):
+            splits_of(path, **{"data.text": word})
+    with pytest.raises(InputError, match="needs an encoder"):
+        splits_of(path, **{"data.text": "title", "encoder.name": ""})
+
+
+@pytest.mark.parametrize("texts", [TEXTS, [f"我的卡还没有到货请问怎么办{row}" for row in range(100)]])
+def test_table_points_to_text(tmp_path, texts):
+    path = write_table(
+        tmp_path / "a.csv", body=texts, code=[f"A {row} x" for row in range(100)], label=LABELS
+    )
+    [note] = [each for each in splits_of(path, **{"encoder.name": ""}).notes if "--config=text" in each]
+    assert "'body'" in note
+
+
+def test_a_new_file_of_one_column_keeps_its_commas_spaces_and_empty_rows(tmp_path):
+    inputs = {"columns": [{"name": "body", "decimal": None}], "encoder": {"takes": "texts", "column": "body"}}
+    (tmp_path / "new.csv").write_text('Body\nwell, no; not so\n\n"two\nlines"\none two\n')
+    names, new = _new_raw.read(tmp_path / "new.csv", inputs, {})
+    assert list(map(new.raw.load, range(len(names)))) == ["well, no; not so", "", "two\nlines", "one two"]
