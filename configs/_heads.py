@@ -15,11 +15,11 @@ def learnt_head(data: str, encoder: str) -> ConfigDict:
     config.data.test_fraction = 0.1
     config.encoder.name = encoder
     config.model.hidden = (512,)
-    config.prior.fraction = 0.6
+    config.prior.fraction = 0.7
     config.prior.optimizer = "adam"
     config.prior.schedule = "warmup_cosine"
     config.prior.learning_rate = 0.002
-    config.prior.weight_decay = 0.5
+    config.prior.weight_decay = 2.0
     config.prior.batch_size = 128
     config.prior.steps = 2000
     config.prior.scale = 0.003

@@ -71,11 +71,17 @@ def function_space_bound(
     gamma: float,
     delta_mc: float,
     num_priors: int,
+    is_learnt: bool = False,
 ) -> FunctionSpaceBound:
-    """`rigorous` says that exp(log_estimate) is unbiased. A choice among priors divides both deltas."""
+    """`rigorous` says that exp(log_estimate) is unbiased. A choice among priors divides both deltas.
+
+    A learnt prior gets the sharper form, which spends delta + gamma in one use of Markov's inequality.
+    """
     check_levels(delta, gamma, delta_mc, num_priors)
     used = markov_lower_limit(log_estimate, delta_mc, num_priors) if rigorous else min(log_estimate, 0.0)
     bound = _theorem(used, m, math.log(num_priors) - math.log(delta) - math.log(gamma))
+    if is_learnt:
+        bound = min(1.0, -math.expm1((used - math.log(num_priors) + math.log(delta + gamma)) / m) * _ROUND_UP)
     return FunctionSpaceBound(bound, rigorous, m, used, log_estimate, delta, gamma, delta_mc, num_priors)
 
 

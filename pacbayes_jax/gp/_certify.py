@@ -15,13 +15,13 @@ from pacbayes_jax.bounds._realizable import FunctionSpaceBound, check_levels, fu
 from pacbayes_jax.data import _arrays as arrays
 from pacbayes_jax.data import _cautions as cautions
 from pacbayes_jax.data._dataset import Labelled
-from pacbayes_jax.gp import _memory
+from pacbayes_jax.gp import _learnt_prior, _memory
 from pacbayes_jax.gp._kernels.cache import example_digests
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace
 from pacbayes_jax.gp._marginal import methods
 from pacbayes_jax.gp._marginal.gaussian import Gaussian, predict
-from pacbayes_jax.gp._marginal.orthant import JITTER, Conflict, Orthant, orthant_of, signs
+from pacbayes_jax.gp._marginal.orthant import JITTER, Conflict, signs
 
 
 class Inference(NamedTuple):
@@ -30,6 +30,10 @@ class Inference(NamedTuple):
     jitter: float
     particles: int
     seed: int
+    prior_fraction: float = 0.0
+
+    def check(self) -> None:
+        methods.check_method(self.method, self.likelihood, self.jitter, self.particles, self.seed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +44,7 @@ class KernelCertificate(FunctionSpaceBound):
         bound: The upper limit on the error of one function drawn from the posterior.
         rigorous: Whether the bound holds with probability 1 - delta - gamma - delta_mc. If not, it is an
             estimate. `certify` always gives a rigorous one.
-        m: The number of examples.
+        m: The number of examples, without those that learnt the prior.
         log_marginal: The value of ln P that the bound used. In a rigorous bound it is a lower limit.
         log_estimate: The estimate of ln P that the method returned.
         delta: The chance of an unlucky sample.
@@ -59,6 +63,7 @@ class KernelCertificate(FunctionSpaceBound):
         mean_test_error: The same for the posterior's mean, which the bound does not cover.
         assumptions: What the bound assumes beyond independent examples, in whole sentences.
         notes: The warnings that bear on it, in whole sentences.
+        prior_size: The number of examples that learnt the prior.
     """
 
     method: str
@@ -73,6 +78,7 @@ class KernelCertificate(FunctionSpaceBound):
     mean_test_error: float | None
     assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    prior_size: int = 0
 
 
 def certify(
@@ -81,6 +87,7 @@ def certify(
     y: Any,
     *,
     seed: int = 0,
+    prior_fraction: float = 0.0,
     likelihood: str = "step",
     delta: float = 0.01,
     gamma: float = 0.01,
@@ -110,6 +117,8 @@ def certify(
             A shipped convolutional kernel takes the shape (m, height, width, channels).
         y: The labels, of shape (m,), as 0 and 1 or as -1 and +1.
         seed: Decides the particles, and the weight draws of a sampled kernel.
+        prior_fraction: The share of the examples that learns the prior, which usually tightens the bound.
+            They are the first ones, so the examples must be in a random order.
         likelihood: "step", or "probit" for labels that may contradict each other.
         delta: The chance of an unlucky sample.
         gamma: The chance of an unlucky draw from the posterior.
@@ -136,8 +145,8 @@ def certify(
         ValueError: The input is bad, or the job cannot fit in memory. The message says how.
         RuntimeError: The computation lost all precision, or the cache cannot be written.
     """
-    inference = Inference("smc", likelihood, jitter, particles, seed)
-    methods.check_method(*inference)
+    inference = Inference("smc", likelihood, jitter, particles, seed, prior_fraction)
+    inference.check()
     check_levels(delta, gamma, delta_mc, num_priors)
     cache = None if cache_dir is None else local_path(cache_dir, "cache_dir")
     x_test = arrays.with_columns(x_test, arrays.column_names(x), "x_test")
@@ -148,8 +157,10 @@ def certify(
     if x_test.shape[1:] != x.shape[1:]:
         raise InputError(f"An example has shape {x.shape[1:]} in x, but {x_test.shape[1:]} in x_test.")
     check_examples(x, labels, likelihood)
+    if prior_size := _learnt_prior.prior_size(len(x), prior_fraction):
+        _learnt_prior.refuse_ordered(labels, prior_size, "Shuffle x and y together first.")
     is_matrix = hasattr(kernel_or_module, "__array__")
-    needed = _memory.peak_bytes(len(x), len(x_test), x[0].size, particles, is_whole=is_matrix)
+    needed = _memory.peak_bytes(len(x), len(x_test), x[0].size, particles, is_matrix, prior_size)
     _memory.require(needed, len(x))
     assumptions, notes = [], cautions.sample_warnings(Labelled(x, labels))
 
@@ -168,6 +179,7 @@ def certify(
     for caution in (*assumptions, *notes):
         warn(caution)
     certificate = certificate_from(gram, labels, test_labels, inference, levels, progress)
+    assumptions += [_learnt_prior.IN_RANDOM_ORDER] * bool(prior_size)
     return dataclasses.replace(certificate, assumptions=tuple(assumptions), notes=tuple(notes))
 
 
@@ -191,14 +203,19 @@ def certificate_from(
     shows_progress: bool,
     ep_checkpoint: Path | None = None,
 ) -> KernelCertificate:
-    problem = orthant_of(gram.train, labels, inference.likelihood, inference.jitter)
-    approximation = methods.approximate(problem, inference.method, shows_progress, ep_checkpoint)
-    test_error, mean_test_error = _test_errors(problem, approximation.gaussian, gram, test_labels)
+    size = _learnt_prior.prior_size(len(labels), inference.prior_fraction)
+    problem = _learnt_prior.problem_of(
+        gram, labels, size, inference.likelihood, inference.jitter, shows_progress
+    )
+    approximation = methods.approximate(problem.orthant, inference.method, shows_progress, ep_checkpoint)
+    test_error, mean_test_error = _test_errors(problem, approximation.gaussian, test_labels)
     value, rigorous = approximation.log_marginal, inference.method == "smc"
     if rigorous:
         value = methods.unbiased(approximation, inference.particles, inference.seed, shows_progress)
+    bound = function_space_bound(value, len(labels) - size, rigorous=rigorous, is_learnt=size > 0, **levels)
     return KernelCertificate(
-        **dataclasses.asdict(function_space_bound(value, len(labels), rigorous=rigorous, **levels)),
+        **dataclasses.asdict(bound),
+        prior_size=size,
         method=inference.method,
         likelihood=inference.likelihood,
         jitter=inference.jitter,
@@ -213,15 +230,17 @@ def certificate_from(
 
 
 def _test_errors(
-    problem: Orthant, gaussian: Gaussian, gram: Gram, labels: np.ndarray
+    problem: _learnt_prior.Problem, gaussian: Gaussian, labels: np.ndarray
 ) -> tuple[float | None, float | None]:
     """Returns the test errors of the Gaussian's draws and of its mean. An output of 0 is a mistake."""
     if not len(labels):
         return None, None
+    orthant, gram, prior_mean = problem
     is_sound = np.isfinite(gram.cross.sum(axis=0) + gram.test_variance)
     if not is_sound.all():
         raise InputError(f"The kernel holds NaN or infinity for test example {is_sound.argmin()}. Check it.")
-    mean, variance = predict(problem, gaussian, gram.cross, gram.test_variance)
+    mean, variance = predict(orthant, gaussian, gram.cross, gram.test_variance)
+    mean += prior_mean
     margins = np.divide(labels * mean, np.sqrt(variance), out=np.full(len(mean), -np.inf), where=variance > 0)
     return float(special.ndtr(-margins).mean()), float(np.mean(margins <= 0))
 

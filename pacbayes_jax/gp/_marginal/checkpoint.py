@@ -64,6 +64,7 @@ class Checkpoint:
 def _digest(problem: Orthant) -> str:
     """Hashes every number that EP reads. `scale` holds the labels, the likelihood and the jitter."""
     digest = hashlib.sha256(problem.scale.tobytes() + problem.is_repeat.tobytes())
+    digest.update(problem.centre.tobytes() * bool(problem.centre.any()))
     for _, _, rows, columns in places(len(problem.scale)):
         digest.update(problem.kernel[rows, columns].tobytes(order="F"))
     return digest.hexdigest()

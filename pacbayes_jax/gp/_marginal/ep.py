@@ -100,7 +100,7 @@ def _start(problem: Orthant) -> State:
 def _cold_start(problem: Orthant) -> State:
     m = len(problem.scale)
     return State(
-        1, _matching(np.zeros(m), np.ones(m), ~problem.is_repeat), False, _DAMPING, np.zeros(m), math.inf
+        1, _matching(problem.centre, np.ones(m), ~problem.is_repeat), False, _DAMPING, np.zeros(m), math.inf
     )
 
 
@@ -111,7 +111,7 @@ def _extended(problem: Orthant, known: Gaussian) -> Sites:
     for start in range(size, len(problem.scale), COLUMNS_AT_ONCE):
         new = slice(start, min(start + COLUMNS_AT_ONCE, len(problem.scale)))
         mean, variance = predict(smaller, known, problem.kernel[:size, new], variances[new])
-        cavities.append((mean * problem.scale[new], variance * problem.scale[new] ** 2))
+        cavities.append((problem.centre[new] + mean * problem.scale[new], variance * problem.scale[new] ** 2))
     mean, variance = np.concatenate(cavities, axis=1)
     return _matching(mean, variance, ~problem.is_repeat)
 

@@ -1,4 +1,4 @@
-"""The prior N(0, C) times one Gaussian site per example, exp(-precision (z - mean)^2 / 2).
+"""The prior N(centre, C) times one Gaussian site per example, exp(-precision (z - mean)^2 / 2).
 
 All goes through L, the Cholesky factor of B = I + S C S with S = sqrt(precision), which is well conditioned
 (Rasmussen and Williams, "Gaussian Processes for Machine Learning", section 3.6). One matrix holds, in turn,
@@ -34,7 +34,7 @@ class Gaussian(NamedTuple):
     sites: Sites
     inverse_factor: Lower
     log_integral: float  # Of the prior times the sites.
-    residual: np.ndarray  # B^-1 S mean
+    residual: np.ndarray  # B^-1 S (mean - centre)
     kept: np.ndarray  # The diagonal of B^-1.
     shrinkage: np.ndarray
 
@@ -74,7 +74,7 @@ def with_sites(problem: Orthant, sites: Sites, work: Lower) -> Gaussian:
     work.invert()
     below = work.off_diagonal_squares(axis=0)
 
-    whitened = work.times(root * sites.mean)
+    whitened = work.times(root * (sites.mean - problem.centre))
     return Gaussian(
         sites=sites,
         inverse_factor=work,
@@ -88,7 +88,7 @@ def with_sites(problem: Orthant, sites: Sites, work: Lower) -> Gaussian:
 def predict(
     problem: Orthant, gaussian: Gaussian, cross: np.ndarray, variance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the mean and variance of f + e at new examples, given their kernel columns and variances."""
+    """Returns f + e at new examples, as its mean less the prior's and its variance, from the kernel there."""
     weights = problem.scale * np.sqrt(gaussian.sites.precision)
     mean, explained = np.empty((2, len(variance)))
     for columns in blocks(len(variance), COLUMNS_AT_ONCE):

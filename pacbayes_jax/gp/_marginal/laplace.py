@@ -26,6 +26,7 @@ _TOLERANCE = 1e-6  # Of g, relative to its size.
 def laplace(problem: Orthant, shows_progress: bool) -> Approximation:
     m, deviation, labels = len(problem.scale), 1 / np.abs(problem.scale), np.sign(problem.scale)
     work, variance = problem.new_work(), problem.kernel.diagonal()
+    centre = problem.centre * deviation
 
     def covariance_times(vector: np.ndarray) -> np.ndarray:
         signed, product = labels * vector, np.zeros(m)
@@ -34,9 +35,9 @@ def laplace(problem: Orthant, shows_progress: bool) -> Approximation:
         return labels * product + problem.jitter * variance * vector
 
     def objective(weights: np.ndarray, g: np.ndarray) -> float:
-        return float(special.log_ndtr(g).sum() - weights @ g / 2)
+        return float(special.log_ndtr(g).sum() - weights @ (g - centre) / 2)
 
-    weights, g = np.zeros(m), np.zeros(m)  # g is the covariance times the weights.
+    weights, g = np.zeros(m), centre  # g is the centre plus the covariance times the weights.
     with progress_bar(label="Newton steps", shown=shows_progress) as bar:
         for iteration in range(1, MOST_STEPS + 1):  # noqa: B007
             slope = hazard(g)
@@ -46,7 +47,7 @@ def laplace(problem: Orthant, shows_progress: bool) -> Approximation:
             factorise(work)
             log_marginal = objective(weights, g) - float(np.log(work.diagonal()).sum())
 
-            direction = root * work.solve(root * target) - weights
+            direction = root * work.solve(root * (target - centre)) - weights
             change = covariance_times(direction)
             bar.update()
             if converged := bool(np.abs(change).max() < _TOLERANCE * (1 + np.abs(g).max())):

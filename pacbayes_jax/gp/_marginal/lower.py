@@ -95,14 +95,22 @@ class Lower:
 
     def squared_lengths(self, columns: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """Returns the squared length of L (scale * column), for each of a few columns."""
-        do, ones, sums = self._do, np.ones(columns.shape[1]), np.zeros(columns.shape[1])
+        parts = self._negative_products(columns, scale)
+        return sum((self._do.squares(part, 0, False) for part in parts), np.zeros(columns.shape[1]))
+
+    def times_columns(self, columns: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """Returns L (scale * column) on the host, for each of a few columns."""
+        return np.asfortranarray(-np.concatenate(list(self._negative_products(columns, scale))[::-1]))
+
+    def _negative_products(self, columns: np.ndarray, scale: np.ndarray) -> Iterator[Tile]:
+        """Yields the tiles of -L (scale * columns), from the last to the first."""
+        do, ones = self._do, np.ones(columns.shape[1])
         parts = [do.scaled(columns[rows], scale[rows], ones) for rows in self.spans]
         for *row, triangle in reversed(self.tiles):
             result = do.negative_product(parts.pop(), triangle, False, False)
             for tile, part in zip(row, parts, strict=True):
                 result = do.less_product(result, tile, part, False, False)
-            sums += do.squares(result, 0, False)
-        return sums
+            yield result
 
     def strips(self, height: int) -> Iterator[tuple[slice, list[tuple[slice, np.ndarray]], np.ndarray]]:
         """Yields a few rows at a time, on the host.

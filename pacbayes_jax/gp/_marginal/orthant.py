@@ -1,7 +1,7 @@
-"""From a kernel and labels to one problem: the chance that N(0, C) is positive in every coordinate.
+"""From a kernel and labels to one problem: the chance that N(centre, C) is positive in every coordinate.
 
 C is the correlation matrix of y_i (f(x_i) + e_i), where e is the jitter's noise, plus a unit normal for the
-probit likelihood. It is never stored, which saves a matrix.
+probit likelihood. It is never stored, which saves a matrix. A learnt prior has a mean too.
 """
 
 import math
@@ -43,6 +43,7 @@ class Orthant(NamedTuple):
     likelihood: str
     jitter: float
     operations: Operations
+    centre: np.ndarray  # The mean of each coordinate.
 
     def noisy(self, variance: np.ndarray) -> np.ndarray:
         """Returns the variance of f + e, given that of f."""
@@ -57,7 +58,9 @@ class Orthant(NamedTuple):
 
     def prefix(self, size: int) -> "Orthant":
         """Returns the problem of the first examples. It shares the whole kernel, and reads a corner of it."""
-        return self._replace(scale=self.scale[:size], is_repeat=self.is_repeat[:size])
+        return self._replace(
+            scale=self.scale[:size], is_repeat=self.is_repeat[:size], centre=self.centre[:size]
+        )
 
 
 def signs(y: Any) -> np.ndarray:
@@ -101,7 +104,9 @@ def orthant_of(kernel: Any, labels: np.ndarray, likelihood: str, jitter: float) 
         kernel = kernel.T  # The same matrix, in the order in which `fill` reads it.
 
     # The probit's unit noise would hide a negative eigenvalue, so this check goes without it.
-    problem = Orthant(kernel, labels, is_repeat, likelihood, jitter, operations_for(len(labels)))
+    problem = Orthant(
+        kernel, labels, is_repeat, likelihood, jitter, operations_for(len(labels)), np.zeros(len(labels))
+    )
     work = problem.new_work()
     work.fill(kernel, 1 / deviation, np.full(len(labels), 1 + jitter))
     if failed_at := work.factorise():

@@ -34,6 +34,7 @@ FIELDS = {
     ),
     "gp.likelihood": choice("step", lambda: _from_gp("_marginal.orthant", "LIKELIHOODS")),
     "gp.jitter": number(1e-8, 1e-12, 1e6),
+    "gp.prior_fraction": share(0.0),
     "gp.particles": whole(1000, 1),
     "sgd.runs": whole(0, 0).playing(Role.POSTERIOR),
     "sgd.width": whole(0, 0).playing(Role.POSTERIOR),

@@ -14,12 +14,11 @@ from pacbayes_jax._experiment import datasets, encoding
 from pacbayes_jax._experiment.config import user_code
 from pacbayes_jax._experiment.config.fields import Fields, section
 from pacbayes_jax._experiment.methods.audit import Audit
-from pacbayes_jax.gp import _memory
+from pacbayes_jax.gp import _learnt_prior, _memory
 from pacbayes_jax.gp._certify import Inference, check_examples
 from pacbayes_jax.gp._kernels import choice
 from pacbayes_jax.gp._kernels.gram import Kernel
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO
-from pacbayes_jax.gp._marginal.methods import check_method
 from pacbayes_jax.gp._marginal.orthant import Conflict
 from pacbayes_jax.models._flax import is_module
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
@@ -29,13 +28,17 @@ _HANDED_ON = ("depth", "sigma_w", "sigma_b", "width")  # To a user's function th
 
 
 class Sample(NamedTuple):
-    """Labels are -1/+1. `rows` places each example in the data set's original order."""
+    """Labels are -1/+1. `rows` places each example in the data set's original order.
+
+    The first `prior_size` examples learn the prior.
+    """
 
     x: np.ndarray
     labels: np.ndarray
     x_test: np.ndarray
     test_labels: np.ndarray
     rows: np.ndarray
+    prior_size: int
     fingerprint: str
     notes: tuple[str, ...]
     assumptions: tuple[str, ...]
@@ -76,9 +79,16 @@ def load_inputs(
         return np.where(np.where(chance < data["corruption"], coin < 0.5, labels > 0), 1.0, -1.0)
 
     assumptions, warnings = datasets.class_cautions(config, dataset)
+    labels = corrupted(train.y, rows, len(dataset.train.y), _TRAIN_COINS)
+    if (prior_size := _learnt_prior.prior_size(len(labels), config["gp.prior_fraction"])) and not data[
+        "shuffle"
+    ]:
+        _learnt_prior.refuse_ordered(np.where(train.y > 0, 1, -1), prior_size, "Set data.shuffle=true.")
+        assumptions.append(_learnt_prior.IN_RANDOM_ORDER)
     return Sample(
         x=_scaled(train.x),
-        labels=corrupted(train.y, rows, len(dataset.train.y), _TRAIN_COINS),
+        labels=labels,
+        prior_size=prior_size,
         x_test=_scaled(test.x),
         test_labels=corrupted(test.y, test_order, all_tested, _TEST_COINS),
         rows=rows,
@@ -104,7 +114,7 @@ def settings_of(config: Fields) -> choice.KernelSettings:
 
 def checked_kernel(config: Fields, inputs: Sample, drawing: Drawing = DRAWINGS[0]) -> Kernel:
     """Meets all the bad input that shows before anything of the kernel is computed."""
-    check_method(*inference_of(config))
+    inference_of(config).check()
     with naming_original_rows(inputs):
         check_examples(inputs.x, inputs.labels, config["gp.likelihood"])
     source = config["kernel.name"]
@@ -139,7 +149,8 @@ def naming_original_rows(inputs: Sample) -> Iterator[None]:
 
 def peak_bytes(config: Fields, inputs: Sample, kernel: Kernel) -> int:
     particles = config["gp.particles"] if config["gp.method"] == "smc" else 0
-    bound = _memory.peak_bytes(len(inputs.x), len(inputs.x_test), math.prod(inputs.x.shape[1:]), particles)
+    sizes = (len(inputs.x), len(inputs.x_test), math.prod(inputs.x.shape[1:]), particles)
+    bound = _memory.peak_bytes(*sizes, prior_size=inputs.prior_size)
     # A draw, its copy on the device and the compiler's; training adds gradients and momentum.
     weights = 4e6 * ZOO[config["kernel.name"]].millions_of_weights if config["kernel.name"] in ZOO else 0
     working = kernel.working_bytes(len(inputs.x) + len(inputs.x_test))

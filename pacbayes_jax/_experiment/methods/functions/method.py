@@ -94,18 +94,21 @@ class FunctionSpace(Method):
         same = {
             name: result[name] for name in ("log_estimate", "m", "rigorous", "delta", "gamma", "delta_mc")
         }
-        return result | dataclasses.asdict(function_space_bound(**same, num_priors=num_priors))
+        bound = function_space_bound(**same, num_priors=num_priors, is_learnt=bool(result.get("prior_size")))
+        return result | dataclasses.asdict(bound)
 
     def search_columns(self, kind: Kind, num_priors: int, num_candidates: int) -> dict[str, int | None]:
         return {"L": num_priors}
 
     def winner_entry(self, result: Record) -> dict[str, Any]:
         bound = {field.name: result[field.name] for field in dataclasses.fields(FunctionSpaceBound)}
+        bound |= {"prior_size": result["prior_size"]} if result.get("prior_size") else {}
         return {"certificate" if result["rigorous"] else "estimate": bound}
 
     def opened(self, run: StoredRun) -> Result:
         result = run.result
         stated: Record = result | {
+            "prior_size": result.get("prior_size", 0),
             "assumptions": tuple(result["assumptions"]),
             "notes": tuple(result["data"]["notes"]),
         }

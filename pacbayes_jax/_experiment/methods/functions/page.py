@@ -24,7 +24,7 @@ PREDICTORS = {"posterior draw": Predictor("A draw from the Gaussian process", _D
 
 def account(result: Record, folder: Path) -> Account:
     return Account(
-        {"bound_set": result["m"], "test": result["data"]["test_size"]},
+        {"prior": result.get("prior_size", 0), "bound_set": result["m"], "test": result["data"]["test_size"]},
         evidence=[
             Section("How the bound divides", _division(result)),
             Section("Test errors", _tests(result)),
@@ -34,8 +34,9 @@ def account(result: Record, folder: Path) -> Account:
 
 def _division(result: Record) -> list[Block]:
     surprise = -math.expm1(min(result["log_estimate"], 0) / result["m"])
+    prior = "learnt" if result.get("prior_size") else "untrained"
     totals = {
-        "How surprising the labels are to the untrained process": surprise,
+        f"How surprising the labels are to the {prior} process": surprise,
         "Margin for chance, and for any search": result["bound"],
     }
     rows = [("The fast approximation", result["log_approximation"])]

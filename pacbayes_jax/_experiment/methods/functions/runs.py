@@ -57,7 +57,8 @@ def _blank(config: Fields, inputs: Sample) -> dict[str, Any]:
         "space": "functions",
         **dict.fromkeys(field.name for field in dataclasses.fields(KernelCertificate)),
         "rigorous": False,
-        "m": len(inputs.x),
+        "m": len(inputs.x) - inputs.prior_size,
+        "prior_size": inputs.prior_size,
         "sgd": None,
         "diverged": None,
         "majority_class_error": min(positive, 1 - positive),
@@ -76,8 +77,10 @@ def _blank(config: Fields, inputs: Sample) -> dict[str, Any]:
 
 def _bound(config: Fields, folder: RunFolder, inputs: Sample, kernel: Kernel) -> dict[str, Any]:
     workspace = Workspace(kernel_cache(config["runtime.kernel_cache"]), config["runtime.progress"])
-    sizes = (data_title(config), len(inputs.x), len(inputs.x_test), config["kernel.name"], workspace.cache)
-    _log.info("Data: %s, with %d examples for the bound and %d for testing. Kernel: %s, kept in %s", *sizes)
+    of_prior = f"{inputs.prior_size} examples for the prior, " * bool(inputs.prior_size)
+    sizes = (data_title(config), of_prior, len(inputs.x) - inputs.prior_size, len(inputs.x_test))
+    _log.info("Data: %s, with %s%d examples for the bound and %d for testing", *sizes)
+    _log.info("Kernel: %s, kept in %s", config["kernel.name"], workspace.cache)
     started = time.monotonic()
     gram = kernel.gram(inputs.x, inputs.x_test, workspace)
     kernel_seconds = time.monotonic() - started

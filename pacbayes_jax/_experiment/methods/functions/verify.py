@@ -10,9 +10,9 @@ from pacbayes_jax._experiment.methods.functions import inputs as loading
 from pacbayes_jax._experiment.store.stored import StoredRun
 from pacbayes_jax.bounds._realizable import function_space_bound
 from pacbayes_jax.data._files import kernel_cache
-from pacbayes_jax.gp import _memory
+from pacbayes_jax.gp import _learnt_prior, _memory
 from pacbayes_jax.gp._kernels.gram import Kernel, Workspace
-from pacbayes_jax.gp._marginal import methods, orthant
+from pacbayes_jax.gp._marginal import methods
 from pacbayes_jax.models._initialisers import DRAWINGS
 
 
@@ -28,7 +28,9 @@ def check(run: StoredRun, audit: Audit) -> None:
     audit.passed.append("The data have the run's fingerprint.")
 
     levels = {name: config[f"certificate.{name}"] for name in ("delta", "gamma", "delta_mc", "num_priors")}
-    expected = function_space_bound(result["log_estimate"], len(inputs.x), rigorous=True, **levels)
+    m, is_learnt = len(inputs.x) - inputs.prior_size, inputs.prior_size > 0
+    expected = function_space_bound(result["log_estimate"], m, rigorous=True, is_learnt=is_learnt, **levels)
+    audit.require_equal(result.get("prior_size", 0), inputs.prior_size, "result.prior_size")
     settings = {"jitter": config["gp.jitter"], "likelihood": config["gp.likelihood"]}
     audit.require_equal(result, dataclasses.asdict(expected) | settings, "result")
     audit.passed.append("The arithmetic gives the stated bound.")
@@ -50,14 +52,20 @@ def check(run: StoredRun, audit: Audit) -> None:
         f"the stated lower limit of {result['log_marginal']:,.1f}",
     )
     audit.require(result["log_marginal"] <= fresh, f"{found}, below {limit}.")
-    audit.passed.append(f"{found}, above {limit}.")
+    learnt = f"The prior was learnt again, on its {inputs.prior_size:,} examples alone. " * is_learnt
+    audit.passed.append(f"{learnt}{found}, above {limit}.")
 
 
 def _fresh_estimate(config: Fields, inputs: loading.Sample, kernel: Kernel) -> float:
     """Estimates ln P with new particles. Its matrices are freed before another kernel's are made."""
     workspace = Workspace(kernel_cache(config["runtime.kernel_cache"]), config["runtime.progress"])
-    matrix = kernel.gram(inputs.x, inputs.x[:0], workspace).train
-    problem = orthant.orthant_of(matrix, inputs.labels, config["gp.likelihood"], config["gp.jitter"])
+    gram, noise = (
+        kernel.gram(inputs.x, inputs.x[:0], workspace),
+        (config["gp.likelihood"], config["gp.jitter"]),
+    )
+    problem = _learnt_prior.problem_of(
+        gram, inputs.labels, inputs.prior_size, *noise, workspace.shows_progress
+    ).orthant
     guide = methods.approximate(problem, "smc", workspace.shows_progress)
     particles = max(config["gp.particles"], methods.PARTICLES)
     return methods.unbiased(guide, particles, secrets.randbits(32), workspace.shows_progress)

@@ -26,10 +26,16 @@ def claims(result: dict[str, Any]) -> list[Statement]:
     menu = "the kernel and settings were not chosen by comparing runs on them"
     if result["num_priors"] > 1:
         menu = f"the kernel and settings are one of {result['num_priors']:,} choices fixed in advance"
+    process, examples = "the Gaussian process", "examples"
+    if result.get("prior_size"):
+        process, examples = (
+            f"the Gaussian process that {result['prior_size']:,} examples taught",
+            "other examples",
+        )
     name, claim = (
         "rigorous bound",
         (
-            f"a function drawn from the Gaussian process, given that it fits all {result['m']:,} examples, "
+            f"a function drawn from {process}, given that it fits all {result['m']:,} {examples}, "
             f"misclassifies at most {rounded_up(result['bound']):.2%} of new ones. This assumes that all are "
             f"drawn independently from one distribution, and that {menu}."
         ),

@@ -1,0 +1,179 @@
+"""The function-space bound with a prior that is learnt on the first examples."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import pacbayes, read_json
+
+import pacbayes_jax
+from pacbayes_jax import gp
+from pacbayes_jax.bounds._realizable import function_space_bound
+from pacbayes_jax.gp import _learnt_prior, _tiles
+from pacbayes_jax.gp._kernels.gram import Gram
+from pacbayes_jax.gp._marginal import methods, operations
+
+LEVELS = {"delta": 0.01, "gamma": 0.01, "delta_mc": 0.01, "num_priors": 1}
+
+
+def kernel(a, b):
+    return np.exp(-((a[:, None] - b) ** 2).sum(axis=2) / 2)
+
+
+def sample(count, seed=0):
+    x = np.random.default_rng(seed).normal(size=(count, 3))
+    return x, np.where(x[:, 0] + x[:, 1] * x[:, 2] > 0, 1.0, -1.0)
+
+
+def problem(x, y, size, x_test, likelihood="step"):
+    gram = Gram(kernel(x, x), kernel(x, x_test), np.ones(len(x_test)))
+    return _learnt_prior.problem_of(gram, y, size, likelihood, 1e-8, False)
+
+
+def textbook_posterior(x, y, points, noise=0.0):
+    """Sequential EP, as in Rasmussen and Williams's Algorithm 3.5, and its predictions at the points."""
+    prior, (tau, nu) = kernel(x, x), np.zeros((2, len(y)))
+    for _ in range(30):
+        for i in range(len(y)):
+            sigma = np.linalg.solve(np.eye(len(y)) + prior * tau, prior)
+            variance = 1 / (1 / sigma[i, i] - tau[i])
+            mean = variance * (sigma[i] @ nu / sigma[i, i] - nu[i])
+            z = y[i] * mean / math.sqrt(variance + noise)
+            ratio = stats.norm.pdf(z) / stats.norm.cdf(z)
+            new_mean = mean + y[i] * variance * ratio / math.sqrt(variance + noise)
+            new_variance = variance - variance**2 * ratio * (z + ratio) / (variance + noise)
+            tau[i], nu[i] = 1 / new_variance - 1 / variance, new_mean / new_variance - mean / variance
+    gain = np.linalg.solve(prior + np.diag(1 / tau), kernel(x, points)).T
+    return gain @ (nu / tau), kernel(points, points) - gain @ kernel(x, points)
+
+
+@pytest.mark.parametrize("path", ["host", pytest.param("device", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("likelihood", ["step", "probit"])
+def test_the_prior_is_textbook_ep_and_p_is_its_orthant_probability(monkeypatch, likelihood, path):
+    monkeypatch.setattr(_tiles, "TILE", 4)
+    (x, y), (x_test, _), noise = sample(27), sample(5, 1), float(likelihood == "probit")
+    with operations.running_on(path):
+        found = problem(x, y, 18, x_test, likelihood)
+    mean, covariance = textbook_posterior(x[:18], y[:18], np.concatenate([x[18:], x_test]), noise)
+    np.testing.assert_allclose(
+        np.r_[found.orthant.centre / found.orthant.scale, found.test_mean], mean, atol=0.01
+    )
+    np.testing.assert_allclose(np.c_[found.gram.train[:, :], found.gram.cross], covariance[:9], atol=0.005)
+    np.testing.assert_allclose(found.gram.test_variance, np.diag(covariance)[9:], atol=0.005)
+
+    signed = covariance[:9, :9] * np.outer(y[18:], y[18:]) + noise * np.eye(9)
+    exact = stats.multivariate_normal(-y[18:] * mean[:9], signed, seed=0).logcdf(np.zeros(9))
+    for method, leeway in (("ep", 0.03), *[("laplace", 0.3)] * (likelihood == "probit")):
+        assert methods.approximate(found.orthant, method, False).log_marginal == pytest.approx(
+            exact, abs=leeway
+        )
+    guide = methods.approximate(found.orthant, "smc", False)
+    assert methods.unbiased(guide, 20_000, 0, False) == pytest.approx(exact, abs=0.03)
+
+
+def test_the_prior_is_bit_identical_whatever_the_bound_examples_are():
+    (x, y), (other_x, other_y), (probes, _) = sample(60), sample(60, 1), sample(9, 2)
+    other_x[:40], other_y[:40] = x[:40], y[:40]
+    first, second = problem(x, y, 40, probes), problem(other_x, other_y, 40, probes)
+    assert first.test_mean.tobytes() == second.test_mean.tobytes()
+    assert first.gram.test_variance.tobytes() == second.gram.test_variance.tobytes()
+    other_y[0] *= -1
+    assert not np.allclose(problem(other_x, other_y, 40, probes).test_mean, first.test_mean)
+
+
+def test_the_bound_is_the_sharper_form_on_the_other_examples():
+    (x, y), (x_test, y_test) = sample(300), sample(500, 1)
+    options = {"x_test": x_test, "y_test": y_test, "num_priors": 3, "progress": False}
+    found, plain = (gp.certify(kernel, x, y, prior_fraction=share, **options) for share in (0.4, 0))
+    assert (found.m, found.prior_size, plain.m, plain.prior_size) == (180, 120, 300, 0)
+    nats = -found.log_estimate + math.log(3 / 0.01) + math.log(3 / 0.02)
+    assert found.bound == pytest.approx(1 - math.exp(-nats / 180), rel=1e-9)
+    assert found.test_error == pytest.approx(
+        plain.test_error, abs=0.01
+    )  # Both have learnt from every example.
+    assert "order is random" in found.assumptions[0]
+
+
+@pytest.mark.parametrize(
+    ("fraction", "order", "message"),
+    [
+        (1.0, 0, "below 1"),
+        (1e-4, 0, "gives the prior 0"),
+        (0.995, 0, "the bound two"),
+        (0.5, 1, "sorted by label"),
+    ],
+)
+def test_what_would_give_no_bound_or_a_false_one_is_refused(fraction, order, message):
+    x, y = sample(200)
+    rows = np.argsort(order * y + np.random.default_rng(0).normal(size=200))  # Sorted, but not strictly.
+    with pytest.raises(ValueError, match=message):
+        gp.certify(kernel, x[rows], y[rows], prior_fraction=fraction)
+
+
+@pytest.mark.slow
+def test_coverage_and_a_prior_that_saw_the_bound_examples_is_caught():
+    """The labels are coins and the points recur, so the posterior's draws and their errors can be had."""
+    levels, rng = LEVELS | {"delta": 0.05, "gamma": 0.05, "delta_mc": 0.05}, np.random.default_rng(0)
+    points, failures = 3 * rng.normal(size=(400, 3)), {"honest": 0, "leaking": 0}
+    truth = rng.choice([-1.0, 1.0], 400)
+    for trial in range(60):
+        rows = rng.integers(0, 400, 50)
+        for name, used in (("honest", rows), ("leaking", np.tile(rows[25:], 2))):
+            found = problem(points[used], truth[used], 25, points)
+            value = methods.unbiased(methods.approximate(found.orthant, "smc", False), 200, trial, False)
+            bound = function_space_bound(value, 25, rigorous=True, is_learnt=True, **levels).bound
+            failures[name] += error_of_a_draw(rng, found, truth[used[25:]], truth) > bound
+    assert failures["honest"] <= stats.binom.isf(1e-3, 60, 0.15)
+    assert failures["leaking"] >= 50
+
+
+def error_of_a_draw(rng, found, labels, truth):
+    """Draws the bound examples' values by Gibbs sampling, and then each point's value given those."""
+    covariance = found.gram.train[:, :] + 1e-4 * np.eye(len(labels))
+    mean, precision, values = (
+        found.orthant.centre / found.orthant.scale,
+        np.linalg.inv(covariance),
+        labels * 0.5,
+    )
+    for i in np.tile(np.arange(len(labels)), 20):
+        deviation = precision[i, i] ** -0.5
+        middle = values[i] - precision[i] @ (values - mean) / precision[i, i]
+        edge = max(stats.norm._cdf(labels[i] * middle / deviation), 1e-300)
+        values[i] = middle - labels[i] * deviation * stats.norm._ppf(edge * rng.random())
+    gain = found.gram.cross.T @ precision
+    variance = np.maximum(found.gram.test_variance - np.sum(gain * found.gram.cross.T, axis=1), 0)
+    return np.mean(np.sign(rng.normal(found.test_mean + gain @ (values - mean), variance**0.5)) != truth)
+
+
+@pytest.mark.slow
+def test_the_command_a_sweep_and_verify(tmp_path, capsys):
+    settings = ("data.name=digits", "kernel.name=fc", "data.train_size=300", "runtime.progress=false")
+    common = ["--config=gp_mnist", *(f"--config.{each}" for each in settings)]
+    assert pacbayes("sweep", *common, f"--workdir={tmp_path}/sweep", "--sweep=gp.prior_fraction=0,0.5") == 0
+    assert pacbayes("verify", f"--workdir={tmp_path}/sweep") == 0
+    [learnt] = (
+        run.certificate
+        for run in pacbayes_jax.load(tmp_path / "sweep").runs.values()
+        if run.certificate.m == 150
+    )
+    nats = -learnt.log_estimate + math.log(2 / 0.01) + math.log(2 / 0.02)
+    assert learnt.bound == pytest.approx(1 - math.exp(-nats / 150), rel=1e-9)
+
+    assert pacbayes("gp", *common, f"--workdir={tmp_path}/run", "--config.gp.prior_fraction=0.5") == 0
+    assert pacbayes("verify", f"--workdir={tmp_path}/run") == 0
+    assert "learnt again, on its 150 examples alone" in " ".join(capsys.readouterr().out.split())
+    result = read_json(tmp_path / "run" / "result.json")
+    forged = function_space_bound(result["log_estimate"] + 12, 150, rigorous=True, is_learnt=True, **LEVELS)
+    for changes in (vars(forged), {"m": 300}, {"prior_size": 0}):
+        (tmp_path / "run" / "result.json").write_text(json.dumps(result | changes))
+        assert pacbayes("verify", f"--workdir={tmp_path}/run") == 1
+
+
+@pytest.mark.slow
+def test_the_reference_value_on_mnist(real_data):
+    (x, y), _ = pacbayes_jax.data.load("mnist", real_data("mnist"))
+    found = gp.certify("fc", x[:3000] / 255, y[:3000] >= 5, depth=1, prior_fraction=2 / 3, progress=False)
+    assert found.log_approximation == pytest.approx(-212.3, abs=0.2)
+    assert found.bound == pytest.approx(0.20, abs=0.005)
