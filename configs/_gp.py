@@ -11,10 +11,10 @@ def figure_config(size: str, *, cells: str) -> ConfigDict:
     """Each point of a figure is a statement of its own, so each is a cell."""
     config = gp_mnist.get_config(size)
     config.sweep.cells = cells
-    config.data.train_size = _sizes.by_size(size, smoke=60, cpu=1000, paper=10_000)
-    config.sgd.runs = _sizes.by_size(size, smoke=1, cpu=1, paper=8)
-    config.sgd.width = _sizes.by_size(size, smoke=4, cpu=8, paper=0)
-    config.sgd.max_epochs = _sizes.by_size(size, smoke=2, cpu=300, paper=3000)
+    config.data.train_size = _sizes.by_size(size, smoke=60, cpu=1000, overnight=10_000, paper=10_000)
+    config.sgd.runs = _sizes.by_size(size, smoke=1, cpu=1, overnight=1, paper=8)
+    config.sgd.width = _sizes.by_size(size, smoke=4, cpu=8, overnight=8, paper=0)
+    config.sgd.max_epochs = _sizes.by_size(size, smoke=2, cpu=300, overnight=300, paper=3000)
     if size == "smoke":
         config.data.name = "digits"  # It needs no download. Its images are too small for more layers.
         config.kernel.depth = 2

@@ -18,6 +18,28 @@ def protocol(steps: int) -> ConfigDict:
     return config
 
 
+def as_released(config: ConfigDict) -> ConfigDict:
+    """The defaults of the paper's released code, which stand in for its grid."""
+    config.prior.scale = 0.03
+    config.train.learning_rate = 0.005
+    config.train.momentum = 0.95
+    config.train.p_min = 1e-4
+    return config
+
+
+def each_objective_and_noise(hyper: Any, size: str) -> list[dict[str, Any]]:
+    # A Laplace's standard deviation is 1.41 times its scale, and its Monte Carlo terms are dear.
+    laplace = {
+        "noise": "laplace",
+        "prior.scale": 0.02,
+        "certificate.mc_terms": 200 if size == "smoke" else 4000,
+    }
+    objectives = hyper.sweep("objective", ["pb_quad", "pb_lambda", "bbb"])
+    return hyper.chainit(
+        hyper.product(objectives, [{"noise": "gaussian"}, laplace]), hyper.sweep("objective", ["sgd"])
+    )
+
+
 def full_grid(hyper: Any, noises: tuple[str, ...]) -> list[dict[str, Any]]:
     """Each objective over the settings that it has."""
     bounded = hyper.product(
@@ -37,10 +59,14 @@ def full_grid(hyper: Any, noises: tuple[str, ...]) -> list[dict[str, Any]]:
     )
 
 
-def table_config(size: str, cpu_steps: int) -> ConfigDict:
+def table_config(size: str, cpu_steps: int, overnight_steps: int = 100_000) -> ConfigDict:
     """The paper's protocol; or, where steps are few, the settings of `mnist`, which get further in them."""
     config = protocol(steps=1_000_000) if size == "paper" else mnist.get_config()
-    config.train.steps = _sizes.by_size(size, smoke=0, cpu=cpu_steps, paper=config.train.steps)
+    if size == "overnight":
+        config = as_released(protocol(overnight_steps))
+    config.train.steps = _sizes.by_size(
+        size, smoke=0, cpu=cpu_steps, overnight=overnight_steps, paper=config.train.steps
+    )
     if size == "cpu":
         config.runtime.log_every = cpu_steps // 10
     if size == "smoke":
@@ -56,7 +82,9 @@ def learnt_prior(hyper: Any, size: str) -> list[dict[str, Any]]:
         "prior.fraction": 0.5,
         "model.init_gain": 1.0,
         "train.learning_rate": 0.005,
-        "train.steps": _sizes.by_size(size, smoke=40, cpu=1000, paper=30_000),
+        "train.steps": _sizes.by_size(size, smoke=40, cpu=1000, overnight=10_000, paper=30_000),
     }
-    scales: tuple[float, ...] = _sizes.by_size(size, smoke=(0.01,), cpu=(0.005, 0.02), paper=PRIOR_SCALES)
+    scales: tuple[float, ...] = _sizes.by_size(
+        size, smoke=(0.01,), cpu=(0.005, 0.02), overnight=(0.005, 0.02), paper=PRIOR_SCALES
+    )
     return hyper.product([settings], hyper.sweep("prior.scale", scales))

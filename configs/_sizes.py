@@ -1,4 +1,4 @@
-"""The three sizes of a config that reproduces a table or a figure."""
+"""The four sizes of a config that reproduces a table or a figure."""
 
 from typing import TypeVar
 
@@ -7,8 +7,8 @@ from ml_collections import ConfigDict
 Value = TypeVar("Value")
 
 
-def by_size(size: str, *, smoke: Value, cpu: Value, paper: Value) -> Value:
-    choices = {"smoke": smoke, "cpu": cpu, "paper": paper}
+def by_size(size: str, *, smoke: Value, cpu: Value, overnight: Value, paper: Value) -> Value:
+    choices = {"smoke": smoke, "cpu": cpu, "overnight": overnight, "paper": paper}
     if size not in choices:
         raise ValueError(f"there is no size {size!r}; the sizes are {', '.join(choices)}")
     return choices[size]

@@ -10,8 +10,12 @@ from pacbayes_jax.configs import _pbb, binary_mnist
 def get_config(size: str = "cpu") -> ConfigDict:
     config = _pbb.table_config(size, cpu_steps=3000)
     config.data.binary = True
-    config.train.p_min = binary_mnist.get_config().train.p_min
     config.sweep.cells = "prior.fraction,objective"
+    if size == "overnight":
+        config.train.eta = 1e-5
+        config.sweep.cells += ",noise"
+    else:
+        config.train.p_min = binary_mnist.get_config().train.p_min
     return config
 
 
@@ -19,4 +23,6 @@ def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
     data_free = (
         _pbb.full_grid(hyper, ("gaussian",)) if size == "paper" else hyper.sweep("objective", ["pb_quad"])
     )
+    if size == "overnight":
+        data_free = _pbb.each_objective_and_noise(hyper, size)
     return hyper.chainit(data_free, _pbb.learnt_prior(hyper, size))

@@ -30,16 +30,18 @@ def get_config(size: str = "cpu") -> ConfigDict:
         config.kernel.draws, config.data.test_size, config.sgd.runs = 2, 40, 0
     else:
         config.data.name = "cifar10"
-    if size == "cpu":
+    if size in ("cpu", "overnight"):
         config.data.test_size, config.sgd.runs = 1000, 0
     return config
 
 
 def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
     on_cpu = {"resnet50": {"sgd.runs": 1}, "densenet121": {"sgd.runs": 1}, "nasnet": {"kernel.draws": 4}}
+    reduced = [{"kernel.name": name, **on_cpu.get(name, {})} for name in _NETWORKS]
     return _sizes.by_size(
         size,
         smoke=hyper.sweep("kernel.name", ["resnet50", "mobilenetv2"]),
-        cpu=[{"kernel.name": name, **on_cpu.get(name, {})} for name in _NETWORKS],
+        cpu=reduced,
+        overnight=reduced,
         paper=hyper.sweep("kernel.name", _NETWORKS),
     )

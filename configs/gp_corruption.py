@@ -12,6 +12,6 @@ def get_config(size: str = "cpu") -> ConfigDict:
 
 
 def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
-    steps = _sizes.by_size(size, smoke=1, cpu=4, paper=10)
+    steps = _sizes.by_size(size, smoke=1, cpu=4, overnight=4, paper=10)
     shares = [step / steps for step in range(steps + 1)]
     return hyper.product(_gp.data_sets(hyper, size), hyper.sweep("data.corruption", shares))

@@ -8,7 +8,9 @@ from pacbayes_jax.configs import _gp, _sizes
 
 
 def get_config(size: str = "cpu") -> ConfigDict:
-    return _gp.figure_config(size, cells="data.name,data.train_size")
+    return _gp.figure_config(
+        size, cells="data.name,data.train_size" + ",gp.prior_fraction" * (size == "overnight")
+    )
 
 
 def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
@@ -16,9 +18,19 @@ def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
         size,
         smoke=[30, 60],
         cpu=[500, 1000, 2000, 4000],
+        overnight=[1000, 2000, 5000, 10_000, 20_000, 40_000],
         paper=[1000, 2000, 5000, 10_000, 20_000, 30_000, 40_000],
     )
     points = hyper.sweep("data.train_size", sizes)
     if size == "cpu":  # Training takes far longer than the bound.
         points = hyper.zipit(points, hyper.sweep("sgd.runs", [2, 1, 1, 0]))
-    return hyper.product(_gp.data_sets(hyper, size), points)
+    grid = hyper.product(_gp.data_sets(hyper, size), points)
+    if size != "overnight":
+        return grid
+    return [
+        point
+        | {"gp.prior_fraction": share, "sgd.runs": int(not share and point["data.train_size"] <= 10_000)}
+        for point in grid
+        if point["data.name"] == "mnist" or point["data.train_size"] <= 20_000
+        for share in (0.0, 0.5)
+    ]

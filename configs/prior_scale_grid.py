@@ -8,7 +8,7 @@ from pacbayes_jax.configs import _pbb
 
 
 def get_config(size: str = "cpu") -> ConfigDict:
-    config = _pbb.table_config(size, cpu_steps=3000)
+    config = _pbb.table_config(size, cpu_steps=3000, overnight_steps=30_000)
     if size == "cpu":
         config.model.hidden = (100, 100)
     return config

@@ -5,14 +5,14 @@ The variant `first` is a smaller network whose prior is trained by SGD, as in th
 
 from ml_collections import ConfigDict
 
-from pacbayes_jax.configs import _records, _table_recipes
+from pacbayes_jax.configs import _recipes, _records
 from pacbayes_jax.configs._defaults import default_config as _default_config
 
 
 def get_config(variant: str = "latest") -> ConfigDict:
     _records.check_variant(variant, ("latest", "first"))
     config = _default_config()
-    config.update_from_flattened_dict(_table_recipes.FIRST if variant == "first" else _table_recipes.LATEST)
+    config.update_from_flattened_dict(getattr(_recipes.TABLE, variant))
     config.data.name = "table"
     config.data.test_fraction = 0.1
     config.prior.fraction = 0.5

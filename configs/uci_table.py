@@ -10,7 +10,7 @@ _DATA = ("uci/mushroom", "uci/breast", "uci/avsb", "uci/ionosphere", "uci/skin")
 
 
 def get_config(size: str = "cpu") -> ConfigDict:
-    config = _pbb.table_config(size, cpu_steps=3000)
+    config = _pbb.table_config(size, cpu_steps=3000, overnight_steps=30_000)
     config.data.name = _DATA[0]
     config.data.train_size = 0
     if size != "smoke":
@@ -20,7 +20,9 @@ def get_config(size: str = "cpu") -> ConfigDict:
         config.train.steps = 30_000
     config.train.learning_rate = 0.005
     config.train.eta = 0.1
-    config.sweep.cells = "data.name,objective"
+    config.sweep.cells = (
+        "data.name,prior.fraction,objective" if size == "overnight" else "data.name,objective"
+    )
     return config
 
 
@@ -30,10 +32,18 @@ def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
         stochastic = hyper.product(objectives, hyper.sweep("prior.scale", scales))
         return hyper.chainit(stochastic, hyper.sweep("objective", ["sgd"]))
 
+    learnt = {"objective": "pb_quad", "prior.fraction": 0.5, "model.init_gain": 1.0}
+    released = {"objective": "pb_quad_as_published", "train.softplus": True}
+    wider = hyper.chainit(
+        short([0.03, 0.1, 0.2, 0.4, 0.8]),
+        hyper.product([learnt], hyper.sweep("prior.scale", [0.01, 0.03])),
+        [released],
+    )
     grid = _sizes.by_size(
         size,
         smoke=short([0.1]),
         cpu=hyper.product(short([0.03, 0.06, 0.1]), hyper.sweep("seed", [0, 1, 2])),
+        overnight=hyper.product(wider, hyper.sweep("seed", [0, 1, 2])),
         paper=_pbb.full_grid(hyper, ("gaussian",)),
     )
     return hyper.product(hyper.sweep("data.name", _DATA), grid)

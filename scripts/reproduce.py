@@ -1,6 +1,7 @@
 """Runs the reproductions of "PAC-Bayes with Backprop", and writes its three tables beside ours.
 
-python scripts/reproduce.py --workdir=DIR [--size=smoke|cpu|paper] [--only=uci_table] [--scheduler=ADDRESS]
+python scripts/reproduce.py --workdir=DIR [--size=smoke|cpu|overnight|paper] [--only=uci_table]
+                            [--scheduler=ADDRESS]
 
 The same command resumes. DIR/tables.md has whatever has finished.
 """
@@ -111,9 +112,20 @@ def mnist_table(workdir: Path, name: str) -> tables.Listing:
     return tables.Listing(rows, [])
 
 
+def beside_data_free(cells: list[Pool], name: str, objective: str) -> Row:
+    """Only the size `overnight` runs a learnt prior and the released procedure, both with pb_quad."""
+    own = [pool for pool in cells if (pool.labels["data.name"], objective) == (name, "pb_quad")]
+    learnt = [pool.bound(run) for pool in own if pool.labels.get("prior.fraction") for run in pool.winner()]
+    released = [(run.result or {}).get("as_published") or {} for pool in own for run in pool.entries]
+    return {
+        "learnt prior": spread(learnt, is_bound=True),
+        "released procedure (no certificate)": spread([each.get("mean_objective") for each in released]),
+    }
+
+
 def uci_table(workdir: Path) -> tables.Listing:
     cells = [pool for pool in finished_pools(workdir / "uci_table") if pool.scope == "cell"]
-    ours = tables.winners(cells).rows
+    ours = [row for row in tables.winners(cells).rows if not row.get("prior.fraction")]
     rows = []
     for name, figures in PAPER_UCI.items():
         for objective, (error, bound) in zip(UCI_OBJECTIVES, figures, strict=True):
@@ -124,13 +136,17 @@ def uci_table(workdir: Path) -> tables.Listing:
                     {"data": name.removeprefix("uci/"), "objective": objective}
                     | {"paper's test error": error, "paper's bound": bound, "setting": row.get("setting")}
                     | {"test error": row.get(f"{predictor} test error"), "certificate": row.get("bound")}
+                    | {"fixed network": row.get("fixed network's bound")}
+                    | beside_data_free(cells, name, objective)
                     | {"failed": row.get("failed")}
                 )
     return tables.Listing(rows, [])
 
 
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder of all the reproductions.", required=True)
-SIZE = flags.DEFINE_enum("size", "cpu", ["smoke", "cpu", "paper"], "How much of the paper's protocol to run.")
+SIZE = flags.DEFINE_enum(
+    "size", "cpu", ["smoke", "cpu", "overnight", "paper"], "How much of the paper's protocol to run."
+)
 ONLY = flags.DEFINE_list("only", list(COMMANDS), "The reproductions to run.")
 SCHEDULER = flags.DEFINE_string("scheduler", None, "A Dask scheduler for the sweeps.")
 flags.register_validator(ONLY, lambda names: set(names) <= set(COMMANDS), f"names: {', '.join(COMMANDS)}")

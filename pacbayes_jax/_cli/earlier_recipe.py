@@ -1,4 +1,4 @@
-"""Keeps a folder that `table` started with its first recipe working under the command that made it."""
+"""Keeps a folder working under the command that made it, where a shipped config has changed since."""
 
 import logging
 from collections.abc import Collection
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pacbayes_jax._experiment.config.fields import DEFAULTS, Fields, flattened
 from pacbayes_jax._experiment.store.manifest import SweepFolder
-from pacbayes_jax.configs._table_recipes import FIRST, LATEST
+from pacbayes_jax.configs._recipes import AS_PUBLISHED, TABLE
 
 _log = logging.getLogger(__name__)
 
@@ -16,15 +16,19 @@ def as_started(config: Fields, file: Path, overridden: Collection[str], workdir:
 
     Fields that the user has set stay as they are. Any other difference is left for the folder to refuse.
     """
-    if file.stem != "table" and config.get("data.name") != "table":
+    if file.stem == "table" or config.get("data.name") == "table":
+        (first, latest), name = TABLE, "table:first"
+    elif config.get("objective") == "pb_quad_as_published" and config.get("train.softplus"):
+        (first, latest), name = AS_PUBLISHED, "the first mnist_as_published"
+    else:
         return config
-    inherited = [path for path in LATEST if path not in overridden and config.get(path) == LATEST[path]]
+    inherited = [path for path in latest if path not in overridden and config.get(path) == latest[path]]
     stored = _shared_fields(workdir)
-    matches = [stored[path] == FIRST[path] for path in inherited if path in stored]
+    matches = [stored[path] == first[path] for path in inherited if path in stored]
     if not (matches and all(matches)):
         return config
-    _log.info("%s was started with the settings of table:first, and keeps them.", workdir)
-    return config | {path: FIRST[path] for path in inherited}
+    _log.info("%s was started with the settings of %s, and keeps them.", workdir, name)
+    return config | {path: first[path] for path in inherited}
 
 
 def _shared_fields(workdir: Path) -> Fields:

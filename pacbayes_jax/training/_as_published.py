@@ -17,6 +17,10 @@ from pacbayes_jax.training._surrogates import bounded_cross_entropy
 
 @dataclasses.dataclass(frozen=True)
 class MovingPriorLearner(PosteriorLearner):
+    """With `has_softplus`, the optimiser moves rho, where scale = softplus(rho). The state is as ever."""
+
+    has_softplus: bool = False
+
     def start(self, network: Network, prior: Distribution) -> Parameters:
         return super().start(network, prior)._replace(prior_offset=zeros(prior, prior.scale))
 
@@ -28,7 +32,21 @@ class MovingPriorLearner(PosteriorLearner):
         run, state = run._replace(prior=moved_prior(run.prior, state)), state._replace(parameters=from_moved)
         found, _ = super().slopes(network, run, state, batch, key, pool)
         gradient = found.gradient._replace(prior_offset=jax.tree.map(jnp.negative, found.pull))
+        for name, scale in _scales(run.prior, log_ratio).items() if self.has_softplus else ():
+            gradient.log_ratio[name] *= -jnp.expm1(-scale) / scale  # That is d ln(scale) / d rho.
         return found._replace(gradient=gradient), {}
+
+    def updated(self, prior: Distribution, parameters: Parameters, updates: Parameters) -> Parameters:
+        steps = dict(updates.log_ratio)
+        for name, scale in _scales(prior, parameters.log_ratio).items() if self.has_softplus else ():
+            # softplus(rho + step) - softplus(rho), in a form that keeps a tiny step's digits.
+            growth = jnp.log1p(-jnp.expm1(-scale) * jnp.expm1(steps[name]))
+            steps[name] = jnp.log1p(growth / scale)
+        return super().updated(prior, parameters, updates._replace(log_ratio=steps))
+
+
+def _scales(prior: Distribution, log_ratio: Weights) -> Weights:
+    return {name: prior.scale[name] * jnp.exp(each) for name, each in log_ratio.items()}
 
 
 def moved_prior(prior: Distribution, state: State) -> Distribution:

@@ -58,6 +58,9 @@ class PosteriorLearner:
             network, run.prior, state.parameters, noise, batch, run.loss, run.objective, state.lam, integrated
         ), {}
 
+    def updated(self, prior: Distribution, parameters: Parameters, updates: Parameters) -> Parameters:
+        return optax.apply_updates(parameters, updates)
+
     @property
     def changes_inputs(self) -> bool:
         return False
@@ -99,6 +102,9 @@ class PlainLearner:
         return Slopes(
             Parameters(gradient, {}, {}), {}, state.lam, Metrics(loss, loss, jnp.float32(0))
         ), statistics
+
+    def updated(self, prior: Distribution, parameters: Parameters, updates: Parameters) -> Parameters:
+        return optax.apply_updates(parameters, updates)
 
     @property
     def changes_inputs(self) -> bool:
@@ -175,7 +181,9 @@ def one_step(recipe: Recipe, run: Run, state: State, data: TrainingData, pool: j
         state.optimizer,
         _as_optimised(recipe, run, state.parameters),
     )
-    parameters = optax.apply_updates(state.parameters, _by_unit(recipe, run, jnp.multiply, updates))
+    parameters = recipe.learner.updated(
+        run.prior, state.parameters, _by_unit(recipe, run, jnp.multiply, updates)
+    )
     centre, decay = run.prior.loc, recipe.optimizer.weight_decay
     for name, offset in state.parameters.offset.items():
         if decay and offset.ndim > 1:

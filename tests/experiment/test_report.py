@@ -8,6 +8,7 @@ from support import pacbayes, read_json, run_folders, small_arguments, sweep_arg
 
 from pacbayes_jax._experiment.methods.weights import plots
 from pacbayes_jax._experiment.report import figures, files, formats
+from pacbayes_jax._experiment.report.latex import latex
 from pacbayes_jax._experiment.report.spread import Spread
 from pacbayes_jax._experiment.report.tables import Listing
 from pacbayes_jax._experiment.sweep.selection import pools
@@ -85,9 +86,9 @@ def test_names_stay_text_and_bounds_round_up():
         formats.markdown(table).splitlines()[2]
         == r"| =a\|b\_ \$\\frac{\$ 5% \<i\>\& pb_quad | 0.1235 ± 0.0100 |"
     )
-    assert formats.latex(table).splitlines()[4].strip() == (
+    assert latex(table).splitlines()[6] == (
         r"=a\textbar{}b\_ \$\textbackslash{}frac\{\$ 5\% \textless{}i\textgreater{}\& pb\_quad"
-        r" & 0.1235 $\pm$ 0.0100 \\"
+        r" & 0.1235{\tiny$\pm$0.0100} \\"
     )
 
 

@@ -1,3 +1,4 @@
+import json
 import math
 import os
 import subprocess
@@ -9,7 +10,8 @@ import pytest
 from support import pacbayes, read_json, saved, small_arguments
 
 import pacbayes_jax
-from pacbayes_jax._cli.flags import parse_sweep_flags
+from pacbayes_jax._cli.flags import parse_run_flags, parse_sweep_flags
+from pacbayes_jax._experiment.config.fields import nested
 from pacbayes_jax._experiment.sweep.plan import make_plan
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "reproduce.py"
@@ -35,6 +37,53 @@ def test_the_paper_size_is_the_papers_grid_and_cpu_is_the_default(name, runs, st
     assert len(paper) == runs
     assert {fields["train.steps"] for fields in paper if fields["prior.fraction"] == 0} == {steps}
     assert plan_of(name) == plan_of(f"{name}:cpu")
+
+
+def overnight(name):
+    return list(plan_of(f"{name}:overnight").runs.values())
+
+
+def values(runs, *paths):
+    return {tuple(run[path] for path in paths) for run in runs}
+
+
+@pytest.mark.parametrize("name", ["mnist_table", "binary_mnist_table"])
+def test_overnight_trains_the_paper_s_network_with_each_objective_and_noise(name):
+    runs = [run for run in overnight(name) if not run["prior.fraction"]]
+    assert values(runs, "model.hidden", "train.steps", "train.schedule") == {
+        ((600,) * 3, 100_000, "constant")
+    }
+    assert len(values(runs, "objective", "noise")) == 3 * 2 + 1
+
+
+def test_overnight_sizes_of_the_other_reproductions():
+    assert values(overnight("prior_scale_grid"), "model.hidden") == {((600,) * 3,)}
+    uci = overnight("uci_table")
+    assert values(uci, "train.steps", "seed") == {(30_000, seed) for seed in range(3)}
+    assert {("pb_quad", 0.5, 0.01), ("pb_quad", 0, 0.8), ("pb_quad_as_published", 0, 0.03)} < values(
+        uci, "objective", "prior.fraction", "prior.scale"
+    )
+    for name, m in (("corruption", 10_000), ("depth", 4000), ("architectures", 10_000)):
+        assert values(overnight(f"gp_{name}"), "data.train_size") == {(m,)}
+    curve = values(overnight("gp_learning_curve"), "data.name", "data.train_size", "gp.prior_fraction")
+    assert {
+        ("mnist", 40_000, 0),
+        ("mnist", 40_000, 0.5),
+        ("cifar10", 20_000, 0),
+        ("fashion_mnist", 20_000, 0),
+    } < curve
+
+
+def test_a_folder_of_the_first_mnist_as_published_keeps_its_settings(tmp_path):
+    def config(workdir):
+        return parse_run_flags(["--config=mnist_as_published", f"--workdir={workdir}"], "weights")[0]
+
+    today = config(tmp_path / "new")
+    assert values([today], "train.softplus", "certificate.delta", "data.shuffle") == {(True, 0.05, False)}
+    first = today | {"certificate.delta": 0.025, "data.shuffle": True}
+    del first["train.softplus"]
+    (tmp_path / "config.json").write_text(json.dumps(nested(first)))
+    assert config(tmp_path) == first | {"train.softplus": False}
 
 
 def test_the_released_procedure_is_never_called_a_certificate(tmp_path, capsys):

@@ -140,6 +140,28 @@ def test_a_step_descends_the_papers_objective(objective, noise):
         assert sum(jax.tree.leaves(moves)) == pytest.approx(slope, rel=1e-3, abs=1e-4)
 
 
+def test_under_a_softplus_the_released_procedure_descends_in_rho():
+    """A step in the logarithm, which is checked above, gives the gradient that the chain rule starts from."""
+    ends, rng = [], np.random.default_rng(1)
+    for has_softplus in (False, True):
+        recipe, run, state, data, pool = problem(
+            "pb_quad_as_published", learning_rate=1.0, overrides={"train.softplus": has_softplus}
+        )
+        if not has_softplus:
+            wide = {
+                name: np.float32(rng.normal(1, 0.3, t.shape))
+                for name, t in state.parameters.log_ratio.items()
+            }
+        start = state._replace(parameters=state.parameters._replace(log_ratio=dict(wide)))
+        ends.append(advance(recipe, run, start, data, pool, 1).parameters.log_ratio)
+    for name, before in wide.items():
+        scale = SCALE * np.exp(np.float64(before))
+        rho, by_log = np.log(np.expm1(scale)), np.float64(before) - ends[0][name]
+        expected = np.logaddexp(0, rho - by_log / scale / (1 + np.exp(-rho)))
+        np.testing.assert_allclose(ends[1][name], np.log(expected / SCALE), atol=2e-6)
+    assert max(np.abs(ends[0][name] - ends[1][name]).max() for name in wide) > 1e-4
+
+
 @pytest.mark.parametrize("loss", ["soft_error", "gibbs_error"])
 def test_a_step_in_prior_units_descends_the_error_under_scales_of_each_layers_own(loss):
     factors = {"layers/0/kernel": 0.5, "layers/1/kernel": 3.0, "layers/1/bias": 1.0}

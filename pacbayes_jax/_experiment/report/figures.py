@@ -2,13 +2,17 @@
 
 import math
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
-from matplotlib import font_manager
+from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pacbayes_jax._experiment.report.spread import Spread
+
 _TITLE_WIDTH = 36
+_AXIS_LETTERS = 36  # So many fit along the narrowest panel.
 
 
 def new_figure(panels: int, legend_lines: int) -> tuple[Figure, list[Axes]]:
@@ -19,6 +23,35 @@ def new_figure(panels: int, legend_lines: int) -> tuple[Figure, list[Axes]]:
     for panel in axes:
         panel.grid(alpha=0.3)
     return figure, axes
+
+
+def line_with_band(panel: Axes, places: Sequence[Any], values: Sequence[Spread], **style: Any) -> Any:
+    """Draws the mean over seeds, in a band of one standard deviation. Returns the line."""
+    means = [math.nan if each.mean is None else each.mean for each in values]
+    [line] = panel.plot(places, means, **style)
+    if any(each.deviation for each in values):
+        low, high = (
+            [mean + sign * (each.deviation or 0) for mean, each in zip(means, values, strict=True)]
+            for sign in (-1, 1)
+        )
+        panel.fill_between(places, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    return line
+
+
+def tick_at(panel: Axes, values: Sequence[float]) -> None:
+    """Puts a tick on each of a grid's values, and labels as many as have room."""
+    values = sorted(set(values))
+    places = list(map(math.log, values)) if panel.get_xscale() == "log" else values
+    labels = [f"{value:,}" if isinstance(value, int) else f"{value:g}" for value in values]
+    per_letter = (places[-1] - places[0]) / _AXIS_LETTERS
+    last = len(values) - 1
+    for index in reversed(range(last)):
+        if places[last] - places[index] < per_letter * ((len(labels[last]) + len(labels[index])) / 2 + 1):
+            labels[index] = ""
+        else:
+            last = index
+    panel.set_xticks(values, labels)
+    panel.xaxis.set_minor_locator(ticker.NullLocator())
 
 
 def place_legend(figure: Figure, handles: dict[str, Any]) -> None:

@@ -3,11 +3,13 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pacbayes_jax._base.atomic import atomic_write
 from pacbayes_jax._experiment.config.identity import run_id
 from pacbayes_jax._experiment.methods import method_for
 from pacbayes_jax._experiment.report import formats, page, tables
+from pacbayes_jax._experiment.report.latex import latex
 from pacbayes_jax._experiment.report.withdrawal import PAGE
 from pacbayes_jax._experiment.store.folder import Folder, RunFolder
 from pacbayes_jax._experiment.store.manifest import Entry, SweepFolder
@@ -15,7 +17,7 @@ from pacbayes_jax._experiment.store.stored import read_config
 from pacbayes_jax._experiment.sweep.selection import pools
 from pacbayes_jax._experiment.sweep.standing import standing
 
-_FORMATS = {"md": formats.markdown, "csv": formats.comma_separated, "tex": formats.latex}
+_FORMATS = {"md": formats.markdown, "csv": formats.comma_separated, "tex": latex}
 
 
 def read_runs(workdir: Path) -> tuple[list[Entry], list[str]]:
@@ -34,14 +36,19 @@ def write_report(workdir: Path, entries: Sequence[Entry], cells: Sequence[str]) 
     contents: dict[str, bytes | None] = {"runs.csv": formats.comma_separated(tables.runs(found)).encode()}
     is_sweep = (workdir / "sweep.json").exists()
     contents[PAGE] = page.of_sweep(workdir, found) if is_sweep else page.of_run(entries[0])
-    for name, table in {"table": tables.winners(found), "settings": tables.settings(found)}.items():
-        contents |= {f"{name}.{suffix}": write(table).encode() for suffix, write in _FORMATS.items()}
+    listings = {
+        "table": tables.winners(found),
+        "settings": tables.settings(found),
+        "pivot": tables.pivot(found, cells),
+    }
+    for name, table in listings.items():
+        contents |= {
+            f"{name}.{suffix}": write(table).encode() if table else None for suffix, write in _FORMATS.items()
+        }
     for name, figure in method_for(entries[0].fields).figures(found).items():
-        for suffix in ("png", "pdf"):
-            picture = io.BytesIO()
-            if figure:
-                figure.savefig(picture, format=suffix, dpi=110)
-            contents[f"{name}.{suffix}"] = picture.getvalue() or None
+        contents |= {
+            f"{name}.{suffix}": _picture(figure, suffix) if figure else None for suffix in ("png", "pdf")
+        }
 
     folder = Folder(workdir / "report")
     with folder.locked(wait=True), folder.explaining_write_errors():
@@ -52,3 +59,12 @@ def write_report(workdir: Path, entries: Sequence[Entry], cells: Sequence[str]) 
                 with atomic_write(folder.path / name) as file:
                     file.write(content)
     return [name for name, content in contents.items() if content]
+
+
+def _picture(figure: Any, suffix: str) -> bytes:
+    import matplotlib  # Slow to import.
+
+    content = io.BytesIO()
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3.
+        figure.savefig(content, format=suffix, dpi=110)
+    return content.getvalue()

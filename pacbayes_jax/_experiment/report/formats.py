@@ -1,9 +1,8 @@
-"""A table as Markdown, CSV and LaTeX. Whatever a user named stays text in each."""
+"""A table as Markdown and CSV. Whatever a user named stays text in each."""
 
 import csv
 import io
 import re
-from collections.abc import Callable
 from typing import Any
 
 from tabulate import tabulate
@@ -11,35 +10,20 @@ from tabulate import tabulate
 from pacbayes_jax._experiment.report.spread import Spread
 from pacbayes_jax._experiment.report.tables import Listing
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*`-"},  # After a line break, or as a ligature.
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-}
 # An underscore inside a word is no emphasis, and reads better unescaped.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def markdown(table: Listing) -> str:
-    return _laid_out(table, "github", lambda text: _MARKDOWN.sub(r"\\\g<0>", text))
-
-
-def latex(table: Listing) -> str:
-    """Returns a tabular that needs no package."""
-    return _laid_out(table, "latex_raw", lambda text: "".join(_LATEX.get(each, each) for each in text))
-
-
-def _laid_out(table: Listing, style: str, escaped: Callable[[str], str]) -> str:
-    header, *rows = (list(map(escaped, line)) for line in _lines(table))
+    header, *rows = (list(map(_escaped, line)) for line in _lines(table))
     return (
-        "\n\n".join([tabulate(rows, header, style, disable_numparse=True), *map(escaped, table.notes)]) + "\n"
+        "\n\n".join([tabulate(rows, header, "github", disable_numparse=True), *map(_escaped, table.notes)])
+        + "\n"
     )
+
+
+def _escaped(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", text)
 
 
 def comma_separated(table: Listing) -> str:

@@ -24,10 +24,20 @@ def sweep_summary(entries: Sequence[Entry], cells: Sequence[str]) -> str:
     sections = [
         f"Runs: {', '.join(f'{count:,} {status}' for status, count in counts.items())}.",
         formats.markdown(table._replace(notes=[])).rstrip(),
+        *(_ranking(pool) for pool in pools if pool.scope == "overall"),
         *(note for note in map(paragraph, table.notes) if not any(note in winner for winner in winners)),
         *winners,
     ]
     return "\n\n".join(filter(None, sections))
+
+
+def _ranking(pool: selection.Pool) -> str:
+    if len(pool.settings()) < 2 or not pool.winner():
+        return ""
+    among = f" for {describe(pool.labels, pool.labels)}" if pool.labels else ""
+    standing = "NOT GUARANTEED" if pool.is_adaptive or not pool.confidence else f"at {pool.confidence}"
+    heading = f"The settings{among}, best first ({pool.kind.label}, {standing}):"
+    return f"{heading}\n\n{formats.markdown(tables.ranking(pool)).rstrip()}"
 
 
 def _winner(pool: selection.Pool) -> str:

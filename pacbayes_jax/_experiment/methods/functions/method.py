@@ -31,6 +31,12 @@ _COLUMNS = (
     "sampling_error",
     "test_error",
     "mean_test_error",
+    "prior_size",
+    "delta",
+    "gamma",
+    "delta_mc",
+    "num_priors",
+    "rigorous",
 )
 
 

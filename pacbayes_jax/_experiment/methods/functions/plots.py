@@ -4,12 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pacbayes_jax._experiment.config.identity import describe, grouped, varying
-from pacbayes_jax._experiment.report.figures import new_figure, place_legend, set_plain_title
+from pacbayes_jax._experiment.config.identity import describe, grouped, varying_settings
+from pacbayes_jax._experiment.report.figures import (
+    line_with_band,
+    new_figure,
+    place_legend,
+    set_plain_title,
+    tick_at,
+)
+from pacbayes_jax._experiment.report.names import readable, value_name
 from pacbayes_jax._experiment.report.spread import Spread
 from pacbayes_jax._experiment.report.tables import measures_of
 from pacbayes_jax._experiment.store.manifest import Entry
@@ -21,6 +27,7 @@ AXES = {
     "depth": ("kernel.depth", "Layers"),
     "architectures": ("kernel.name", ""),
 }
+_LEARNT = "gp.prior_fraction"
 _MOST_PANELS = 12
 _ERRORS = {
     "GP test error": ("Test error of GP posterior draws (estimate)", "C1", "s"),
@@ -37,65 +44,84 @@ def against(pools: Sequence[Pool], name: str) -> Figure | None:
     apart = [each for each in points[0][0].labels if each != path] if points else []
     if not points:
         points = [(pool, each) for pool in pools if pool.scope == "overall" for each in pool.settings()]
-        apart = [each for each in varying([runs[0].fields for _, runs in points]) if each != path]
+        apart = [each for each in varying_settings([runs[0].fields for _, runs in points]) if each != path]
     points = [(pool, runs) for pool, runs in points if any(map(pool.statement, runs))]
-    lines = grouped(points, lambda point: (point[0].kind, describe(point[1][0].fields, apart)))
-    lines = [line for line in lines if len(line) > 1][:_MOST_PANELS]
-    if not lines:
+    apart = [each for each in apart if each != _LEARNT]  # A learnt prior's curve joins the paper's panel.
+    panels = grouped(points, lambda point: (point[0].kind, describe(point[1][0].fields, apart)))
+    panels = [each for each in panels if len({runs[0].fields[path] for _, runs in each}) > 1][:_MOST_PANELS]
+    if not panels:
         return None
 
-    figure, panels = new_figure(len(lines), legend_lines=3)
+    shares = sorted({runs[0].fields[_LEARNT] for each in panels for _, runs in each})
+    figure, axes = new_figure(len(panels), legend_lines=2 + len(shares))
     handles: dict[str, Any] = {}
-    for line, panel in zip(lines, panels, strict=True):
-        handles |= _draw(panel, line, path)
+    for shown, panel in zip(panels, axes, strict=True):
+        lines = grouped(sorted(shown, key=_share), _share)
+        for line in lines:
+            handles |= _draw(panel, line, path, shares.index(_share(line[0])), has_errors=line is lines[0])
+        _lay_out(panel, lines, path)
         panel.set(xlabel=label, ylabel="Error")
-        set_plain_title(panel, describe(line[0][1][0].fields, apart))
+        set_plain_title(panel, readable(shown[0][1][0].fields, apart))
     if any(pool.is_adaptive for pool, _ in points):
         figure.suptitle(ADAPTIVE_NOTE, wrap=True)
     place_legend(figure, handles)
     return figure
 
 
-def _draw(panel: Axes, line: list[Point], path: str) -> dict[str, Any]:
-    def place(point: Point) -> Any:
-        finished = next(run for run in point[1] if run.result)
-        assert finished.result
-        return finished.result["m"] if path == "data.train_size" else finished.fields[path]
+def _share(point: Point) -> float:
+    return point[1][0].fields[_LEARNT]
 
-    is_named = path == "kernel.name"
-    line = line if is_named else sorted(line, key=place)
-    places, measures = list(map(place, line)), [measures_of(*point) for point in line]
+
+def _place(point: Point, path: str) -> Any:
+    finished = next(run for run in point[1] if run.result)
+    assert finished.result
+    if path == "data.train_size":
+        return finished.result["m"] + finished.result.get("prior_size", 0)
+    return value_name(path, finished.fields[path]) if path == "kernel.name" else finished.fields[path]
+
+
+def _draw(panel: Axes, line: list[Point], path: str, number: int, has_errors: bool) -> dict[str, Any]:
+    """Every prior's posterior learns from the same examples, so one line's test errors stand for all."""
+    is_named, pool = path == "kernel.name", line[0][0]
+    line = line if is_named else sorted(line, key=lambda point: _place(point, path))
+    places, measures = [_place(point, path) for point in line], [measures_of(*point) for point in line]
     bound = (
-        f"Rigorous bound, at {line[0][0].confidence}"
-        if line[0][0].kind.is_guarantee
+        f"Rigorous bound, at {pool.confidence}"
+        if pool.kind.is_guarantee
         else "Estimated bound (not rigorous)"
     )
-    handles = {}
-    for column, (label, colour, marker) in ({"bound": (bound, "C0", "o")} | _ERRORS).items():
+    if share := _share(line[0]):
+        bound += f", with a prior learnt on {100 * share:.3g}% of the examples"
+    series = {"bound": (bound, f"C{number and number + 2}", "o")} | (_ERRORS if has_errors else {})
+    handles: dict[str, Any] = {}
+    for column, (label, colour, marker) in series.items():
         values: list[Spread] = [each[column] for each in measures]
-        if any(value.mean is not None for value in values):
-            handles[label] = panel.errorbar(
-                places,
-                [math.nan if value.mean is None else value.mean for value in values],
-                yerr=[value.deviation or 0 for value in values],
-                color=colour,
-                marker=marker,
-                markersize=6 if is_named else 4,
-                linestyle="" if is_named else "-",
-            )
+        style: dict[str, Any] = {"color": colour, "marker": marker}
+        if all(value.mean is None for value in values):
+            continue
+        if is_named:  # A band would join architectures that have no order.
+            means = [math.nan if value.mean is None else value.mean for value in values]
+            deviations = [value.deviation or 0 for value in values]
+            handles[label] = panel.errorbar(places, means, yerr=deviations, linestyle="", **style)
+        else:
+            handles[label] = line_with_band(panel, places, values, markersize=4, **style)
+    return handles
+
+
+def _lay_out(panel: Axes, lines: list[list[Point]], path: str) -> None:
     panel.set_ylim(0, 1.08 * panel.dataLim.ymax)
+    if path == "kernel.name":
+        panel.tick_params(axis="x", labelrotation=30)
+        return
     if path == "data.train_size":
         panel.set_xscale("log")
-        panel.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-        panel.xaxis.set_major_formatter("{x:,.0f}")
-        panel.xaxis.set_minor_formatter(ticker.NullFormatter())
-    elif path == "kernel.depth":
-        panel.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-    elif is_named:
-        panel.tick_params(axis="x", labelrotation=30)
-    else:
-        inset = panel.inset_axes((0.66, 0.1, 0.3, 0.24))
-        inset.plot(places, [each["ln P"].mean for each in measures], color="C0", marker="o", markersize=2)
+    tick_at(panel, [_place(point, path) for line in lines for point in line])
+    if path == "data.corruption":
+        line = sorted(lines[0], key=lambda point: _place(point, path))
+        inset, marginals = (
+            panel.inset_axes((0.66, 0.1, 0.3, 0.24)),
+            [measures_of(*each)["ln P"] for each in line],
+        )
+        line_with_band(inset, [_place(point, path) for point in line], marginals, marker="o", markersize=2)
         inset.tick_params(labelsize=6)
         inset.set_title("ln P", fontsize=7, pad=2)
-    return handles

@@ -62,6 +62,7 @@ FIELDS = {
     "train.schedule": choice_or_code("cosine", lambda: SCHEDULES).playing(Role.POSTERIOR),
     "train.optimizer": _optimizer().playing(Role.POSTERIOR),
     "train.in_prior_units": switch(False).playing(Role.POSTERIOR),
+    "train.softplus": switch(False).playing(Role.POSTERIOR),
     "train.loss": choice("cross_entropy", lambda: LOSSES).playing(Role.POSTERIOR),
     "train.p_min": Field(1e-4, "at least 1e-30 and below 1", lambda value: 1e-30 <= value < 1).playing(
         Role.POSTERIOR | Role.TRACED

@@ -1,6 +1,7 @@
 """The weight-space certificate behind the interface that every kind of bound has."""
 
 import dataclasses
+import json
 import logging
 import math
 from collections.abc import Sequence
@@ -31,12 +32,34 @@ from pacbayes_jax._experiment.store.folder import RunFolder
 from pacbayes_jax._experiment.store.manifest import data_key
 from pacbayes_jax._experiment.store.metrics import require_tensorboard
 from pacbayes_jax._experiment.store.stored import StoredRun, weights_are_intact
-from pacbayes_jax.bounds._inequalities import Certificate, after_search
+from pacbayes_jax.bounds._inequalities import Certificate, HoldoutBound, after_search
 
 _log = logging.getLogger(__name__)
 
 _PREDICTORS = ("stochastic", "mean", "ensemble")
-_OF_THE_NETWORK = ("method", "bound", "errors", "n", "delta", "log_ratio", "log_choices", "test_error")
+_OF_THE_NETWORK = (
+    "method",
+    "bound",
+    "errors",
+    "n",
+    "delta",
+    "log_ratio",
+    "log_choices",
+    "test_error",
+    "num_priors",
+    "num_candidates",
+)
+_OF_THE_BOUND = tuple(
+    dict.fromkeys(
+        ["empirical_risk", "kl", "n"]
+        + [
+            field.name
+            for kind in (Certificate, HoldoutBound)
+            for field in dataclasses.fields(kind)
+            if field.name != "bound"
+        ]
+    )
+)
 
 
 def checked_inputs(config: Fields) -> Inputs:
@@ -163,15 +186,30 @@ class WeightSpace(Method):
         # A plain network is its own fixed network, and an unranked run pays for no search.
         is_beside = config and self.kind(config).shares_draws
         fixed = spread([each.get("bound") if is_beside else None for each in networks], is_bound=True)
-        return {"steps": config and config["train.steps"], **bound, **errors, "fixed network's bound": fixed}
+        certificates = [each["certificate"] or {} for each in results]
+        terms = {
+            "empirical risk": spread([each.get("empirical_risk") for each in certificates]),
+            "KL": spread([each.get("kl") for each in certificates])._replace(digits=1),
+        }
+        return {
+            "steps": config and config["train.steps"],
+            **bound,
+            **errors,
+            "fixed network's bound": fixed,
+            **terms,
+        }
 
     def run_columns(self, result: Record) -> dict[str, Any]:
         stated = result.get("certificate") or result.get("holdout") or {}
         network = (fixed_network.stated(result) if stated else None) or {}
+        holdout, per_class = result.get("holdout") or {}, network.get("per_class")
         return (
-            {name: stated.get(name) for name in ("empirical_risk", "kl", "n")}
+            {name: stated.get(name) for name in _OF_THE_BOUND}
             | {f"test_error.{name}": result.get("test_error", {}).get(name) for name in _PREDICTORS}
             | {f"network.{name}": network.get(name) for name in _OF_THE_NETWORK}
+            | {"network.per_class": per_class and json.dumps(per_class)}
+            | {f"holdout.{field.name}": holdout.get(field.name) for field in dataclasses.fields(HoldoutBound)}
+            | {"data.groups.bound_set": (result.get("data", {}).get("groups") or {}).get("bound_set")}
             | {f"seconds.{name}": result.get("seconds", {}).get(name) for name in ("train", "certify")}
             | {"diverged_at": (result.get("diverged") or {}).get("step")}
         )

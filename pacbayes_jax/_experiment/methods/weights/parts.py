@@ -56,8 +56,10 @@ def family_for(config: Fields) -> NoiseFamily:
 def learner_for(config: Fields) -> PosteriorLearner | PlainLearner:
     if is_plain(config):
         return PlainLearner()
-    learner = _as_published.MovingPriorLearner if moves_prior(config) else PosteriorLearner
-    return learner(integrates_last_layer=config["train.loss"] == "gibbs_error")
+    integrates_last_layer = config["train.loss"] == "gibbs_error"
+    if moves_prior(config):
+        return _as_published.MovingPriorLearner(integrates_last_layer, config["train.softplus"])
+    return PosteriorLearner(integrates_last_layer)
 
 
 def objective_for(config: Fields, n: int) -> training.Objective | None:

@@ -1,18 +1,25 @@
 """The training curves, and the certificate against the prior's scale."""
 
 import itertools
-import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.config.identity import describe, grouped, setting_id, varying_settings
-from pacbayes_jax._experiment.report.figures import new_figure, place_legend, set_plain_title
+from pacbayes_jax._experiment.report.figures import (
+    line_with_band,
+    new_figure,
+    place_legend,
+    set_plain_title,
+    tick_at,
+)
+from pacbayes_jax._experiment.report.names import readable
 from pacbayes_jax._experiment.report.spread import spread
 from pacbayes_jax._experiment.store.manifest import Entry
 from pacbayes_jax._experiment.store.metrics import read_metrics
@@ -35,10 +42,11 @@ def curves(pools: Sequence[Pool]) -> Figure | None:
     if len(settings) > _MOST_LINES // 2:
         leading = {run.id for pool in pools for run in pool.winner() or pool.entries}
         shown = [each for each in settings if each[0].id in leading]
-    entries = map(_first_sound, shown)
-    logs = [(entry, rows) for entry in entries if (rows := _training_rows(entry))][:_MOST_LINES]
-    panels = [name for name in _PANELS if any(row.get(name) is not None for _, rows in logs for row in rows)]
-    if not panels:
+    logs = [(each[0], seeds) for each in shown if (seeds := _training_rows(each))][:_MOST_LINES]
+    logged = {
+        name for _, seeds in logs for rows in seeds for row in rows for name in row if row[name] is not None
+    }
+    if not (panels := [name for name in _PANELS if name in logged]):
         return None
 
     paths = _telling_apart(
@@ -47,14 +55,22 @@ def curves(pools: Sequence[Pool]) -> Figure | None:
     figure, axes = new_figure(len(panels), legend_lines=len(logs) if paths else 0)
     handles = {}
     for name, panel in zip(panels, axes, strict=True):
-        for (entry, rows), style in zip(logs, _styles(), strict=False):
-            if points := [(row["step"], row[name]) for row in rows if row.get(name) is not None]:
-                [handles[describe(entry.fields, paths)]] = panel.plot(*zip(*points, strict=True), **style)
+        for (entry, seeds), style in zip(logs, _styles(), strict=False):
+            points = sorted(
+                (row["step"], row[name]) for rows in seeds for row in rows if row.get(name) is not None
+            )
+            if by_step := grouped(points, lambda point: point[0]):
+                steps, values = (
+                    [each[0][0] for each in by_step],
+                    [spread([value for _, value in each]) for each in by_step],
+                )
+                handles[_label(entry.fields, paths)] = line_with_band(panel, steps, values, **style)
         panel.set(title=_PANELS[name], xlabel="Step")
         panel.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=(1, 2, 5)))
+        panel.xaxis.set_major_formatter("{x:,.0f}")
         _log_scale_if_wide(panel)
     if len(logs) < len(settings):
-        figure.suptitle(f"{len(logs)} of {len(settings)} settings, one seed of each")
+        figure.suptitle(f"{len(logs)} of {len(settings)} settings")
     if paths:
         place_legend(figure, handles)
     return figure
@@ -70,30 +86,24 @@ def certificate_against_scale(pools: Sequence[Pool]) -> Figure | None:
         return None
     fields = [line[0][0].fields for _, lines in tasks for line in lines]
     paths = [path for path in varying_settings(fields) if path not in ("prior.scale", *tasks[0][0].labels)]
-    labels = dict.fromkeys(describe(each, paths) for each in fields)
+    labels = dict.fromkeys(readable(each, paths) for each in fields)
     styles = dict(zip(labels, _styles(), strict=False))
     figure, axes = new_figure(len(tasks), legend_lines=len(styles) if paths else 0)
     handles = {}
     for (pool, lines), panel in zip(tasks, axes, strict=True):
         for line in lines:
-            label = describe(line[0][0].fields, paths)
+            label = readable(line[0][0].fields, paths)
             if label in styles:
                 bounds = [spread([pool.bound(run) for run in each]) for each in line]
-                handles[label] = panel.errorbar(
-                    [each[0].fields["prior.scale"] for each in line],
-                    [math.nan if bound.mean is None else bound.mean for bound in bounds],
-                    yerr=[bound.deviation or 0 for bound in bounds],
-                    **styles[label],
-                )
+                scales = [each[0].fields["prior.scale"] for each in line]
+                handles[label] = line_with_band(panel, scales, bounds, **styles[label])
         panel.set(
             xscale="log",
             xlabel="Prior scale",
             ylabel=f"Certificate at {pool.confidence},\ncorrected for the search",
         )
-        panel.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-        panel.xaxis.set_major_formatter("{x:g}")
-        panel.xaxis.set_minor_formatter(ticker.NullFormatter())
-        set_plain_title(panel, describe(pool.labels, pool.labels))
+        tick_at(panel, [each[0].fields["prior.scale"] for line in lines for each in line])
+        set_plain_title(panel, readable(pool.labels, pool.labels))
     if any(pool.is_adaptive for pool, _ in tasks):
         figure.suptitle(textwrap.fill(ADAPTIVE_NOTE, 55))
     if paths:
@@ -121,14 +131,18 @@ def _telling_apart(runs: Sequence[Fields], preferred: Sequence[str]) -> list[str
     return paths
 
 
-def _first_sound(replicates: Sequence[Entry]) -> Entry:
-    return min(replicates, key=lambda entry: ("finished", "pending", "diverged").index(status(entry)))
+def _label(config: Fields, paths: Sequence[str]) -> str:
+    return readable(
+        config, [path for path in paths if (path, config["objective"]) != ("noise", "sgd")] or paths
+    )
 
 
-def _training_rows(entry: Entry) -> list[dict[str, Any]]:
-    """The prior's rows stand in until the posterior has any."""
-    rows = read_metrics(entry.folder)
-    return [row for row in rows if row["stage"] == "train"] or rows
+def _training_rows(replicates: Sequence[Entry]) -> list[list[dict[str, Any]]]:
+    """Returns the rows of each seed that has come as far as any. The prior's stand in for a posterior's."""
+    best = min((status(entry) for entry in replicates), key=("finished", "pending", "diverged").index)
+    logs = [read_metrics(entry.folder) for entry in replicates if status(entry) == best]
+    trained = [[row for row in rows if row["stage"] == "train"] for rows in logs]
+    return list(filter(None, trained if any(trained) else logs))
 
 
 def _styles() -> list[dict[str, Any]]:
@@ -139,9 +153,11 @@ def _styles() -> list[dict[str, Any]]:
 
 
 def _log_scale_if_wide(panel: Axes) -> None:
-    low, high = panel.dataLim.intervaly
+    """A band may reach below 0, so the lines alone decide."""
+    values = [value for line in panel.lines for value in np.asarray(line.get_ydata())]
+    low, high = min(values), max(values)
     if 0 < 20 * low < high:
-        panel.set_yscale("log")
+        panel.set(yscale="log", ylim=(low / 1.5, high * 1.5))
         panel.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
         panel.yaxis.set_major_formatter("{x:g}")
         panel.yaxis.set_minor_formatter(ticker.NullFormatter())
