@@ -47,6 +47,7 @@ nav:
       - tutorials/examples.md
   - Guides:
       - guides/own_data.md
+      - guides/encoders.md
       - guides/own_model.md
       - guides/fixed_network.md
       - guides/predicting.md
@@ -66,6 +67,7 @@ nav:
       - theory/audit.md
   - Results:
       - results/records.md
+      - results/encoders.md
       - results/tables.md
       - results/reproductions.md
       - results/gp_reproductions.md

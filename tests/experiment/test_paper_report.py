@@ -109,19 +109,20 @@ def test_the_print_out_ranks_the_settings(sweep, capsys):
     ]
 
 
-def test_the_tables_compile_with_booktabs_alone_and_the_pivot_fits_the_page(sweep, tmp_path):
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_the_tables_compile_and_with_graphicx_fit_the_page(sweep, tmp_path, packages):
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex")
     awkward = [{"a_b & c": r"[x] ~^\ 5% #1 {", "ln P": Spread(-12.5, None, digits=1), "none": None}]
     (tmp_path / "awkward.tex").write_text(latex(Listing(awkward * 2, ["$5 <b>"], frozenset({(0, "ln P")}))))
     for path in (tmp_path / "awkward.tex", *(sweep / "report").glob("*.tex")):
-        document = r"\documentclass{article}\usepackage{booktabs}\begin{document}%s\end{document}"
-        (tmp_path / "paper.tex").write_text(document % f"\n{path.read_text()}")
+        document = r"\documentclass{article}\usepackage{%s}\begin{document}%s\end{document}"
+        (tmp_path / "paper.tex").write_text(document % (packages, f"\n{path.read_text()}"))
         done = subprocess.run(
             ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout
-        assert path.stem != "pivot" or "Overfull" not in done.stdout
+        assert packages == "booktabs" or "Overfull" not in done.stdout
 
 
 def test_figures_have_plain_names_the_grid_s_ticks_bands_and_no_type_3_font(sweep):

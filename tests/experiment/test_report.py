@@ -88,7 +88,7 @@ def test_names_stay_text_and_bounds_round_up():
     )
     assert latex(table).splitlines()[6] == (
         r"=a\textbar{}b\_ \$\textbackslash{}frac\{\$ 5\% \textless{}i\textgreater{}\& pb\_quad"
-        r" & 0.1235{\tiny$\pm$0.0100} \\"
+        r" & \begin{tabular}[t]{@{}r@{}}0.1235\\\tiny$\pm$0.0100\end{tabular} \\"
     )
 
 

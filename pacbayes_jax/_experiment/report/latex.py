@@ -21,7 +21,12 @@ _ESCAPES = {
 }
 # Where one of these is the same in every row, it moves below the table.
 _BOOKKEEPING = ("guarantee", "confidence", "steps", "m", "seeds", "runs", "failed", "pending", "J", "C", "L")
-_HEADING_WIDTH = 11
+_HEADING_WIDTH = 10
+_SETTING_WIDTH = 20
+_FITTED = (
+    r"\noindent\ifdim\wd0>\linewidth\ifdefined\resizebox\resizebox{\linewidth}{!}{\usebox0}"
+    r"\else\usebox0\fi\else\usebox0\fi"
+)
 
 
 def latex(table: Listing) -> str:
@@ -33,15 +38,16 @@ def latex(table: Listing) -> str:
     is_numeric = [all(map(_is_number, (row[name] for row in rows))) for name in columns]
     body = zip(*(_column(table, name) for name in columns), strict=True)
     lines = [
-        r"% It needs \usepackage{booktabs}.",
-        r"{\footnotesize\setlength{\tabcolsep}{4pt}\noindent",
+        r"% It needs \usepackage{booktabs}. With graphicx too, a table that is too wide shrinks to fit.",
+        r"{\footnotesize\setlength{\tabcolsep}{3pt}\sbox0{%",
         rf"\begin{{tabular}}{{@{{}}{''.join('lr'[each] for each in is_numeric)}@{{}}}}",
         r"\toprule",
         " & ".join(map(_heading, columns, is_numeric)) + r" \\",
         r"\midrule",
         *(" & ".join(cells) + r" \\" for cells in body),
         r"\bottomrule",
-        r"\end{tabular}\par\smallskip",
+        r"\end{tabular}}%",
+        _FITTED + r"\par\smallskip",
     ]
     facts = [f"{name}: {_text(name, rows[0][name])}" for name in shared if rows[0][name]]
     notes = [f"In every row, {'; '.join(facts)}."] * bool(facts) + ["The winner is in bold."] * bool(
@@ -73,38 +79,38 @@ def _text(column: str, value: Any) -> str:
 def _heading(column: str, is_numeric: bool) -> str:
     text = names.field_name(column) if column in FIELDS else column
     text = text if text in ("m", "ln P") else names.capitalised(text)
-    lines = list(map(_escaped, textwrap.wrap(text, _HEADING_WIDTH, break_long_words=False)))
-    side, stacked = "lr"[is_numeric], r" \\ ".join(lines)
-    return stacked if len(lines) < 2 else rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{stacked}\end{{tabular}}"
+    return _stacked(_wrapped(text, _HEADING_WIDTH), "b", "lr"[is_numeric])
 
 
 def _column(table: Listing, name: str) -> list[str]:
-    """Every deviation takes the same room, and so do the decimals of a setting, so the points line up."""
-    parts = [
-        _text(name, row[name]).partition(" ± " if isinstance(row[name], Spread) else "\0")
-        for row in table.rows
-    ]
-    widest = max((deviation for _, _, deviation in parts), key=len)
-    is_decimal = [
-        isinstance(row[name], float) and "e" not in text
-        for row, (text, _, _) in zip(table.rows, parts, strict=True)
-    ]
-    tails = [
-        text[len(text.partition(".")[0]) :] * counts
-        for (text, _, _), counts in zip(parts, is_decimal, strict=True)
-    ]
-    cells = []
-    for index, (text, _, deviation) in enumerate(parts):
-        cell = _escaped(text)
-        if isinstance(table.rows[index][name], Spread):
-            cell = cell.replace("{-}", "$-$")
-        cell = rf"\textbf{{{cell}}}" if (index, name) in table.best else cell
-        if is_decimal[index] and (lacking := max(tails, key=len)[len(tails[index]) :]):
-            cell += rf"\phantom{{{lacking}}}"
-        if deviation:
-            padding = widest[: len(widest) - len(deviation)]
-            cell += rf"{{\tiny$\pm${deviation}}}" + rf"\phantom{{\tiny {padding}}}" * bool(padding)
-        elif widest and text:
-            cell += rf"\phantom{{\tiny$\pm${widest}}}"
-        cells.append(cell)
+    """Figures have equal digits, and a setting's missing decimals are padded, so the points line up."""
+    values = [row[name] for row in table.rows]
+    texts = [_text(name, value) for value in values]
+    tails = {
+        index: text[len(text.partition(".")[0]) :]
+        for index, text in enumerate(texts)
+        if isinstance(values[index], float) and "e" not in text
+    }
+    longest, cells = max(tails.values(), key=len, default=""), []
+    for index, (value, text) in enumerate(zip(values, texts, strict=True)):
+        if isinstance(value, Spread):
+            mean, _, deviation = text.replace("-", "$-$").partition(" ± ")
+            mean = rf"\textbf{{{mean}}}" if (index, name) in table.best else mean
+            cells.append(_stacked([mean, *[rf"\tiny$\pm${deviation}"] * bool(deviation)], "t", "r"))
+        elif isinstance(value, names.Setting):
+            cells.append(_stacked(_wrapped(text, _SETTING_WIDTH), "t", "l"))
+        else:
+            lacking = longest[len(tails.get(index, longest)) :]
+            cells.append(_escaped(text) + rf"\phantom{{{lacking}}}" * bool(lacking))
     return cells
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    return list(map(_escaped, textwrap.wrap(text, width, break_long_words=False)))
+
+
+def _stacked(lines: list[str], anchor: str, side: str) -> str:
+    text = r"\\".join(lines)
+    return (
+        text if len(lines) < 2 else rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}"
+    )
