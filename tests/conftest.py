@@ -24,7 +24,9 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 os.environ.setdefault(
     "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
 )
-ONLINE = dict(os.environ)
+# xdist's workers inherit what is set here, so the user's own choice is kept under another name.
+_WAS_OFFLINE = os.environ.setdefault("HF_HUB_WAS_OFFLINE", os.environ.get("HF_HUB_OFFLINE", "0"))
+ONLINE = os.environ | {"HF_HUB_OFFLINE": _WAS_OFFLINE}
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 REAL_DATA = Path(os.environ.get("PACBAYES_DATA_DIR") or Path(__file__).parents[2] / "shared" / "data")

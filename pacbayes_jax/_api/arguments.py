@@ -48,7 +48,13 @@ class Call:
         x, groups, column = _without_group_column(x, groups)
         if (are_pictures := _pictures.are_pictures(x)) and not has_encoder:
             raise InputError('Pictures need an encoder, such as encoder="facebook/dinov2-small".')
-        x = _texts.as_frame(x, "text") if has_encoder and not are_pictures and _texts.are_texts(x) else x
+        if not are_pictures and _texts.are_texts(x):
+            if not has_encoder:
+                raise InputError(
+                    "The examples are texts. Give numbers, or an encoder, such as "
+                    'encoder="sentence-transformers/all-MiniLM-L6-v2".'
+                )
+            x = _texts.as_frame(x, "text")
         self._x, self.y = None if are_pictures else _frames.numbers_of(x, "the data"), np.asarray(y)
         is_frame = _arrays.column_names(x) is not None
         x = x if is_frame or are_pictures else self._x

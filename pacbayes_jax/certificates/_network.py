@@ -214,7 +214,7 @@ def sharing_backbones() -> Iterator[None]:
 def _through_backbone(cut: Cut, weights: Mapping[str, Any], x: Any) -> jax.Array:
     digest, known = hashlib.sha256(), next(iter(_shared), {})
     for array in (*(weights[name] for name in cut.read), x):
-        digest.update(np.ascontiguousarray(array).data)
+        digest.update(np.ascontiguousarray(array).view(np.uint8).data)
     key = (cut.backbone, digest.digest(), x.shape, x.dtype, jax.config.values["jax_default_device"])
     if (found := known.get(key)) is None:
         found = jax.device_put(_in_blocks(cut.backbone, None, weights, x))

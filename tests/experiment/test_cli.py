@@ -65,7 +65,7 @@ def test_help_needs_no_jax():
         ("--config.data.name=imagenet", "uci/skin"),
         ("--config.data.name=mnist", "Put these in"),
         ("--config.data.train_size=5000", "only 1,438"),
-        ("--config=mnsit", "one of: binary_mnist, binary_mnist_table, fashion_mnist_best,"),
+        ("--config=mnsit", "one of: binary_mnist, binary_mnist_table, cifar10_best,"),
         ("--config=quickstart:large", "quickstart"),
         ("--workdir=", "--workdir is missing"),
         ("--steps=3", "Unknown command line flag 'steps'"),

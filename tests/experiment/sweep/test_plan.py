@@ -60,15 +60,16 @@ def test_which_fields_make_a_new_prior():
             if METHOD.prior_id(base | {path: changed(path)}) != METHOD.prior_id(base)
         }
 
-    unread = ("data.dir", "data.corruption", "data.test_size")
+    unread = ("data.dir", "data.corruption", "data.test_size", "encoder.revision")  # Its hash is in `code`.
     data_free = {"seed", "space", "noise", "prior.scale", "prior.scale_factors", "prior.fraction"} | {
-        path for path in DEFAULTS if path.startswith(("model.", "data.")) and path not in unread
+        path for path in DEFAULTS if path.startswith(("model.", "data.", "encoder.")) and path not in unread
     }
     data_free.add("network.method")  # A hold-out bound and a draw are two statements to choose between.
     assert fields_that_matter(DEFAULTS) == data_free
     learning = {path for path in DEFAULTS if path.startswith("prior.")}
     learning.add("train.class_weight")  # The prior's network trains with the same weights.
     assert fields_that_matter(DEFAULTS | {"prior.fraction": 0.5}) == data_free | learning
+    assert fields_that_matter(DEFAULTS | {"encoder.name": "some/model"}) == data_free | {"code"}
 
 
 @pytest.mark.parametrize(
