@@ -32,5 +32,5 @@ def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
         | {"gp.prior_fraction": share, "sgd.runs": int(not share and point["data.train_size"] <= 10_000)}
         for point in grid
         if point["data.name"] == "mnist" or point["data.train_size"] <= 20_000
-        for share in (0.0, 0.5)
+        for share in (0.0, 0.7)
     ]

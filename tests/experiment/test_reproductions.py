@@ -68,7 +68,7 @@ def test_overnight_sizes_of_the_other_reproductions():
     curve = values(overnight("gp_learning_curve"), "data.name", "data.train_size", "gp.prior_fraction")
     assert {
         ("mnist", 40_000, 0),
-        ("mnist", 40_000, 0.5),
+        ("mnist", 40_000, 0.7),
         ("cifar10", 20_000, 0),
         ("fashion_mnist", 20_000, 0),
     } < curve
