@@ -40,7 +40,7 @@ def _read(path: Path, text: str, expected: Expected, has_quoting: bool) -> Sheet
     is_alone = expected.has_text and top and top.casefold() == expected.heading.casefold()
     delimiters = ("\0",) if is_alone else _DELIMITERS  # A lone column's commas and spaces are its own.
     samples = {each: sample_of(_rows_until_error(text, each, has_quoting)) for each in delimiters}
-    delimiter = delimiters[0] if is_alone else _likeliest(samples)
+    delimiter = delimiters[0] if is_alone else _likeliest(samples, expected.has_text)
     rows = _rows(path, text, delimiter, has_quoting, usual_width(samples[delimiter]), expected.has_text)
     sheet = table_among(path, rows, samples[delimiter], expected)
     return sheet._replace(favours_commas=delimiter == ";")
@@ -90,10 +90,12 @@ def _rows(
         raise InputError(f"Line {line + 1} of {path}: {error}. Check its quotes.") from error
 
 
-def _likeliest(samples: dict[str, list[Row]]) -> str:
+def _likeliest(samples: dict[str, list[Row]], has_text: bool) -> str:
     def agreement(delimiter: str) -> float:
         sample, width = samples[delimiter], usual_width(samples[delimiter])
         share = sum(len(row) == width for _, row in sample) / len(sample) if width > 1 else 0
+        if has_text and delimiter == " " and share < 0.9:
+            return 0  # The spaces are those between words.
         return min(share, 0.1 if delimiter == " " else 0.8)  # One ragged row must not tip the choice.
 
     best = max(samples, key=agreement)

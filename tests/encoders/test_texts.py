@@ -79,3 +79,10 @@ def test_a_new_file_of_one_column_keeps_its_commas_spaces_and_empty_rows(tmp_pat
     (tmp_path / "new.csv").write_text('Body\nwell, no; not so\n\n"two\nlines"\none two\n')
     names, new = _new_raw.read(tmp_path / "new.csv", inputs, {})
     assert list(map(new.raw.load, range(len(names)))) == ["well, no; not so", "", "two\nlines", "one two"]
+
+
+def test_a_run_with_no_header_takes_a_file_of_bare_texts(tmp_path):
+    inputs = {"columns": [{"name": "1", "decimal": None}], "encoder": {"takes": "texts", "column": "1"}}
+    (tmp_path / "new.txt").write_text("see you soon\ncall me now\nok then\n")
+    _, new = _new_raw.read(tmp_path / "new.txt", inputs | {"roles": {"0": "label", "1": "input"}}, {})
+    assert list(map(new.raw.load, range(3))) == ["see you soon", "call me now", "ok then"]
