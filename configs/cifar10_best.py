@@ -25,8 +25,9 @@ def _learnt() -> ConfigDict:
     config.prior.schedule = "warmup_cosine"
     config.prior.learning_rate = 0.002
     config.prior.weight_decay = 1.0
+    config.prior.dropout = 0.4
     config.prior.steps = 4000
-    config.prior.scale = 0.005
+    config.prior.scale = 0.003
     config.prior.scale_factors = ".=0 layers/1/=1"
     config.train.steps = 500
     config.train.learning_rate = 0.01
