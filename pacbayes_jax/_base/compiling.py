@@ -14,8 +14,14 @@ _MOST_PROGRAMS = 64  # One call of `fit` takes about twenty.
 _PROGRAMS_BETWEEN_CLEARINGS = 512
 
 
-def compiled(static: int, donate: int | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Compiles a function whose first `static` arguments are hashable. All arguments are positional."""
+def compiled(
+    static: int, donate: int | None = None, wide_vectors: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compiles a function whose first `static` arguments are hashable. All arguments are positional.
+
+    `wide_vectors` lets a CPU use AVX-512, which XLA leaves idle. No traced code may call such a function.
+    """
+    donated = () if donate is None else donate - static
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -23,9 +29,7 @@ def compiled(static: int, donate: int | None = None) -> Callable[[Callable[..., 
             fixed, traced = arguments[:static], arguments[static:]
             leaves, structure = jax.tree.flatten(traced)
             shapes = tuple((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
-            return _program(function, fixed, () if donate is None else donate - static, structure, shapes)(
-                *traced
-            )
+            return _program(function, fixed, donated, wide_vectors, structure, shapes)(*traced)
 
         return call
 
@@ -44,9 +48,13 @@ def forget_old_traces() -> None:
 
 
 @functools.lru_cache(_MOST_PROGRAMS)
-def _program(function: Callable[..., Any], fixed: tuple[Any, ...], donate: Any, *_: Hashable) -> Any:
+def _program(
+    function: Callable[..., Any], fixed: tuple[Any, ...], donate: Any, wide_vectors: bool, *_: Hashable
+) -> Any:
     def program(*traced: Any) -> Any:
         return function(*fixed, *traced)
 
     program.__name__ = function.__name__
-    return jax.jit(program, donate_argnums=donate)
+    is_widened = wide_vectors and jax.default_backend() == "cpu"
+    options = {"xla_cpu_prefer_vector_width": 512} if is_widened else None
+    return jax.jit(program, donate_argnums=donate, compiler_options=options)

@@ -94,7 +94,7 @@ def test_large_images_get_tiles_whose_compiled_memory_is_within_the_estimate(nam
     kernel = kernel_for(name, KernelSettings(), np.empty((0, *shape)))
     with jax.enable_x64(True):
         side = jax.ShapeDtypeStruct((kernel._tile, *shape), np.float64)
-        used = jax.jit(kernel._compiled).lower(side, side).compile().memory_analysis()
+        used = jax.jit(kernel._compiled.args[0]).lower(side, side).compile().memory_analysis()
     assert used.temp_size_in_bytes + used.argument_size_in_bytes <= kernel._tile_bytes < 1e9
 
 

@@ -139,7 +139,7 @@ class AnalyticKernel:
         return self._compiled(*jax.device_put((rows, columns), device))
 
 
-@compiled(static=1)
+@compiled(static=1, wide_vectors=True)
 def _matrix_between(pairwise: Pairwise, rows: jax.Array, columns: jax.Array) -> jax.Array:
     return pairwise(rows, columns)
 

@@ -73,7 +73,13 @@ def _tile(network: Architecture, row: Side, column: Side) -> jax.Array:
         covariance = lax.optimization_barrier(
             covariance
         )  # Or XLA recomputes it for each shift of the filter.
-    return network.sigma_w**2 * covariance.mean(axis=(0, 1)) + network.sigma_b**2
+    return network.sigma_w**2 * _mean_over_pixels(covariance) + network.sigma_b**2
+
+
+def _mean_over_pixels(covariance: jax.Array) -> jax.Array:
+    """A plain `mean` would hand the last layer to a library that stores each of its terms as an array."""
+    rows = lax.optimization_barrier(functools.reduce(jnp.add, covariance))
+    return functools.reduce(jnp.add, rows) / math.prod(covariance.shape[:2])
 
 
 def _convolved(network: Architecture, moments: jax.Array, width: int, padding: str) -> jax.Array:
