@@ -61,6 +61,12 @@ def encoder_for(config: Fields, record: Record | None = None) -> Encoder:
     found = located(name, revision)
     if record and found.hash != record["hash"]:
         raise _another(name, record, "its weights or its preprocessing have another hash")
+    # A sweep counts its encoders by the hashes that it planned with.
+    if config["code"] and not config["code"].endswith(found.short_hash):
+        raise InputError(
+            f"The files of the encoder {name} changed after the command had started, so the bound would not "
+            "pay for them. Run the command again."
+        )
     return pretrained(found, size)
 
 

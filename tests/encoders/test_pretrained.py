@@ -22,6 +22,7 @@ from support import pacbayes, read_json, running
 
 import pacbayes_jax
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._experiment import datasets
 from pacbayes_jax.configs._heads import TEXT, VISION
 from pacbayes_jax.data._pictures import pictures_of
 from pacbayes_jax.models._encoders import cache
@@ -205,6 +206,26 @@ def test_a_sweep_over_models_counts_each_and_so_does_a_model_that_changed(librar
     text_model(library, names[0])
     assert pacbayes(*sweep, f"--sweep=encoder.name={names[0]},{names[1]}") == 0
     assert pacbayes_jax.load(tmp_path / "sweep").certificate.num_priors == 3
+
+
+def test_a_model_that_is_replaced_after_the_command_started_is_refused(
+    library, tmp_path, monkeypatch, capsys
+):
+    texts, labels = sentences()
+    name, table = (
+        text_model(library, tmp_path / "a"),
+        write_table(tmp_path / "a.csv", body=texts, label=labels),
+    )
+    load_dataset = datasets.load_dataset
+
+    def replacing_the_model(config):
+        text_model(library, name)
+        return load_dataset(config)
+
+    monkeypatch.setattr(datasets, "load_dataset", replacing_the_model)
+    assert pacbayes(*arguments("text", tmp_path / "run", table, {"encoder.name": name})) == 2
+    assert "changed after the command had started" in capsys.readouterr().err
+    assert not (tmp_path / "run" / "result.json").exists()
 
 
 def test_a_cache_that_other_libraries_wrote_is_not_mixed_with_today_s(library, tmp_path, feature_cache):

@@ -111,7 +111,7 @@ def pinned(config: Fields) -> Fields:
     code, encoder = code_hash(named), config["encoder.name"]
     if encoder and not is_reference(encoder):
         encoder = full_name(encoder)
-        code += located(encoder, config["encoder.revision"]).hash.partition(":")[2][:12]
+        code += located(encoder, config["encoder.revision"]).short_hash
     return config | {"code": code, "data.path": path, "encoder.name": encoder}
 
 

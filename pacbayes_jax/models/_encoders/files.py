@@ -47,6 +47,10 @@ class ModelFiles(NamedTuple):
     revision: str | None
     hash: str
 
+    @property
+    def short_hash(self) -> str:
+        return self.hash.partition(":")[2][:12]
+
     def read(self, name: str) -> Any:
         """Returns the content of a JSON file, or an empty dictionary if the model lacks it."""
         try:
