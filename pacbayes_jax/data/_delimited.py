@@ -41,7 +41,7 @@ def _read(path: Path, text: str, expected: Expected, has_quoting: bool) -> Sheet
     delimiters = ("\0",) if is_alone else _DELIMITERS  # A lone column's commas and spaces are its own.
     samples = {each: sample_of(_rows_until_error(text, each, has_quoting)) for each in delimiters}
     delimiter = delimiters[0] if is_alone else _likeliest(samples, expected.has_text)
-    rows = _rows(path, text, delimiter, has_quoting, usual_width(samples[delimiter]), expected.has_text)
+    rows = _rows(path, text, delimiter, has_quoting, samples[delimiter], expected.has_text)
     sheet = table_among(path, rows, samples[delimiter], expected)
     return sheet._replace(favours_commas=delimiter == ";")
 
@@ -75,12 +75,14 @@ def _records(text: str, delimiter: str, has_quoting: bool) -> Iterator[tuple[int
 
 
 def _rows(
-    path: Path, text: str, delimiter: str, has_quoting: bool, width: int, has_text: bool
+    path: Path, text: str, delimiter: str, has_quoting: bool, sample: list[Row], has_text: bool
 ) -> Iterator[Row]:
-    line = 0
+    line, width = 0, usual_width(sample)
+    whole = [cells for _, cells in sample if len(cells) == width > 1]
+    edges = {side: {cells[side] for cells in whole} - {""} for side in (0, -1)} if has_text else None
     try:
         for line, cells, lines in _records(text, delimiter, has_quoting):
-            if len(lines) > 1 and _swallows_rows(lines, delimiter, width, has_text):
+            if len(lines) > 1 and _swallows_rows(lines, delimiter, width, edges):
                 raise InputError(
                     f"A quote that opens after line {line - len(lines)} of {path} takes in the rows below "
                     "it. Close or remove it."
@@ -102,19 +104,33 @@ def _likeliest(samples: dict[str, list[Row]], has_text: bool) -> str:
     return best if agreement(best) else ","
 
 
-def _swallows_rows(lines: list[str], delimiter: str, width: int, has_text: bool) -> bool:
-    """Tells a quote that was left open from a value with line breaks. Both may leave the width right."""
+def _swallows_rows(lines: list[str], delimiter: str, width: int, edges: dict[int, set[str]] | None) -> bool:
+    """Tells a quote that was left open from a value with line breaks. Both may leave the width right.
+
+    For a table that holds prose, `edges` has known values of its first and last columns.
+    """
     if not all(line.count(delimiter) >= width - 1 for line in lines if line.strip()):
         return False
     try:
         cells = next(_reader((line.rstrip() + "\n" for line in lines), delimiter, True, strict=True))
     except csv.Error:
         return True
-    if has_text and delimiter != "\t":  # Every line of prose may hold a comma.
-        return False
+    if edges is not None and delimiter != "\t":  # Every line of prose may hold a comma.
+        return any(_has_edges_of_rows(cell.splitlines(), delimiter, edges) for cell in cells)
     # Another stray quote may happen to close it. Then the value holds whole rows, or at least tabs.
     below = [part for cell in cells for part in cell.splitlines()[1:] if part]
     return bool(below) and (delimiter == "\t" or all(part.count(delimiter) >= width - 1 for part in below))
+
+
+def _has_edges_of_rows(lines: list[str], delimiter: str, edges: dict[int, set[str]]) -> bool:
+    """Says whether most of a value's line breaks come just before a first cell, or just after a last one."""
+    lines = [line for line in lines if line]
+    starts = [line.partition(delimiter) for line in lines[1:]]
+    ends = [line.rpartition(delimiter) for line in lines[:-1]]
+    # Prose has a space after its comma, as in "no, thanks".
+    firsts = sum(cell in edges[0] and not rest.startswith(" ") for cell, found, rest in starts if found)
+    lasts = sum(cell in edges[-1] for _, found, cell in ends if found)
+    return 2 * max(firsts, lasts) > len(starts)
 
 
 def _quotes_are_text(sheet: Sheet) -> bool:

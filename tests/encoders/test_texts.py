@@ -37,6 +37,24 @@ def test_every_format_gives_the_same_texts(tmp_path, suffix):
     assert (splits.text_column, splits.bound_set.x.shape[1], splits.preprocessing) == ("body", 0, {})
 
 
+@pytest.mark.parametrize("row", ["{text},{label}", "{label},{text}", "{index};{text};{label}"])
+@pytest.mark.parametrize("closed_at", [41, 45])
+def test_two_stray_quotes_lose_no_row(tmp_path, row, closed_at):
+    texts = list(TEXTS)
+    texts[40], texts[closed_at] = '"Well I never', 'a screen of 12"'
+    rows = [row.format(index=index, text=text, label=LABELS[index]) for index, text in enumerate(texts)]
+    (tmp_path / "a.csv").write_text("\n".join([row.format(index="n", text="body", label="label"), *rows]))
+    assert texts_of(splits_of(tmp_path / "a.csv")) == sorted(texts)
+
+
+def test_prose_whose_lines_start_or_end_like_labels_is_one_text(tmp_path):
+    texts = ["Well, no\nno, I said, yes\nyes, I did", "Dear bank,\nyes, please", *TEXTS[2:]]
+    frame = pd.DataFrame({"body": texts, "label": ["yes", "no"] * 50})
+    for order in (["body", "label"], ["label", "body"]):
+        frame[order].to_csv(tmp_path / "a.csv", index=False)
+        assert texts_of(splits_of(tmp_path / "a.csv")) == sorted(texts)
+
+
 def test_the_text_is_found_among_other_columns_which_are_encoded_as_ever(tmp_path):
     others = {"age": range(100), "town": ["New York City", "Rome"] * 50}
     splits = splits_of(write_table(tmp_path / "a.csv", **others, body=TEXTS, label=LABELS))
