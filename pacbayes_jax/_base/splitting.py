@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from pacbayes_jax._base.jaxprs import nested, variables
+
 _HEAVY = ("dot_general", "conv_general_dilated")
 
 
@@ -32,12 +34,12 @@ def halves(closed: core.ClosedJaxpr, example: int, changing: Collection[int]) ->
     moving, of_example = {jaxpr.invars[place] for place in changing}, {jaxpr.invars[example]}
     for step in jaxpr.eqns:
         for tainted in (moving, of_example):
-            if tainted.intersection(_variables(step.invars)):
+            if tainted.intersection(variables(step.invars)):
                 tainted.update(step.outvars)
     fixed = of_example - moving
     earlier, later = list[Any](), list[Any]()
     for step in jaxpr.eqns:
-        inputs = _variables(step.invars)
+        inputs = variables(step.invars)
         if not moving.intersection(inputs):
             earlier.append(step)
         if moving.intersection(inputs) or not fixed.intersection(inputs):
@@ -73,24 +75,19 @@ def halves(closed: core.ClosedJaxpr, example: int, changing: Collection[int]) ->
 
 def _needed(steps: Sequence[Any], outputs: Iterable[Any]) -> tuple[list[Any], dict[Any, None]]:
     """Returns those of the steps that the outputs depend on, and every variable that they read."""
-    read, kept = dict.fromkeys(_variables(outputs)), []
+    read, kept = dict.fromkeys(variables(outputs)), []
     for step in reversed(steps):
         if step.effects or any(each in read for each in step.outvars):
             kept.append(step)
-            read |= dict.fromkeys(_variables(step.invars))
+            read |= dict.fromkeys(variables(step.invars))
     return kept[::-1], read
 
 
 def _is_heavy(step: Any) -> bool:
-    inner = [getattr(each, "jaxpr", each) for each in jax.tree.leaves(list(step.params.values()))]
-    nested = (each for jaxpr in inner if isinstance(jaxpr, core.Jaxpr) for each in jaxpr.eqns)
-    return step.primitive.name in _HEAVY or any(map(_is_heavy, nested))
+    inner = (each for jaxpr in nested([step]) for each in jaxpr.eqns)
+    return any(each.primitive.name in _HEAVY for each in (step, *inner))
 
 
 def _fits_float32(value: Any) -> bool:
     kind = getattr(value, "dtype", np.int32)
     return kind == jnp.bool_ or (jnp.issubdtype(kind, jnp.floating) and np.dtype(kind).itemsize <= 4)
-
-
-def _variables(operands: Iterable[Any]) -> list[Any]:
-    return [each for each in operands if not isinstance(each, core.Literal)]

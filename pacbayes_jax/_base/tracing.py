@@ -15,6 +15,7 @@ from jax.extend import core
 
 from pacbayes_jax._base import splitting
 from pacbayes_jax._base.compiling import compiled
+from pacbayes_jax._base.jaxprs import nested, variables
 
 
 class Traced:
@@ -49,7 +50,7 @@ class Traced:
         )
         callees = {jaxpr.invars[place]: callee for place, callee in products.items()}
         for step in jaxpr.eqns:
-            inputs = sorted(dict.fromkeys(_variables(step.invars)), key=lambda each: each in callees)
+            inputs = sorted(dict.fromkeys(variables(step.invars)), key=lambda each: each in callees)
             alone = jaxpr.replace(
                 constvars=[], invars=inputs, outvars=step.outvars, eqns=[step], effects=step.effects
             )
@@ -70,10 +71,10 @@ class Traced:
         """Finds the arguments' leaves that are used once, in a float32 product with a vector."""
         jaxpr, found = self._closed.jaxpr, []
         uses = collections.Counter(
-            _variables([*jaxpr.outvars, *(v for step in jaxpr.eqns for v in step.invars)])
+            variables([*jaxpr.outvars, *(v for step in jaxpr.eqns for v in step.invars)])
         )
         for step in jaxpr.eqns:
-            if step.primitive.name != "dot_general" or len(_variables(step.invars)) < 2:
+            if step.primitive.name != "dot_general" or len(variables(step.invars)) < 2:
                 continue
             summed, batched = step.params["dimension_numbers"]
             if any(batched) or any(each.aval.dtype != jnp.float32 for each in (*step.invars, *step.outvars)):
@@ -122,7 +123,7 @@ class Traced:
 
     def constants(self) -> Iterator[np.ndarray]:
         """Yields every number and array that the function holds, as opposed to those that it is given."""
-        for jaxpr in _nested(self._closed):
+        for jaxpr in (self._closed, *nested(self._closed.eqns)):
             operands = [*(each for step in jaxpr.eqns for each in step.invars), *_open(jaxpr).outvars]
             literals = [each.val for each in operands if isinstance(each, core.Literal)]
             for value in (*getattr(jaxpr, "consts", ()), *literals):
@@ -140,7 +141,7 @@ class Traced:
         return [id(step) for step in self._steps() if "callback" in step.primitive.name]
 
     def _steps(self) -> Iterator[Any]:
-        return (step for jaxpr in _nested(self._closed) for step in jaxpr.eqns)
+        return (step for jaxpr in (self._closed, *nested(self._closed.eqns)) for step in jaxpr.eqns)
 
 
 @compiled(static=1)
@@ -152,17 +153,5 @@ def is_key(value: Any) -> bool:
     return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
-def _variables(operands: Any) -> list[Any]:
-    return [each for each in operands if not isinstance(each, core.Literal)]
-
-
 def _open(jaxpr: Any) -> Any:
     return getattr(jaxpr, "jaxpr", jaxpr)
-
-
-def _nested(jaxpr: Any) -> Iterator[Any]:
-    yield jaxpr
-    for step in jaxpr.eqns:
-        for inner in jax.tree.leaves(list(step.params.values())):
-            if isinstance(inner, core.Jaxpr | core.ClosedJaxpr):
-                yield from _nested(inner)

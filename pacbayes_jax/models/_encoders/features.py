@@ -34,7 +34,7 @@ class Features(NamedTuple):
 def features_of(encoder: Encoder, raw: Raw, folder: Path | None, shows_progress: bool) -> Features:
     """Reads what the cache in `folder` has, and adds the rest a window at a time."""
     rows = {digest: row for row, digest in enumerate(raw.digests)}
-    probes = _probed(encoder, raw) if encoder.is_opaque else None
+    probes = _probed(encoder, raw)
     with cache.opened(folder and _path(encoder, folder, probes)) as stored:
         known = stored.read(rows)
         if encoder.is_opaque:
@@ -69,7 +69,7 @@ def features_of(encoder: Encoder, raw: Raw, folder: Path | None, shows_progress:
 
 def uncached_rows(encoder: Encoder, raw: Raw, folder: Path) -> list[int]:
     """Lists the examples that `features_of` would compute. It makes no file."""
-    path = _path(encoder, folder, _probed(encoder, raw) if encoder.is_opaque else None)
+    path = _path(encoder, folder, _probed(encoder, raw))
     rows = {digest: row for row, digest in enumerate(raw.digests)}
     with cache.opened(path if path.exists() else None) as stored:
         known = stored.read(rows)
@@ -103,11 +103,10 @@ def _path(encoder: Encoder, folder: Path, probes: np.ndarray | None) -> Path:
 
 
 def _probed(encoder: Encoder, raw: Raw) -> np.ndarray | None:
+    """Only a function needs probes to be known by, since a model has the hash of its files."""
     try:
-        return computed(encoder, probes_like(raw), (0, 1)).features
+        return computed(encoder, probes_like(raw), (0, 1)).features if encoder.is_opaque else None
     except InputError:
-        if not encoder.is_opaque:
-            raise
         return None  # It may take real examples only. If it fails on those too, that is reported.
 
 
