@@ -199,7 +199,9 @@ def slopes(
             variances[name] = deviation**2
         else:
             weights[name] += deviation * noise[name]
-    # Without the barrier, XLA on a CPU fuses the terms into a reduction that is several times slower.
+    # XLA on a CPU would fuse the terms into a reduction that is several times slower. The barrier stops its
+    # own fusion, and the rounding, which changes nothing, stops its library's.
+    kl_terms = [jax.lax.reduce_precision(terms, exponent_bits=8, mantissa_bits=23) for terms in kl_terms]
     kl = jnp.maximum(sum(terms.sum() for terms in jax.lax.optimization_barrier(kl_terms)), jnp.float32(0))
 
     mean_loss, (by_weight, by_variance) = batch_loss(network, prior.loc, (weights, variances), batch, loss)
