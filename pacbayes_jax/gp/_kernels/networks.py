@@ -35,7 +35,9 @@ class FiniteNetwork(nnx.Module):
 
         def convolution(inputs: int, size: int) -> nnx.Conv:
             options = initialisers(network.convolution_std(size) / (size * math.sqrt(inputs)))
-            return nnx.Conv(inputs, width, (size, size), conv_general_dilated=valid_convolution, **options)
+            if not is_gaussian:  # A kernel's draws need no gradient, and then XLA's own is the faster.
+                options["conv_general_dilated"] = valid_convolution
+            return nnx.Conv(inputs, width, (size, size), padding="VALID", **options)
 
         self.name = network.name
         if network.name == "fc":
