@@ -7,11 +7,12 @@ from ml_collections import ConfigDict
 from pacbayes_jax.configs import _sizes, mnist
 
 PRIOR_SCALES = (0.1, 0.09, 0.08, 0.07, 0.06, 0.05, 0.04, 0.03, 0.02, 0.01, 0.005, 0.001)
+INIT_GAIN = 0.88  # A unit normal that is cut at two standard deviations keeps 0.88 of one.
 
 
 def protocol(steps: int) -> ConfigDict:
     config = mnist.get_config()
-    config.model.init_gain = 0.88  # A unit normal that is cut at two standard deviations keeps 0.88 of one.
+    config.model.init_gain = INIT_GAIN
     config.train.schedule = "constant"
     config.train.steps = steps
     config.runtime.log_every = max(steps // 25, 1)
@@ -64,6 +65,9 @@ def table_config(size: str, cpu_steps: int, overnight_steps: int = 100_000) -> C
     config = protocol(steps=1_000_000) if size == "paper" else mnist.get_config()
     if size == "overnight":
         config = as_released(protocol(overnight_steps))
+        # From the paper's weights and the released p_min, pb_quad never leaves a prior that stays fixed.
+        short = mnist.get_config()
+        config.model.init_gain, config.train.p_min = short.model.init_gain, short.train.p_min
     config.train.steps = _sizes.by_size(
         size, smoke=0, cpu=cpu_steps, overnight=overnight_steps, paper=config.train.steps
     )

@@ -14,8 +14,7 @@ def get_config(size: str = "cpu") -> ConfigDict:
     if size == "overnight":
         config.train.eta = 1e-5
         config.sweep.cells += ",noise"
-    else:
-        config.train.p_min = binary_mnist.get_config().train.p_min
+    config.train.p_min = binary_mnist.get_config().train.p_min
     return config
 
 

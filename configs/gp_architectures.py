@@ -6,16 +6,17 @@ from ml_collections import ConfigDict
 
 from pacbayes_jax.configs import _gp, _sizes
 
-_NETWORKS = (
-    "vgg16",
-    "vgg19",
-    "resnet50",
-    "densenet121",
-    "densenet169",
-    "densenet201",
-    "mobilenetv2",
-    "nasnet",
-)
+# At `overnight`, these draws give each kernel about two features for each example.
+_NETWORKS = {
+    "vgg16": 40,
+    "vgg19": 40,
+    "resnet50": 10,
+    "densenet121": 20,
+    "densenet169": 12,
+    "densenet201": 11,
+    "mobilenetv2": 16,
+    "nasnet": 5,
+}
 
 
 def get_config(size: str = "cpu") -> ConfigDict:
@@ -42,6 +43,6 @@ def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
         size,
         smoke=hyper.sweep("kernel.name", ["resnet50", "mobilenetv2"]),
         cpu=reduced,
-        overnight=reduced,
-        paper=hyper.sweep("kernel.name", _NETWORKS),
+        overnight=[{"kernel.name": name, "kernel.draws": draws} for name, draws in _NETWORKS.items()],
+        paper=hyper.sweep("kernel.name", list(_NETWORKS)),
     )

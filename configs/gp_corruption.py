@@ -8,7 +8,10 @@ from pacbayes_jax.configs import _gp, _sizes
 
 
 def get_config(size: str = "cpu") -> ConfigDict:
-    return _gp.figure_config(size, cells="data.name,data.corruption")
+    config = _gp.figure_config(size, cells="data.name,data.corruption")
+    if size == "overnight":
+        config.sgd.runs = 0  # A network that two cores can train is too small to fit 10,000 random labels.
+    return config
 
 
 def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:

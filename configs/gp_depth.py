@@ -10,11 +10,13 @@ from pacbayes_jax.configs import _gp, _sizes
 def get_config(size: str = "cpu") -> ConfigDict:
     config = _gp.figure_config(size, cells="kernel.depth")
     config.kernel.name = "cnn_max_pool"
-    config.kernel.width = _sizes.by_size(size, smoke=32, cpu=64, overnight=64, paper=0)
-    config.kernel.draws = _sizes.by_size(size, smoke=8, cpu=32, overnight=32, paper=0)
+    config.kernel.width = _sizes.by_size(size, smoke=32, cpu=64, overnight=32, paper=0)
+    config.kernel.draws = _sizes.by_size(size, smoke=8, cpu=32, overnight=250, paper=0)
     if size in ("cpu", "overnight"):
-        config.data.train_size, config.data.test_size = (500, 500) if size == "cpu" else (4000, 2000)
+        config.data.train_size, config.data.test_size = (500, 500) if size == "cpu" else (4000, 1000)
         config.sgd.width = 32  # Pooling leaves one feature per filter, and fewer do not fit the labels.
+    if size == "overnight":
+        config.sgd.runs = 0
     return config
 
 

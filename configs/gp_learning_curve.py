@@ -24,13 +24,12 @@ def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
     points = hyper.sweep("data.train_size", sizes)
     if size == "cpu":  # Training takes far longer than the bound.
         points = hyper.zipit(points, hyper.sweep("sgd.runs", [2, 1, 1, 0]))
-    grid = hyper.product(_gp.data_sets(hyper, size), points)
     if size != "overnight":
-        return grid
+        return hyper.product(_gp.data_sets(hyper, size), points)
+    # The small sizes come first, so that a sweep that is stopped early has all three curves.
     return [
-        point
-        | {"gp.prior_fraction": share, "sgd.runs": int(not share and point["data.train_size"] <= 10_000)}
-        for point in grid
+        point | {"gp.prior_fraction": share, "sgd.runs": int(not share and point["data.train_size"] <= 2000)}
+        for point in hyper.product(points, _gp.data_sets(hyper, size))
         if point["data.name"] == "mnist" or point["data.train_size"] <= 20_000
         for share in (0.0, 0.7)
     ]

@@ -18,6 +18,8 @@ def get_config(size: str = "cpu") -> ConfigDict:
         config.runtime.log_every = 1000
     if size == "paper":
         config.train.steps = 30_000
+    if size == "overnight":
+        config.model.init_gain = _pbb.INIT_GAIN  # Its larger scales let these small networks leave the prior.
     config.train.learning_rate = 0.005
     config.train.eta = 0.1
     config.sweep.cells = (
@@ -33,9 +35,9 @@ def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
         return hyper.chainit(stochastic, hyper.sweep("objective", ["sgd"]))
 
     learnt = {"objective": "pb_quad", "prior.fraction": 0.5, "model.init_gain": 1.0}
-    released = {"objective": "pb_quad_as_published", "train.softplus": True}
+    released = {"objective": "pb_quad_as_published", "train.softplus": True, "train.p_min": 1e-4}
     wider = hyper.chainit(
-        short([0.03, 0.1, 0.2, 0.4, 0.8]),
+        short([0.03, 0.1, 0.2, 0.4, 0.8, 1.6]),
         hyper.product([learnt], hyper.sweep("prior.scale", [0.01, 0.03])),
         [released],
     )

@@ -13,6 +13,7 @@ import pacbayes_jax
 from pacbayes_jax._cli.flags import parse_run_flags, parse_sweep_flags
 from pacbayes_jax._experiment.config.fields import nested
 from pacbayes_jax._experiment.sweep.plan import make_plan
+from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "reproduce.py"
 
@@ -72,6 +73,20 @@ def test_overnight_sizes_of_the_other_reproductions():
         ("cifar10", 20_000, 0),
         ("fashion_mnist", 20_000, 0),
     } < curve
+
+
+@pytest.mark.parametrize("size", ["cpu", "overnight", "paper"])
+@pytest.mark.parametrize(("name", "shape"), [("gp_depth", (28, 28, 1)), ("gp_architectures", (32, 32, 3))])
+def test_each_sampled_kernel_has_draws_enough_for_its_examples(name, shape, size):
+    for run in plan_of(f"{name}:{size}").runs.values():
+        settings = KernelSettings(
+            depth=run["kernel.depth"], width=run["kernel.width"], draws=run["kernel.draws"]
+        )
+        kernel, m = (
+            kernel_for(run["kernel.name"], settings, np.empty((0, *shape), "f4")),
+            run["data.train_size"],
+        )
+        assert kernel.draws(m) * kernel._network.width >= 1.9 * m
 
 
 def test_a_folder_of_the_first_mnist_as_published_keeps_its_settings(tmp_path):
