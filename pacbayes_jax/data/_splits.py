@@ -110,6 +110,38 @@ def split(
     test = dataset.test or dataset.train.take(test_indices)
     parts = [dataset.train.take(prior_indices), dataset.train.take(bound_indices), test]
 
+    inputs = _inputs(dataset, parts, column, is_table=is_table, has_encoder=has_encoder)
+    prior, bound, test = inputs.parts
+    return Splits(
+        prior,
+        bound,
+        test,
+        prior_indices,
+        bound_indices,
+        dataset.classes,
+        inputs.preprocessing,
+        notes + inputs.notes,
+        inputs.schema,
+        of_parts,
+        inputs.unencoded,
+        inputs.text_column,
+    )
+
+
+class _Inputs(NamedTuple):
+    parts: list[Labelled[Any]]
+    preprocessing: dict[str, np.ndarray]
+    notes: tuple[str, ...]
+    schema: Schema | None
+    unencoded: tuple[Any, ...] | None
+    text_column: str
+
+
+def _inputs(
+    dataset: Dataset, parts: list[Labelled[Any]], column: str, *, is_table: bool, has_encoder: bool
+) -> _Inputs:
+    """Turns each part into a network's inputs. Whatever is fitted gets only the first part, the prior's."""
+    notes: tuple[str, ...] = ()
     preprocessing, schema, beside, unencoded = {}, None, None, None
     if dataset.encoded_for_gaps and not _has_gaps(parts[0].x):
         notes += (_GAPS_ELSEWHERE,)
@@ -136,21 +168,7 @@ def split(
     if has_encoder and not (column and is_table):
         unencoded = unencoded or tuple(x for x, _ in parts)
         parts = [Labelled(np.empty((len(y), 0), np.float32), y) for _, y in parts]
-    prior, bound, test = parts
-    return Splits(
-        prior,
-        bound,
-        test,
-        prior_indices,
-        bound_indices,
-        dataset.classes,
-        preprocessing,
-        notes,
-        schema,
-        of_parts,
-        unencoded,
-        column,
-    )
+    return _Inputs(parts, preprocessing, notes, schema, unencoded, column)
 
 
 def _rows_of(chosen: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
