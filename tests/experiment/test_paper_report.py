@@ -146,6 +146,31 @@ def test_figures_have_plain_names_the_grid_s_ticks_bands_and_no_type_3_font(swee
         assert b"/FontFile2" in path.read_bytes() and b"/Type3" not in path.read_bytes()
 
 
+def test_each_data_set_has_a_row_of_curves_in_which_a_setting_keeps_its_colour(tmp_path):
+    paths = [tmp_path / "first.npz", tmp_path / "$second$.npz"]
+    for seed, path in enumerate(paths):
+        x = np.random.default_rng(seed).normal(size=(600, 3))
+        np.savez(path, x=x, y=(x[:, 0] > 0).astype(int))
+    grid = {"data.path": ",".join(map(str, paths)), "objective": "pb_quad,pb_quad_as_published"}
+    assert pacbayes(*sweep_arguments(tmp_path / "sweep", grid, {"prior.fraction": 0.0})) == 0
+    figure = plots.curves(pools(*files.read_runs(tmp_path / "sweep")))
+    assert [each.get_ylabel() for each in figure.axes if each.get_ylabel()] == [path.name for path in paths]
+    legend = figure.legends[0]
+    colours = {
+        text.get_text(): line.get_color() for text, line in zip(legend.texts, legend.get_lines(), strict=True)
+    }
+    assert list(colours) == ["Quadratic", "Released procedure"]
+
+    panels = [each for each in figure.axes if each.get_title() == "Test error"]
+    for row in rows_of(tmp_path / "sweep/report/runs.csv"):
+        folder, is_released = tmp_path / "sweep/runs" / row["run"], row["objective"] != "pb_quad"
+        panel = panels[list(map(str, paths)).index(row["data.path"])]
+        [line] = (each for each in panel.lines if each.get_color() == list(colours.values())[is_released])
+        assert list(line.get_ydata()) == [each["test_error"] for each in read_metrics(folder)]
+        published = read_json(folder / "result.json")["as_published"]
+        assert row["as_published.mean_objective"] == (str(published["mean_objective"]) if is_released else "")
+
+
 def test_crowded_ticks_keep_their_places_and_no_labels_overlap():
     figure, [panel, *_] = figures.new_figure(3, legend_lines=0)
     scales = [0.001, 0.005, *np.arange(1, 11) / 100]

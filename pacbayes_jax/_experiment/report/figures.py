@@ -15,8 +15,8 @@ _TITLE_WIDTH = 36
 _AXIS_LETTERS = 36  # So many fit along the narrowest panel.
 
 
-def new_figure(panels: int, legend_lines: int) -> tuple[Figure, list[Axes]]:
-    columns = min(panels, 2 if panels == 4 else 3)
+def new_figure(panels: int, legend_lines: int, columns: int | None = None) -> tuple[Figure, list[Axes]]:
+    columns = columns or min(panels, 2 if panels == 4 else 3)
     rows = math.ceil(panels / columns)
     figure = Figure(figsize=(max(4 * columns, 7), 3.4 * rows + 0.2 * legend_lines), layout="constrained")
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]

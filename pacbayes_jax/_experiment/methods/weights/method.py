@@ -212,6 +212,7 @@ class WeightSpace(Method):
             | {"data.groups.bound_set": (result.get("data", {}).get("groups") or {}).get("bound_set")}
             | {f"seconds.{name}": result.get("seconds", {}).get(name) for name in ("train", "certify")}
             | {"diverged_at": (result.get("diverged") or {}).get("step")}
+            | {"as_published.mean_objective": (result.get("as_published") or {}).get("mean_objective")}
         )
 
     def figures(self, pools: Sequence[Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps, ticker
@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.config.identity import describe, grouped, setting_id, varying_settings
 from pacbayes_jax._experiment.report.figures import (
+    drawable,
     line_with_band,
     new_figure,
     place_legend,
@@ -20,12 +21,14 @@ from pacbayes_jax._experiment.report.figures import (
     tick_at,
 )
 from pacbayes_jax._experiment.report.names import readable
-from pacbayes_jax._experiment.report.spread import spread
+from pacbayes_jax._experiment.report.spread import Spread, spread
 from pacbayes_jax._experiment.store.manifest import Entry
 from pacbayes_jax._experiment.store.metrics import read_metrics
 from pacbayes_jax._experiment.sweep.selection import ADAPTIVE_NOTE, Pool, status
 
 _MOST_LINES = 20
+_MOST_ROWS = 8
+_DATA = ("data.name", "data.path")
 _PANELS = {
     "bound_estimate": "Bound, estimated (not a certificate)",
     "test_error": "Test error",
@@ -35,42 +38,54 @@ _PANELS = {
 }
 
 
+class _Log(NamedTuple):
+    """A setting, and the logged rows of each of its seeds."""
+
+    fields: Fields
+    seeds: list[list[dict[str, Any]]]
+
+    def points(self, metric: str) -> dict[int, Spread]:
+        """Returns the metric's spread over the seeds at each step that logged it."""
+        logged = [row for rows in self.seeds for row in rows if row.get(metric) is not None]
+        by_step = grouped(sorted(logged, key=lambda row: row["step"]), lambda row: row["step"])
+        return {rows[0]["step"]: spread([row[metric] for row in rows]) for rows in by_step}
+
+
 def curves(pools: Sequence[Pool]) -> Figure | None:
-    """Metrics against steps: for every setting if they are few, and otherwise for the winners."""
+    """Metrics against steps: for every setting if they are few, and otherwise for the winners.
+
+    Several data sets get a row of panels each, in which a setting keeps its colour.
+    """
     settings = [each for pool in pools if pool.scope == "overall" for each in pool.settings()]
-    shown = settings
-    if len(settings) > _MOST_LINES // 2:
-        leading = {run.id for pool in pools for run in pool.winner() or pool.entries}
-        shown = [each for each in settings if each[0].id in leading]
-    logs = [(each[0], seeds) for each in shown if (seeds := _training_rows(each))][:_MOST_LINES]
-    logged = {
-        name for _, seeds in logs for rows in seeds for row in rows for name in row if row[name] is not None
-    }
-    if not (panels := [name for name in _PANELS if name in logged]):
+    leading = {run.id for pool in pools for run in pool.winner() or pool.entries}
+    by_data = grouped(settings, lambda each: describe(each[0].fields, _DATA))
+    rows = list(filter(None, (_shown_logs(each, leading) for each in by_data)))[:_MOST_ROWS]
+    logs = [log for row in rows for log in row]
+    if not (metrics := [name for name in _PANELS if any(log.points(name) for log in logs)]):
         return None
 
-    paths = _telling_apart(
-        [entry.fields for entry, _ in logs], [path for pool in pools for path in pool.labels]
+    runs = [log.fields for log in logs]
+    data_paths = [path for path in varying_settings(runs) if path in _DATA]
+    preferred = [*data_paths, *(path for pool in pools for path in pool.labels)]
+    paths = [path for path in _telling_apart(runs, preferred) if path not in data_paths]
+    styles = dict(zip(dict.fromkeys(_label(run, paths) for run in runs), _styles(), strict=False))
+    figure, axes = new_figure(
+        len(rows) * len(metrics), len(styles) if paths else 0, len(metrics) if len(rows) > 1 else None
     )
-    figure, axes = new_figure(len(panels), legend_lines=len(logs) if paths else 0)
     handles = {}
-    for name, panel in zip(panels, axes, strict=True):
-        for (entry, seeds), style in zip(logs, _styles(), strict=False):
-            points = sorted(
-                (row["step"], row[name]) for rows in seeds for row in rows if row.get(name) is not None
-            )
-            if by_step := grouped(points, lambda point: point[0]):
-                steps, values = (
-                    [each[0][0] for each in by_step],
-                    [spread([value for _, value in each]) for each in by_step],
-                )
-                handles[_label(entry.fields, paths)] = line_with_band(panel, steps, values, **style)
+    for (row, name), panel in zip(itertools.product(rows, metrics), axes, strict=True):
+        for log in row:
+            if (label := _label(log.fields, paths)) in styles and (points := log.points(name)):
+                handles[label] = line_with_band(panel, list(points), list(points.values()), **styles[label])
         panel.set(title=_PANELS[name], xlabel="Step")
         panel.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=(1, 2, 5)))
         panel.xaxis.set_major_formatter("{x:,.0f}")
-        _log_scale_if_wide(panel)
-    if len(logs) < len(settings):
-        figure.suptitle(f"{len(logs)} of {len(settings)} settings")
+        if data_paths and name == metrics[0]:
+            panel.set_ylabel(drawable(readable(row[0].fields, data_paths), 30), parse_math=False)
+        if panel.lines:
+            _log_scale_if_wide(panel)
+    if (shown := sum(_label(run, paths) in styles for run in runs)) < len(settings):
+        figure.suptitle(f"{shown} of {len(settings)} settings")
     if paths:
         place_legend(figure, handles)
     return figure
@@ -109,6 +124,12 @@ def certificate_against_scale(pools: Sequence[Pool]) -> Figure | None:
     if paths:
         place_legend(figure, handles)
     return figure
+
+
+def _shown_logs(settings: Sequence[Sequence[Entry]], leading: set[str]) -> list[_Log]:
+    if len(settings) > _MOST_LINES // 2:
+        settings = [each for each in settings if each[0].id in leading]
+    return [_Log(each[0].fields, seeds) for each in settings if (seeds := _training_rows(each))][:_MOST_LINES]
 
 
 def _scale_lines(pool: Pool) -> list[list[list[Entry]]]:
