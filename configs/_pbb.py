@@ -65,7 +65,7 @@ def table_config(size: str, cpu_steps: int, overnight_steps: int = 100_000) -> C
     config = protocol(steps=1_000_000) if size == "paper" else mnist.get_config()
     if size == "overnight":
         config = as_released(protocol(overnight_steps))
-        # From the paper's weights and the released p_min, pb_quad never leaves a prior that stays fixed.
+        # From the paper's weights and the released p_min, pb_quad stalls at a prior that stays fixed.
         short = mnist.get_config()
         config.model.init_gain, config.train.p_min = short.model.init_gain, short.train.p_min
     config.train.steps = _sizes.by_size(
