@@ -14,15 +14,22 @@ def valid_convolution(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> ja
     return _stock(x, kernel)
 
 
-def _stock(x: jax.Array, kernel: jax.Array, padding: Any = "VALID") -> jax.Array:
+def _stock(
+    x: jax.Array, kernel: jax.Array, padding: Any = "VALID", strides: tuple[int, int] = (1, 1)
+) -> jax.Array:
     return jax.lax.conv_general_dilated(
-        x, kernel, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        x, kernel, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
 
 
 def strided_convolution(strides: tuple[int, int], padding: str, x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Computes it as one matrix product, which on a CPU beats XLA's own on deep networks' tiny images."""
+    """On a CPU, one matrix product beats XLA's own where the image is at most twice the kernel's size."""
+    side = max(kernel.shape[:2])
+    if side > 1 and min(x.shape[1:3]) > 2 * side:
+        return _stock(x, kernel, padding, strides)
     pads = jax.lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
+    if x.shape[1:3] == (1, 1):  # All the kernel's other entries meet only the padding.
+        return x @ kernel[pads[0][0], pads[1][0]]
     patches = _patches(jnp.pad(x, [(0, 0), *pads, (0, 0)]), kernel, strides)
     products = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
     return products.reshape(*patches.shape[:3], -1)

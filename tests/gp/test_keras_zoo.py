@@ -36,11 +36,21 @@ def test_weights_are_distributed_as_keras_draws_them(kind):
 
 
 @pytest.mark.parametrize(
-    ("size", "stride", "padding"), [(3, 1, "SAME"), (3, 2, "SAME"), (7, 2, "VALID"), (1, 2, "VALID")]
+    ("height", "width", "size", "stride", "padding"),
+    [
+        (10, 9, 3, 2, "SAME"),
+        (10, 9, 1, 2, "VALID"),
+        (10, 7, 7, 2, "VALID"),
+        (3, 2, 3, 1, "SAME"),
+        (2, 9, 3, 2, "SAME"),
+        (1, 1, 3, 1, "SAME"),
+        (1, 1, 4, 2, "SAME"),
+        (1, 1, 1, 1, "VALID"),
+    ],
 )
-def test_the_convolution_by_patches_is_xlas(size, stride, padding):
+def test_the_convolution_is_xlas_on_images_of_every_size(height, width, size, stride, padding):
     x, kernel = (
-        IMAGES[:, :10, :9],
+        IMAGES[:, :height, :width],
         np.random.default_rng(1).normal(size=(size, size, 3, 5)).astype(np.float32),
     )
     stock = jax.lax.conv_general_dilated(
