@@ -1,13 +1,17 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, and how it keeps what it frees."""
 
 import contextlib
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 
 from pacbayes_jax._base.errors import InputError
 
 _OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # These are glibc's names for two settings of `mallopt`.
+_LARGEST_KEPT = 32 * 2**20  # Left to itself, glibc raises its threshold as far as this.
 
 
 def machine_bytes() -> int:
@@ -47,3 +51,14 @@ def require_memory(needed: float, what: str, cure: str = "Make it smaller") -> N
             f"{what} needs about {needed / 1e9:,.1f} GB of memory, and this machine has "
             f"{machine_bytes() / 1e9:.1f} GB. {cure}, or use a larger machine."
         )
+
+
+def keep_freed_memory() -> None:
+    """Undoes the MALLOC_TRIM_THRESHOLD_ with which Dask starts a worker.
+
+    Under it, glibc hands every freed array back to the system, and each step faults its pages in anew.
+    """
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_KEPT)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pacbayes_jax._base.errors import InputError, RunError
+from pacbayes_jax._base.memory import keep_freed_memory
 from pacbayes_jax._base.version import __version__
 from pacbayes_jax._experiment.config.fields import pinned
 from pacbayes_jax._experiment.devices import Machine, check_devices, this_machine
@@ -122,6 +123,7 @@ def _work(job: Job, version: str, workers: Sequence[str] = ()) -> None:
     if job.stage != "prior" and any(pinned(fields)["code"] != fields["code"] for fields in job.members):
         what = "your code or the encoder" if job.members[0]["encoder.name"] else "your code"
         raise InputError(f"A worker has another version of {what}. Give every machine the same files.")
+    keep_freed_memory()
     with _ONE_JOB, _using_cores(workers):
         check_devices(job.members[0]["runtime.require_accelerator"], uses_all=True)
         method_for(job.members[0]).work(job, lambda runs: None)

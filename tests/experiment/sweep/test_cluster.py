@@ -1,6 +1,8 @@
 """A real Dask cluster of worker processes, on loopback."""
 
 import csv
+import platform
+import resource
 import socket
 import sys
 import threading
@@ -126,6 +128,27 @@ def test_a_worker_takes_its_share_of_its_hosts_cores(client):
     workers = list(client.nthreads())
     assert client.submit(blas_threads, workers).result() == ({1}, {3})
     assert client.submit(blas_threads, [workers[0], "tcp://127.0.0.2:1"]).result() == ({1}, {4})
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Dask's setting reaches only glibc.")
+def test_a_worker_that_has_had_a_job_reuses_the_memory_that_it_frees(tmp_path):
+    size = 16 * 2**20
+
+    def faults_per_page():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(50):
+            bytearray(size)
+        faults = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+        return faults / (size / resource.getpagesize())
+
+    with (
+        distributed.LocalCluster(n_workers=1, **LOOPBACK) as workers,
+        distributed.Client(workers, set_as_default=False) as fresh,
+    ):
+        before = fresh.submit(faults_per_page, pure=False).result()
+        arguments = gp_arguments(tmp_path, None, {"data.corruption": "0"})
+        assert pacbayes(*arguments, f"--scheduler={workers.scheduler_address}") == 0
+        assert fresh.submit(faults_per_page, pure=False).result() < before / 10
 
 
 def test_a_sweep_with_no_workers_left_says_so_and_goes_on_when_one_joins(tmp_path, capsys):
