@@ -12,6 +12,7 @@ from pacbayes_jax._base.errors import InputError
 _OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # These are glibc's names for two settings of `mallopt`.
 _LARGEST_KEPT = 32 * 2**20  # Left to itself, glibc raises its threshold as far as this.
+_DASKS_THRESHOLD = "65536"  # This is Dask's default, so any other value is the user's own choice.
 
 
 def machine_bytes() -> int:
@@ -58,7 +59,7 @@ def keep_freed_memory() -> None:
 
     Under it, glibc hands every freed array back to the system, and each step faults its pages in anew.
     """
-    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == _DASKS_THRESHOLD and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
         mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_KEPT)
