@@ -14,7 +14,7 @@ from support import pacbayes, read_json, run_folders, sweep_arguments
 
 from pacbayes_jax._experiment.methods.functions import plots as gp_plots
 from pacbayes_jax._experiment.methods.weights import plots
-from pacbayes_jax._experiment.report import figures, files
+from pacbayes_jax._experiment.report import figures, files, names
 from pacbayes_jax._experiment.report.latex import latex
 from pacbayes_jax._experiment.report.spread import Spread
 from pacbayes_jax._experiment.report.tables import Listing
@@ -123,6 +123,35 @@ def test_the_tables_compile_and_with_graphicx_fit_the_page(sweep, tmp_path, pack
         )
         assert done.returncode == 0, done.stdout
         assert packages == "booktabs" or "Overfull" not in done.stdout
+
+
+@pytest.mark.parametrize("deviation", [None, 0.01], ids=["one line a row", "two lines a row"])
+def test_a_long_table_runs_over_pages_and_keeps_every_row(tmp_path, deviation):
+    rows = [{"the name of the row": f"row{index}", "bound": Spread(0.5, deviation)} for index in range(150)]
+    text = latex(Listing(rows, []))
+    assert re.findall(r"^row(\d+) ", text, re.MULTILINE) == list(map(str, range(150)))
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex")
+    document = r"\documentclass[12pt]{article}\usepackage{booktabs}\begin{document}%s\end{document}"
+    (tmp_path / "paper.tex").write_text(document % f"\n{text}")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("objective", "fraction", "paths", "expected"),
+    [
+        ("sgd", 0.0, "prior.fraction objective noise prior.scale", "Plain SGD"),
+        ("sgd", 0.0, "prior.fraction", "Plain SGD"),
+        ("sgd", 0.5, "objective prior.fraction prior.scale", "Plain SGD, prior learnt on 50%"),
+        ("bbb", 0.0, "prior.fraction noise prior.scale", "Data-free prior, Gaussian, prior scale 0.03"),
+    ],
+)
+def test_a_plain_network_is_not_named_by_a_prior_or_noise_that_it_lacks(objective, fraction, paths, expected):
+    fields = {"objective": objective, "noise": "gaussian", "prior.scale": 0.03, "prior.fraction": fraction}
+    assert names.readable(fields, paths.split()) == expected
 
 
 def test_figures_have_plain_names_the_grid_s_ticks_bands_and_no_type_3_font(sweep):

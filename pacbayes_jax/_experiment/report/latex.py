@@ -1,6 +1,7 @@
 """A table as LaTeX that can go into a paper as it is. It needs booktabs, and no other package."""
 
 import textwrap
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pacbayes_jax._experiment.config.fields import FIELDS
@@ -23,6 +24,7 @@ _ESCAPES = {
 _BOOKKEEPING = ("guarantee", "confidence", "steps", "m", "seeds", "runs", "failed", "pending", "J", "C", "L")
 _HEADING_WIDTH = 10
 _SETTING_WIDTH = 20
+_LINES_ON_A_PAGE = 36  # With the headings, these fit a page of the article class at 12 points.
 _FITTED = (
     r"\noindent\ifdim\wd0>\linewidth\ifdefined\resizebox\resizebox{\linewidth}{!}{\usebox0}"
     r"\else\usebox0\fi\else\usebox0\fi"
@@ -39,8 +41,19 @@ def latex(table: Listing) -> str:
     body = zip(*(_column(table, name) for name in columns), strict=True)
     lines = [
         r"% It needs \usepackage{booktabs}. With graphicx too, a table that is too wide shrinks to fit.",
-        r"{\footnotesize\setlength{\tabcolsep}{3pt}\sbox0{%",
-        rf"\begin{{tabular}}{{@{{}}{''.join('lr'[each] for each in is_numeric)}@{{}}}}",
+        r"{\footnotesize\setlength{\tabcolsep}{3pt}%",
+        *(_tabular(columns, is_numeric, part) for part in _in_pages(body)),
+    ]
+    facts = [f"{name}: {_text(name, rows[0][name])}" for name in shared if rows[0][name]]
+    notes = [f"In every row, {'; '.join(facts)}."] * bool(facts) + ["The winner is in bold."] * bool(
+        table.best
+    )
+    return "\n".join([*lines, rf"\noindent {_escaped(' '.join([*notes, *table.notes]))}\par}}", ""])
+
+
+def _tabular(columns: Sequence[str], is_numeric: Sequence[bool], body: Iterable[Sequence[str]]) -> str:
+    lines = [
+        rf"\sbox0{{\begin{{tabular}}{{@{{}}{''.join('lr'[each] for each in is_numeric)}@{{}}}}",
         r"\toprule",
         " & ".join(map(_heading, columns, is_numeric)) + r" \\",
         r"\midrule",
@@ -49,11 +62,21 @@ def latex(table: Listing) -> str:
         r"\end{tabular}}%",
         _FITTED + r"\par\smallskip",
     ]
-    facts = [f"{name}: {_text(name, rows[0][name])}" for name in shared if rows[0][name]]
-    notes = [f"In every row, {'; '.join(facts)}."] * bool(facts) + ["The winner is in bold."] * bool(
-        table.best
-    )
-    return "\n".join([*lines, rf"\noindent {_escaped(' '.join([*notes, *table.notes]))}\par}}", ""])
+    return "\n".join(lines)
+
+
+def _in_pages(body: Iterable[Sequence[str]]) -> list[list[Sequence[str]]]:
+    """Cuts the rows into parts that each fit a page, since LaTeX cannot break a tabular."""
+    parts: list[list[Sequence[str]]] = []
+    room = 0
+    for cells in body:
+        height = 1 + max(cell.count(r"\\") for cell in cells)
+        if height > room:
+            parts.append([])
+            room = _LINES_ON_A_PAGE
+        parts[-1].append(cells)
+        room -= height
+    return parts
 
 
 def _escaped(text: str) -> str:

@@ -91,13 +91,23 @@ def value_name(path: str, value: Any) -> str:
 
 def readable(config: Mapping[str, Any], paths: Iterable[str]) -> str:
     """Describes a setting. The hash of the code is left out, unless nothing else tells the runs apart."""
-    paths = list(paths)
+    paths = _that_matter(config, list(paths))
     words = [
         value_name(path, config[path]) if path in _SELF_EVIDENT else _labelled(path, config[path])
         for path in paths
         if path != "code" or len(paths) == 1
     ]
     return capitalised(", ".join(words)) if paths and paths[0] not in _SELF_EVIDENT else ", ".join(words)
+
+
+def _that_matter(config: Mapping[str, Any], paths: list[str]) -> list[str]:
+    """A plain network has no noise and no prior, so its objective stands in for those fields."""
+    if config.get("objective") != "sgd":
+        return paths
+    unused = {"noise", "prior.scale", "prior.scale_factors"}
+    if not config.get("prior.fraction"):
+        unused.add("prior.fraction")
+    return list(dict.fromkeys("objective" if path in unused else path for path in paths))
 
 
 def capitalised(text: str) -> str:

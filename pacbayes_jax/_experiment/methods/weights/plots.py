@@ -68,14 +68,14 @@ def curves(pools: Sequence[Pool]) -> Figure | None:
     data_paths = [path for path in varying_settings(runs) if path in _DATA]
     preferred = [*data_paths, *(path for pool in pools for path in pool.labels)]
     paths = [path for path in _telling_apart(runs, preferred) if path not in data_paths]
-    styles = dict(zip(dict.fromkeys(_label(run, paths) for run in runs), _styles(), strict=False))
+    styles = dict(zip(dict.fromkeys(readable(run, paths) for run in runs), _styles(), strict=False))
     figure, axes = new_figure(
         len(rows) * len(metrics), len(styles) if paths else 0, len(metrics) if len(rows) > 1 else None
     )
     handles = {}
     for (row, name), panel in zip(itertools.product(rows, metrics), axes, strict=True):
         for log in row:
-            if (label := _label(log.fields, paths)) in styles and (points := log.points(name)):
+            if (label := readable(log.fields, paths)) in styles and (points := log.points(name)):
                 handles[label] = line_with_band(panel, list(points), list(points.values()), **styles[label])
         panel.set(title=_PANELS[name], xlabel="Step")
         panel.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=(1, 2, 5)))
@@ -84,7 +84,7 @@ def curves(pools: Sequence[Pool]) -> Figure | None:
             panel.set_ylabel(drawable(readable(row[0].fields, data_paths), 30), parse_math=False)
         if panel.lines:
             _log_scale_if_wide(panel)
-    if (shown := sum(_label(run, paths) in styles for run in runs)) < len(settings):
+    if (shown := sum(readable(run, paths) in styles for run in runs)) < len(settings):
         figure.suptitle(f"{shown} of {len(settings)} settings")
     if paths:
         place_legend(figure, handles)
@@ -150,12 +150,6 @@ def _telling_apart(runs: Sequence[Fields], preferred: Sequence[str]) -> list[str
         if len({describe(run, [*paths, path]) for run in runs}) > len({describe(run, paths) for run in runs}):
             paths.append(path)
     return paths
-
-
-def _label(config: Fields, paths: Sequence[str]) -> str:
-    return readable(
-        config, [path for path in paths if (path, config["objective"]) != ("noise", "sgd")] or paths
-    )
 
 
 def _training_rows(replicates: Sequence[Entry]) -> list[list[dict[str, Any]]]:
