@@ -18,7 +18,7 @@ from pacbayes_jax._experiment.report.files import read_runs
 from pacbayes_jax._experiment.report.spread import spread
 from pacbayes_jax._experiment.store.folder import Folder
 from pacbayes_jax._experiment.sweep.selection import Pool, pools
-from pacbayes_jax.bounds._statement import rounded_up
+from pacbayes_jax.bounds._statement import percentage, rounded_up
 
 Row = dict[str, Any]
 
@@ -64,12 +64,15 @@ def as_published_rows(folder: Path) -> list[Row]:
         return []
     steps = read_runs(folder)[0][0].fields["train.steps"]
     published, errors = result["as_published"], result["test_error"]
-    true_bound = rounded_up(published["true_certificate"]["bound"])
+    true = published["true_certificate"]
+    holds = f"yes, at {percentage(true['delta'], true['delta_mc'])}"
     return [
         mnist_row(
             "Ours, by the released procedure", steps, f"{published['mean_objective']:.4f}", "no", errors
         ),
-        mnist_row("The same posterior, against the initial prior", steps, true_bound, "yes", errors),
+        mnist_row(
+            "The same posterior, against the initial prior", steps, rounded_up(true["bound"]), holds, errors
+        ),
     ]
 
 

@@ -162,7 +162,7 @@ def test_the_script_puts_each_mnist_result_in_its_own_row(real_data, tmp_path, m
         assert {row["source"]: (row["bound"], row["a certificate?"]) for row in table} == {
             "The paper": (paper, "no"),
             "Ours, by the released procedure": (f"{published['mean_objective']:.4f}", "no"),
-            "The same posterior, against the initial prior": (true_bound, "yes"),
+            "The same posterior, against the initial prior": (true_bound, "yes, at 94%"),
             "Ours, data-free prior": (shown(data_free), "yes"),
             "Ours, learnt prior": (shown(learnt["certificate"]["bound"]), "yes"),
             "That prior's mean network": (shown(learnt["holdout"]["bound"]), "a hold-out bound"),
