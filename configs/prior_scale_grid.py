@@ -8,7 +8,8 @@ from pacbayes_jax.configs import _pbb
 
 
 def get_config(size: str = "cpu") -> ConfigDict:
-    config = _pbb.table_config(size, cpu_steps=3000, overnight_steps=30_000)
+    # At a constant learning rate, the bound of Table 1's pb_quad only wanders after 12,000 steps.
+    config = _pbb.table_config(size, cpu_steps=3000, overnight_steps=12_000)
     if size == "cpu":
         config.model.hidden = (100, 100)
     return config
