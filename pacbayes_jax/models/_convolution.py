@@ -1,5 +1,6 @@
-"""A convolution that is fast on a CPU, where XLA's own gradient is up to 50 times slower inside a loop."""
+"""Convolutions that are fast on a CPU, where XLA's own gradient is up to 50 times slower inside a loop."""
 
+import functools
 from typing import Any
 
 import jax
@@ -33,6 +34,29 @@ def strided_convolution(strides: tuple[int, int], padding: str, x: jax.Array, ke
     patches = _patches(jnp.pad(x, [(0, 0), *pads, (0, 0)]), kernel, strides)
     products = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
     return products.reshape(*patches.shape[:3], -1)
+
+
+def depthwise_convolution(
+    strides: tuple[int, int], padding: str, x: jax.Array, kernel: jax.Array
+) -> jax.Array:
+    """Filters each channel alone, as a sum of shifted images. The kernel is rows x columns x channels x 1."""
+    pads = jax.lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
+    rows, columns = map(_shifts, x.shape[1:3], kernel.shape[:2], strides, pads)
+    x = jax.lax.optimization_barrier(jnp.pad(x, [(0, 0), *pads, (0, 0)]))  # Or XLA pads it for each shift.
+    terms = [
+        jax.lax.slice(x, (0, i.start, j.start, 0), (len(x), i.stop, j.stop, x.shape[3]), (1, *strides, 1))
+        * kernel[i.start, j.start, :, 0]
+        for i in rows
+        for j in columns
+    ]
+    return functools.reduce(jnp.add, terms)
+
+
+def _shifts(size: int, side: int, stride: int, pads: tuple[int, int]) -> list[range]:
+    """Lists the padded places that each entry of a kernel meets along one axis, unless all are padding."""
+    reach = size + sum(pads) - side + 1
+    shifts = [range(entry, entry + reach, stride) for entry in range(side)]
+    return [shift for shift in shifts if any(pads[0] <= place < pads[0] + size for place in shift)]
 
 
 def _patches(x: jax.Array, kernel: jax.Array, strides: tuple[int, int] = (1, 1)) -> jax.Array:

@@ -60,6 +60,46 @@ def test_the_convolution_is_xlas_on_images_of_every_size(height, width, size, st
     np.testing.assert_allclose(ours, stock, atol=1e-4)
 
 
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@pytest.mark.parametrize(
+    ("height", "width", "size", "stride"),
+    [(10, 9, 3, 1), (10, 9, 7, 2), (7, 8, 5, 2), (2, 3, 7, 1), (2, 1, 5, 2), (1, 1, 3, 2)],
+)
+@pytest.mark.parametrize("kind", ["DepthwiseConv2D", "SeparableConv2D"])
+def test_a_layer_that_filters_each_channel_keeps_its_values_and_gradients(
+    kind, height, width, size, stride, padding
+):
+    if padding == "valid":
+        height, width = max(height, size), max(width, size)
+    x, filters = IMAGES[:, :height, :width], [5] * (kind == "SeparableConv2D")
+    layer = getattr(import_keras().layers, kind)(*filters, size, stride, padding, use_bias=False)
+    layer.build(x.shape)
+    weights = [each.value for each in layer.trainable_variables]
+
+    def values_and_gradients():
+        def both(weights, x):
+            values, pull = jax.vjp(lambda weights, x: layer.stateless_call(weights, [], x)[0], weights, x)
+            return values, pull(values)
+
+        return jax.tree.leaves(jax.jit(both)(weights, x)), str(jax.make_jaxpr(both)(weights, x))
+
+    stock, before = values_and_gradients()
+    keras_zoo._speed_up(layer)
+    ours, after = values_and_gradients()
+    assert "conv_general_dilated" in before and "conv_general_dilated" not in after
+    for mine, theirs in zip(ours, stock, strict=True):
+        np.testing.assert_allclose(mine, theirs, atol=1e-5 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize(
+    "setting", [{"use_bias": True}, {"activation": "relu"}, {"depth_multiplier": 2}, {"dilation_rate": 2}]
+)
+def test_a_depthwise_layer_that_does_more_is_left_to_keras(setting):
+    layer = import_keras().layers.DepthwiseConv2D(3, **{"use_bias": False} | setting)
+    keras_zoo._speed_up(layer)
+    assert "call" not in vars(layer)
+
+
 def test_features_are_those_of_the_stock_model_in_inference_mode():
     keras, network = import_keras(), KerasNetwork("mobilenetv2", (32, 32, 3))
     weights = network.draw(jax.random.key(0))

@@ -5,6 +5,7 @@ import importlib.util
 import math
 import os
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.gp._kernels.stax import INSTALL
-from pacbayes_jax.models._convolution import strided_convolution
+from pacbayes_jax.models._convolution import depthwise_convolution, strided_convolution
 
 
 class _Listing(NamedTuple):
@@ -63,8 +64,8 @@ class KerasNetwork:
         for layer in model.layers:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum = _BATCH_NORM_MOMENTUM
-            if isinstance(layer, keras.layers.Conv2D) and jax.default_backend() == "cpu":
-                layer.convolution_op = functools.partial(_convolve, layer.strides, layer.padding.upper())
+            if jax.default_backend() == "cpu":
+                _speed_up(layer)
         return model
 
     def draw(self, key: jax.Array) -> Weights:
@@ -109,8 +110,33 @@ def import_keras() -> Any:
     return keras
 
 
-def _convolve(strides: tuple[int, int], padding: str, x: jax.Array, kernel: Any) -> jax.Array:
-    return strided_convolution(strides, padding, x, import_keras().ops.convert_to_tensor(kernel))
+def _speed_up(layer: Any) -> None:
+    """Gives a convolutional layer a form that is faster on a CPU than XLA's own."""
+    layers = import_keras().layers
+    if isinstance(layer, layers.Conv2D):
+        layer.convolution_op = functools.partial(_convolve, strided_convolution, layer)
+    elif isinstance(layer, layers.DepthwiseConv2D) and _is_bare(layer):
+        layer.call = lambda x: _convolve(depthwise_convolution, layer, x, layer.kernel)
+    elif isinstance(layer, layers.SeparableConv2D) and _is_bare(layer):
+        layer.call = lambda x: (
+            _convolve(depthwise_convolution, layer, x, layer.depthwise_kernel)
+            @ _value(layer.pointwise_kernel)[0, 0]
+        )
+
+
+def _is_bare(layer: Any) -> bool:
+    """Says whether a layer that filters each channel alone does nothing else, as in all of these networks."""
+    settings = layer.get_config()
+    bare = {"use_bias": False, "activation": "linear", "depth_multiplier": 1, "dilation_rate": (1, 1)}
+    return bare.items() <= settings.items()
+
+
+def _convolve(convolution: Callable[..., jax.Array], layer: Any, x: jax.Array, kernel: Any) -> jax.Array:
+    return convolution(layer.strides, layer.padding.upper(), x, _value(kernel))
+
+
+def _value(variable: Any) -> jax.Array:
+    return import_keras().ops.convert_to_tensor(variable)
 
 
 def _initialiser(layer: Any, name: str) -> Any:
