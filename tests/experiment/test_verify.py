@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gp_support import gp_arguments
+from gp_support import digits, gp_arguments
 from support import pacbayes, read_json, saved
 from table_support import HEADER, people, table_arguments, write_csv
 
+from pacbayes_jax import gp
 from pacbayes_jax.bounds import Certificate, _realizable
 from pacbayes_jax.bounds._inequalities import after_search
+from pacbayes_jax.gp._marginal import methods
 
 pytestmark = pytest.mark.slow
 
@@ -178,6 +180,29 @@ def test_a_function_space_bound_is_computed_again(tmp_path, capsys):
     edit_json(tmp_path / "result.json", lambda result: result.update(dataclasses.asdict(forged)))
     assert verify(tmp_path) == 1
     assert "below the stated lower limit" in capsys.readouterr().err
+
+
+def test_noisy_particles_refute_no_honest_bound_and_confirm_no_forged_one(tmp_path, capsys, monkeypatch):
+    assert pacbayes(*gp_arguments(tmp_path)) == 0
+    unbiased = methods.unbiased
+    monkeypatch.setattr(methods, "unbiased", lambda *arguments: unbiased(*arguments) - 30)
+    assert verify(tmp_path) == 2
+    assert "neither confirmed nor refuted" in " ".join(capsys.readouterr().err.split())
+
+    levels = dict.fromkeys(("delta", "gamma", "delta_mc"), 0.01)
+    estimate = read_json(tmp_path / "result.json")["log_estimate"] + 8
+    forged = _realizable.function_space_bound(estimate, 80, rigorous=True, num_priors=1, **levels)
+    edit_json(tmp_path / "result.json", lambda result: result.update(dataclasses.asdict(forged)))
+    assert verify(tmp_path) == 1
+
+
+@pytest.mark.parametrize(("shortfall", "is_noted"), [(0, False), (30, True)])
+def test_particles_that_end_far_below_ep_get_a_note(tmp_path, capsys, monkeypatch, shortfall, is_noted):
+    unbiased = methods.unbiased
+    monkeypatch.setattr(methods, "unbiased", lambda *arguments: unbiased(*arguments) - shortfall)
+    assert pacbayes(*gp_arguments(tmp_path)) == 0
+    assert ("nats below EP" in " ".join(capsys.readouterr().out.split())) == is_noted
+    assert any("nats below EP" in note for note in gp.certify("fc", *digits(80)).notes) == is_noted
 
 
 def test_a_sweep_verifies_unless_its_search_is_understated(tmp_path, capsys):

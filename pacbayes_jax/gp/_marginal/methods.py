@@ -18,6 +18,7 @@ from pacbayes_jax.gp._marginal.orthant import JITTER, Orthant, check_likelihood,
 METHODS = ("smc", "ep", "laplace")
 PARTICLES = 1000
 
+_USUAL_SHORTFALL = 10.0  # In nats. Where the particles suffice, SMC and EP differ by a few.
 _SMC_STREAM = 1  # Keeps the particles apart from all else that the same seed drives.
 
 
@@ -117,6 +118,16 @@ def approximate(
             raise NotConverged(f"{trouble}. Use the method smc, which is valid even so, or raise the jitter.")
         warnings.warn(f"{trouble}. The bound holds, but may be loose.", RuntimeWarning, stacklevel=3)
     return approximation
+
+
+def shortfall_notes(log_estimate: float, log_approximation: float) -> list[str]:
+    """Warns where SMC ends far below EP, as an unbiased estimate with a large variance usually does."""
+    if (shortfall := log_approximation - log_estimate) <= _USUAL_SHORTFALL:
+        return []
+    return [
+        f"The particles put ln P {shortfall:,.0f} nats below EP's estimate, so the bound holds but may be "
+        "loose. The kernel may be nearly singular: give a sampled one more draws, or raise the jitter."
+    ]
 
 
 def unbiased(approximation: Approximation, particles: int, seed: int, shows_progress: bool) -> float:

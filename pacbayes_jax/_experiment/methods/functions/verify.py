@@ -15,6 +15,8 @@ from pacbayes_jax.gp._kernels.gram import Kernel, Workspace
 from pacbayes_jax.gp._marginal import methods
 from pacbayes_jax.models._initialisers import DRAWINGS
 
+_NOISY_SHORTFALL = 3.0  # Particles that end more nats than this below EP are too noisy to refute a limit.
+
 
 def check(run: StoredRun, audit: Audit) -> None:
     config, result = run.config(), run.result
@@ -38,12 +40,21 @@ def check(run: StoredRun, audit: Audit) -> None:
     result["data"]["notes"] = list(dict.fromkeys([*result["data"]["notes"], *inputs.notes]))
     # The first folders, whose run.json has no "in_sweep", do not say how a sampled kernel was drawn.
     is_unsure = result["draws"] and "in_sweep" not in (run.folder.read_json("run.json") or {})
+    doubts = []
     for drawing in DRAWINGS if is_unsure else DRAWINGS[:1]:
         kernel = loading.checked_kernel(config, inputs, drawing)
         _memory.require(loading.peak_bytes(config, inputs, kernel), len(inputs.x))
-        fresh = _fresh_estimate(config, inputs, kernel)
+        fresh, by_ep = _fresh_estimates(config, inputs, kernel)
         if result["log_marginal"] <= fresh:
             break
+        if max(result["log_marginal"], fresh + _NOISY_SHORTFALL) <= by_ep:
+            doubts.append(f"Fresh particles put ln P at {fresh:,.1f}, and EP puts it at {by_ep:,.1f}.")
+    if doubts and result["log_marginal"] > fresh:
+        raise InputError(
+            f"The run in {run.folder.path} could be neither confirmed nor refuted. {doubts[0]} The stated "
+            f"lower limit of {result['log_marginal']:,.1f} lies between them, and the particles are too "
+            "noisy on this kernel to decide. A run with more draws, jitter or particles is easier to check."
+        )
     assumptions = [*inputs.assumptions, *kernel.check(inputs.x)]
     result["assumptions"] = assumptions or result["assumptions"]
     # An unbiased estimate gives no upper limit on ln P, so this check has no stated level.
@@ -56,8 +67,8 @@ def check(run: StoredRun, audit: Audit) -> None:
     audit.passed.append(f"{learnt}{found}, above {limit}.")
 
 
-def _fresh_estimate(config: Fields, inputs: loading.Sample, kernel: Kernel) -> float:
-    """Estimates ln P with new particles. Its matrices are freed before another kernel's are made."""
+def _fresh_estimates(config: Fields, inputs: loading.Sample, kernel: Kernel) -> tuple[float, float]:
+    """Estimates ln P with new particles, and by EP. Its matrices are freed before the next kernel's."""
     workspace = Workspace(kernel_cache(config["runtime.kernel_cache"]), config["runtime.progress"])
     gram, noise = (
         kernel.gram(inputs.x, inputs.x[:0], workspace),
@@ -68,4 +79,5 @@ def _fresh_estimate(config: Fields, inputs: loading.Sample, kernel: Kernel) -> f
     ).orthant
     guide = methods.approximate(problem, "smc", workspace.shows_progress)
     particles = max(config["gp.particles"], methods.PARTICLES)
-    return methods.unbiased(guide, particles, secrets.randbits(32), workspace.shows_progress)
+    fresh = methods.unbiased(guide, particles, secrets.randbits(32), workspace.shows_progress)
+    return fresh, guide.log_marginal

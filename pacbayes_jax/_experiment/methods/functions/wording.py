@@ -4,6 +4,7 @@ from typing import Any
 
 from pacbayes_jax._experiment.methods.interface import baseline, qualified
 from pacbayes_jax.bounds._statement import Statement, in_words, rounded_up
+from pacbayes_jax.gp._marginal.methods import shortfall_notes
 
 _NAMES = {"smc": "EP", "ep": "EP", "laplace": "Laplace's method"}
 
@@ -84,7 +85,7 @@ def _test_errors(result: dict[str, Any]) -> str:
 
 
 def _notes(result: dict[str, Any]) -> list[str]:
-    notes = []
+    notes = shortfall_notes(result["log_estimate"], result["log_approximation"])
     if result["draws"]:
         notes.append(
             f"The bound is for the kernel that {result['draws']:,} draws gave. Its sampling error is about "
