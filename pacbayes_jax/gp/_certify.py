@@ -179,7 +179,9 @@ def certify(
     for caution in (*assumptions, *notes):
         warn(caution)
     certificate = certificate_from(gram, labels, test_labels, inference, levels, progress)
-    notes += methods.shortfall_notes(certificate.log_estimate, certificate.log_approximation)
+    for note in methods.shortfall_notes(certificate.log_estimate, certificate.log_approximation):
+        warn(note)
+        notes.append(note)
     assumptions += [_learnt_prior.IN_RANDOM_ORDER] * bool(prior_size)
     return dataclasses.replace(certificate, assumptions=tuple(assumptions), notes=tuple(notes))
 

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import json
 import shutil
@@ -202,7 +203,9 @@ def test_particles_that_end_far_below_ep_get_a_note(tmp_path, capsys, monkeypatc
     monkeypatch.setattr(methods, "unbiased", lambda *arguments: unbiased(*arguments) - shortfall)
     assert pacbayes(*gp_arguments(tmp_path)) == 0
     assert ("nats below EP" in " ".join(capsys.readouterr().out.split())) == is_noted
-    assert any("nats below EP" in note for note in gp.certify("fc", *digits(80)).notes) == is_noted
+    with pytest.warns(UserWarning, match="nats below EP") if is_noted else contextlib.nullcontext():
+        notes = gp.certify("fc", *digits(80)).notes
+    assert any("nats below EP" in note for note in notes) == is_noted
 
 
 def test_a_sweep_verifies_unless_its_search_is_understated(tmp_path, capsys):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pacbayes_jax._experiment.config.identity import describe, varying
 from pacbayes_jax._experiment.methods import method_for
-from pacbayes_jax._experiment.report import checking, tables
+from pacbayes_jax._experiment.report import checking, notes
 from pacbayes_jax._experiment.report.blocks import Alarm, Block, Section, Table, at_most
 from pacbayes_jax._experiment.report.rendering import rendered
 from pacbayes_jax._experiment.report.run_page import RunPage, run_page, standing_of
@@ -124,7 +124,7 @@ def _overview(winners: Sequence[Winner]) -> list[Block]:
         Table("The winners", ("Winner", "Predictor", "Error at most"), rows, text_columns=2).shortened(),
         "Each row is a statement of its own, and assumes that all examples are drawn independently from one "
         "distribution." + " Only an overall winner pays for a choice among the other rows." * has_cells,
-        *dict.fromkeys(line for pool, _ in winners for line in tables.qualifications_of(pool, pool.winner())),
+        *notes.of_runs((pool, run) for pool, _ in winners for run in pool.winner()).values(),
     ]
 
 

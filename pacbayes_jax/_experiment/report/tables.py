@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pacbayes_jax._experiment.config.identity import describe, grouped, varying, varying_settings
-from pacbayes_jax._experiment.report import names
+from pacbayes_jax._experiment.report import names, notes
 from pacbayes_jax._experiment.report.spread import Spread, spread
 from pacbayes_jax._experiment.store.manifest import Entry
-from pacbayes_jax._experiment.sweep.selection import ADAPTIVE_NOTE, Pool, status
-from pacbayes_jax.bounds._statement import qualifications
+from pacbayes_jax._experiment.sweep.selection import Pool, status
 
 _MOST_RANKED = 10
 _MOST_PIVOT_COLUMNS = 6
@@ -142,7 +141,7 @@ def runs(pools: Sequence[Pool], always: Iterable[str] = ()) -> Listing:
         | pool.search
         | {"bound_alone": pool.bound_alone(entry)}
         | pool.method.run_columns(pool.corrected(entry) or {})
-        | {"confidence": pool.confidence, "qualifications": " ".join(qualifications_of(pool, [entry]))}
+        | {"confidence": pool.confidence, "qualifications": " ".join(notes.of_run(pool, entry))}
         for pool, entry in overall
     ]
     return Listing(rows, [])
@@ -170,24 +169,5 @@ def _guarantee(pool: Pool) -> str:
     return pool.kind.label + (", chosen adaptively" if pool.kind.listed_under and pool.is_adaptive else "")
 
 
-def qualifications_of(pool: Pool, entries: Sequence[Entry]) -> list[str]:
-    results = [entry.result for entry in entries if entry.result]
-    lines = qualifications(each for result in results for each in pool.method.statements(result))
-    return [
-        *lines,
-        *(
-            line
-            for result in results
-            for note in result["data"]["notes"]
-            if (line := f"Note: {note}") not in lines
-        ),
-    ]
-
-
 def _notes(pools: Sequence[Pool]) -> list[str]:
-    independence = "Each assumes that all examples are drawn independently from one distribution."
-    notes = [f"{pool.method.table_note} {independence}" for pool in pools[:1]]
-    notes += [ADAPTIVE_NOTE for pool in pools if pool.kind.listed_under and pool.is_adaptive]
-    return list(
-        dict.fromkeys([*notes, *(line for pool in pools for line in qualifications_of(pool, pool.entries))])
-    )
+    return list(notes.below_table(pools).values())

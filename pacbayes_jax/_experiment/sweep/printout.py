@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pacbayes_jax._experiment.config.identity import describe, varying
 from pacbayes_jax._experiment.methods import method_for
 from pacbayes_jax._experiment.methods.interface import baseline
-from pacbayes_jax._experiment.report import formats, tables
+from pacbayes_jax._experiment.report import formats, notes, tables
 from pacbayes_jax._experiment.store.manifest import Entry
 from pacbayes_jax._experiment.sweep import selection
 from pacbayes_jax._experiment.sweep.standing import in_pool
@@ -25,7 +25,11 @@ def sweep_summary(entries: Sequence[Entry], cells: Sequence[str]) -> str:
         f"Runs: {', '.join(f'{count:,} {status}' for status, count in counts.items())}.",
         formats.markdown(table._replace(notes=[])).rstrip(),
         *(_ranking(pool) for pool in pools if pool.scope == "overall"),
-        *(note for note in map(paragraph, table.notes) if not any(note in winner for winner in winners)),
+        *(
+            paragraph(shown)
+            for note, shown in notes.below_table(pools).items()
+            if not any(paragraph(note) in winner for winner in winners)
+        ),
         *winners,
     ]
     return "\n\n".join(filter(None, sections))

@@ -1,0 +1,69 @@
+"""The assumptions and notes below a table, each with the runs that it comes from."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from pacbayes_jax._experiment.config.identity import varying
+from pacbayes_jax._experiment.report import names
+from pacbayes_jax._experiment.store.manifest import Entry
+from pacbayes_jax._experiment.sweep.selection import ADAPTIVE_NOTE, Pool, status
+from pacbayes_jax.bounds._statement import qualifications
+
+_MOST_NAMED = 6
+
+
+def below_table(pools: Sequence[Pool]) -> dict[str, str]:
+    """Maps each note to the same note as a table shows it, where it names its runs."""
+    independence = "Each assumes that all examples are drawn independently from one distribution."
+    general = [f"{pool.method.table_note} {independence}" for pool in pools[:1]]
+    general += [ADAPTIVE_NOTE for pool in pools if pool.kind.listed_under and pool.is_adaptive]
+    return {note: note for note in general} | of_runs((pool, run) for pool in pools for run in pool.entries)
+
+
+def of_run(pool: Pool, run: Entry) -> list[str]:
+    if not run.result:
+        return []
+    lines = qualifications(pool.method.statements(run.result))
+    return list(dict.fromkeys([*lines, *(f"Note: {note}" for note in run.result["data"]["notes"])]))
+
+
+def of_runs(listed: Iterable[tuple[Pool, Entry]]) -> dict[str, str]:
+    """Maps each note of the finished runs to its wording. One that some bounds lack says whose it is."""
+    runs = {run.id: (pool, run) for pool, run in listed if status(run) == "finished"}
+    bounded = {name for name, (pool, run) in runs.items() if pool.statement(run)} or set(runs)
+    owners: dict[str, list[Entry]] = {}
+    for pool, run in runs.values():
+        for note in of_run(pool, run):
+            owners.setdefault(note, []).append(run)
+    scope = _Scope([run for _, run in runs.values()])
+    return {
+        note: note
+        if bounded <= {run.id for run in own}
+        else f"{note} This is noted for: {scope.naming(own)}."
+        for note, own in owners.items()
+    }
+
+
+class _Scope:
+    """Names some runs by the fewest fields that tell them from the others."""
+
+    def __init__(self, runs: Sequence[Entry]) -> None:
+        self._paths = [path for path in varying([run.fields for run in runs]) if path != "code"]
+        self._counts = functools.cache(
+            lambda paths: Counter(names.readable(run.fields, paths) for run in runs)
+        )
+
+    def naming(self, some: Sequence[Entry]) -> str:
+        for size in (1, 2):
+            exact = []
+            for paths in itertools.combinations(self._paths, size):
+                settings = Counter(names.readable(run.fields, paths) for run in some)
+                if all(self._counts(paths)[setting] == count for setting, count in settings.items()):
+                    exact.append(settings)
+            if exact and len(shortest := min(exact, key=len)) <= _MOST_NAMED:
+                return "; ".join(shortest)
+        if len(some) > _MOST_NAMED:
+            return f"{len(some):,} runs, which runs.csv marks"
+        return "; ".join(f"run {run.id}" for run in some)
