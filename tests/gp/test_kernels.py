@@ -12,6 +12,7 @@ from gp_support import digits, fc_kernel, image_kernel
 
 from pacbayes_jax.gp import _tiles
 from pacbayes_jax.gp._devices import float64_devices
+from pacbayes_jax.gp._kernels import choice
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel
 from pacbayes_jax.gp._kernels.architectures import Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
@@ -53,6 +54,41 @@ def test_the_fused_cnn_equals_neural_tangents(sigma_b):
     with jax.enable_x64(True):
         ours = jax.jit(functools.partial(fused_cnn_kernel, network))(x[:8], x)
         np.testing.assert_allclose(ours, jax.jit(stax_kernel(network))(x[:8], x), rtol=1e-11)
+
+
+@pytest.mark.parametrize("cores", [1, 5])
+def test_the_cnn_kernel_is_right_on_any_number_of_cores_and_is_traced_once(cores, monkeypatch):
+    traces = []
+    monkeypatch.setattr("joblib.cpu_count", lambda: cores)
+    monkeypatch.setitem(choice._LARGEST_TILES, "cnn", 2)
+    monkeypatch.setattr(choice, "fused_cnn_kernel", lambda *a: traces.append(1) or fused_cnn_kernel(*a))
+    sigma_w = 1 + cores / 7  # No earlier test has compiled this network.
+    kernel = kernel_for("cnn", KernelSettings(depth=2, sigma_w=sigma_w, sigma_b=0.2), IMAGES)
+    gram = kernel.gram(IMAGES[:7], IMAGES[7:], Workspace())
+    assert_gram(gram, image_kernel("cnn", IMAGES, 2, sigma_w, 0.2, "channels"), 7, rtol=1e-11)
+    assert kernel._threads == (cores if jax.default_backend() != "gpu" else 1)
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize("shape", [(28, 28, 1), (224, 224, 3)])
+def test_many_cores_share_the_memory_of_one_tile(shape, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 256)
+    kernel = kernel_for("cnn", KernelSettings(), np.empty((0, *shape)))
+    assert kernel._threads * kernel._tile_bytes <= kernel.working_bytes(1000)
+    assert kernel._threads * kernel._tile_bytes <= 800e6
+
+
+def test_an_error_in_one_thread_is_raised_and_leaves_nothing_in_the_cache(tmp_path):
+    class Failing(AnalyticKernel):
+        def _start_tile(self, rows, columns, device):
+            if rows[0, 0] == 4:
+                raise MemoryError
+            return rows @ columns.T
+
+    x = np.arange(8.0)[:, None]
+    with pytest.raises(MemoryError):
+        Failing(None, {}, tile=2, threads=3).gram(x, x[:0], Workspace(tmp_path))
+    assert not list(tmp_path.rglob("*.npz"))
 
 
 def test_only_one_triangle_is_computed():

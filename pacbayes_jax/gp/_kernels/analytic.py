@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -24,18 +25,21 @@ _STRIP_ROWS = 256
 class AnalyticKernel:
     """A kernel that a function gives. Equal functions share their compiled code.
 
-    `key` identifies the function in the cache, and `tile_bytes` is the memory that one tile takes.
+    `key` identifies the function in the cache, and `tile_bytes` is the memory that one tile takes. With
+    several `threads`, each computes a tile at a time. A user's function may not be safe to call that way.
     """
 
-    def __init__(self, pairwise: Pairwise, key: Mapping[str, Any], tile: int, tile_bytes: int = 0) -> None:
-        self._key, self._tile, self._tile_bytes = key, tile, tile_bytes
+    def __init__(
+        self, pairwise: Pairwise, key: Mapping[str, Any], tile: int, tile_bytes: int = 0, threads: int = 1
+    ) -> None:
+        self._key, self._tile, self._tile_bytes, self._threads = key, tile, tile_bytes, threads
         self._compiled: Pairwise = functools.partial(_matrix_between, pairwise)
 
     def check(self, x: np.ndarray) -> list[str]:
         return []
 
     def working_bytes(self, examples: int) -> int:
-        return self._tile_bytes * len(float64_devices())
+        return self._tile_bytes * max(self._threads, len(float64_devices()))
 
     def cache_bytes(self, m: int, test_size: int) -> int:
         return 8 * m * ((m + _STRIP_ROWS) // 2 + test_size)
@@ -116,23 +120,31 @@ class AnalyticKernel:
             for left in range(0, len(columns), size)
             if diagonal_at is None or left < diagonal_at + top + size
         ]
-        in_flight: collections.deque[tuple[np.ndarray, Any]] = collections.deque()
 
         def side(x: np.ndarray, start: int) -> np.ndarray:
             return padded(x[start : start + size], size).astype(np.float64)
 
-        def collect() -> None:
-            target, tile = in_flight.popleft()
+        def start(corner: tuple[int, int], device: Any) -> tuple[np.ndarray, Any]:
+            top, left = corner
+            with jax.enable_x64(True):  # It holds in one thread only.
+                tile = self._start_tile(side(rows, top), side(columns, left), device)
+            return block[top : top + size, left : left + size], tile
+
+        def collect(target: np.ndarray, tile: Any) -> None:
             target[:] = np.asarray(tile)[: target.shape[0], : target.shape[1]]
 
-        with jax.enable_x64(True):
-            for (top, left), device in zip(corners, itertools.cycle(devices)):
-                tile = self._start_tile(side(rows, top), side(columns, left), device)
-                in_flight.append((block[top : top + size, left : left + size], tile))
-                if len(in_flight) > 2 * len(devices):
-                    collect()
-            while in_flight:
-                collect()
+        jobs = zip(corners, itertools.cycle(devices))
+        if self._threads > 1:
+            with ThreadPoolExecutor(self._threads) as threads:
+                list(threads.map(lambda job: collect(*start(*job)), jobs))
+            return block
+        in_flight: collections.deque[tuple[np.ndarray, Any]] = collections.deque()
+        for job in jobs:
+            in_flight.append(start(*job))
+            if len(in_flight) > 2 * len(devices):
+                collect(*in_flight.popleft())
+        while in_flight:
+            collect(*in_flight.popleft())
         return block
 
     def _start_tile(self, rows: np.ndarray, columns: np.ndarray, device: Any) -> Any:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.signatures import parameters_of
+from pacbayes_jax.gp._devices import float64_devices
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, nngp_of
 from pacbayes_jax.gp._kernels.architectures import ANALYTIC, Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.cache import short_hash
@@ -116,8 +118,10 @@ def _shipped(name: str, settings: KernelSettings, x: np.ndarray) -> Kernel:
     if name in ANALYTIC and not settings.draws:
         if name != "cnn":
             load_stax()  # A missing extra is refused before any work starts.
+        tile, tile_bytes = _tile(architecture, x.shape[1:])
+        threads = _threads(tile_bytes) if name == "cnn" else 1
         return AnalyticKernel(
-            ShippedFunction(architecture), architecture._asdict(), *_tile(architecture, x.shape[1:])
+            ShippedFunction(architecture), architecture._asdict(), tile, tile_bytes, threads
         )
     build = functools.partial(FiniteNetwork, architecture, x.shape[1:], settings.width, True)
     return _sampled(
@@ -137,6 +141,13 @@ def _tile(network: Architecture, shape: tuple[int, ...]) -> tuple[int, int]:
         if needed <= _TILE_BYTES or tile == 1:
             return tile, needed
         tile //= 2
+
+
+def _threads(tile_bytes: int) -> int:
+    """The CNN's operations are too small for XLA to share among cores, so each core takes whole tiles."""
+    if float64_devices()[0].platform != "cpu":
+        return 1
+    return max(1, min(joblib.cpu_count(), int(_TILE_BYTES // tile_bytes)))
 
 
 def _sampled(

@@ -14,7 +14,7 @@ from jax import lax
 
 from pacbayes_jax.gp._kernels.architectures import Architecture
 
-_CPU_TILE = (4, 64)  # Small enough for a layer's covariances to stay in the cache.
+_CPU_TILE = (1, 32)  # Small enough for a layer's covariances to stay in one core's own cache.
 
 Side = tuple[jax.Array, list[tuple[jax.Array, jax.Array]]]  # Images; each layer's deviation and its inverse.
 
