@@ -65,8 +65,8 @@ def alternating(contestants: dict[str, Callable[[], Any]]) -> tuple[dict[str, fl
 
 def gp_kernel() -> None:
     print("The 4-layer CNN's kernel, float64 (target: 3 x neural-tangents at 1e-8; aim 10 x)")
-    x, _ = first_images(256)
-    rows, columns = x[:128], x[128:]
+    x, _ = first_images(512)
+    rows, columns = x[:256], x[256:]
     ours: Any = kernel_for("cnn", KernelSettings(), x)
     peer = jax.jit(stax_kernel(Architecture("cnn")))
 
