@@ -2,6 +2,7 @@ import functools
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -61,13 +62,17 @@ def test_the_cnn_kernel_is_right_on_any_number_of_cores_and_is_traced_once(cores
     traces = []
     monkeypatch.setattr("joblib.cpu_count", lambda: cores)
     monkeypatch.setitem(choice._LARGEST_TILES, "cnn", 2)
-    monkeypatch.setattr(choice, "fused_cnn_kernel", lambda *a: traces.append(1) or fused_cnn_kernel(*a))
+    monkeypatch.setattr(
+        choice,
+        "fused_cnn_kernel",
+        lambda *a: traces.append(threading.current_thread()) or fused_cnn_kernel(*a),
+    )
     sigma_w = 1 + cores / 7  # No earlier test has compiled this network.
     kernel = kernel_for("cnn", KernelSettings(depth=2, sigma_w=sigma_w, sigma_b=0.2), IMAGES)
     gram = kernel.gram(IMAGES[:7], IMAGES[7:], Workspace())
     assert_gram(gram, image_kernel("cnn", IMAGES, 2, sigma_w, 0.2, "channels"), 7, rtol=1e-11)
     assert kernel._threads == (cores if jax.default_backend() != "gpu" else 1)
-    assert len(traces) == 1
+    assert traces == [threading.current_thread()]  # Before any other thread starts.
 
 
 @pytest.mark.parametrize("shape", [(28, 28, 1), (224, 224, 3)])

@@ -34,6 +34,7 @@ class AnalyticKernel:
     ) -> None:
         self._key, self._tile, self._tile_bytes, self._threads = key, tile, tile_bytes, threads
         self._compiled: Pairwise = functools.partial(_matrix_between, pairwise)
+        self._has_run = False
 
     def check(self, x: np.ndarray) -> list[str]:
         return []
@@ -135,6 +136,10 @@ class AnalyticKernel:
 
         jobs = zip(corners, itertools.cycle(devices))
         if self._threads > 1:
+            if not self._has_run:  # Threads that started together might each compile the tile.
+                for job in itertools.islice(jobs, len(devices)):
+                    collect(*start(*job))
+                self._has_run = True
             with ThreadPoolExecutor(self._threads) as threads:
                 list(threads.map(lambda job: collect(*start(*job)), jobs))
             return block
