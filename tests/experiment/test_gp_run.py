@@ -3,6 +3,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,6 +85,28 @@ def test_a_run_that_is_stopped_during_ep_resumes_at_that_sweep(tmp_path, monkeyp
     assert not (tmp_path / "stopped" / "ep.npz").exists()
     assert pacbayes(*gp_arguments(tmp_path / "whole")) == 0
     assert read_json(tmp_path / "whole" / "result.json") | {"seconds": 0} == resumed | {"seconds": 0}
+
+
+# The peaks of whole commands with three draws, measured with JAX 0.10.2 on an AMD EPYC (Zen 3).
+KERAS_PEAK_GIGABYTES = {
+    "vgg16": 0.78,
+    "vgg19": 0.86,
+    "resnet50": 0.79,
+    "densenet121": 0.88,
+    "densenet169": 1.02,
+    "densenet201": 1.15,
+    "mobilenetv2": 0.68,
+    "nasnet": 1.60,
+}
+
+
+@pytest.mark.parametrize(("name", "measured"), KERAS_PEAK_GIGABYTES.items())
+def test_the_memory_predicted_for_a_keras_network_covers_its_measured_peak(name, measured):
+    config = completed(flattened(gp_mnist.get_config().to_dict()) | {"kernel.name": name})
+    x = np.broadcast_to(0.0, (100, 28, 28, 1))
+    inputs = inputs_for()._replace(x=x, x_test=x[:50])
+    no_features = SimpleNamespace(working_bytes=lambda examples: 0)  # They take a few megabytes at this size.
+    assert measured < peak_bytes(config, inputs, no_features) / 1e9 < 2 * measured
 
 
 def test_forty_thousand_images_are_predicted_to_fit_in_twenty_gigabytes():

@@ -25,6 +25,7 @@ from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 
 _TEST_ORDER, _TRAIN_COINS, _TEST_COINS = 1, 2, 3  # Streams of data.seed. Never change one.
 _HANDED_ON = ("depth", "sigma_w", "sigma_b", "width")  # To a user's function that asks for them.
+_KERAS_BYTES = 350e6  # Building and compiling the deepest of its networks, with hundreds of layers.
 
 
 class Sample(NamedTuple):
@@ -151,7 +152,9 @@ def peak_bytes(config: Fields, inputs: Sample, kernel: Kernel) -> int:
     particles = config["gp.particles"] if config["gp.method"] == "smc" else 0
     sizes = (len(inputs.x), len(inputs.x_test), math.prod(inputs.x.shape[1:]), particles)
     bound = _memory.peak_bytes(*sizes, prior_size=inputs.prior_size)
-    # A draw, its copy on the device and the compiler's; training adds gradients and momentum.
-    weights = 4e6 * ZOO[config["kernel.name"]].millions_of_weights if config["kernel.name"] in ZOO else 0
-    working = kernel.working_bytes(len(inputs.x) + len(inputs.x_test))
-    return int(bound + working + weights * (6 if config["sgd.runs"] else 2))
+    needed = bound + kernel.working_bytes(len(inputs.x) + len(inputs.x_test))
+    if config["kernel.name"] in ZOO:
+        weights = 4e6 * ZOO[config["kernel.name"]].millions_of_weights
+        # A draw and its copy on the device; training adds gradients and momentum.
+        needed += int(_KERAS_BYTES + weights * (6 if config["sgd.runs"] else 2))
+    return needed
