@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from pacbayes_jax._base.errors import InputError, RunError
+from pacbayes_jax._base.memory import keep_scratch_memory
 from pacbayes_jax._base.version import __version__
 from pacbayes_jax._cli.compiled_code import keep_compiled_code
 from pacbayes_jax._cli.usage import usage
@@ -23,6 +24,9 @@ def main(argv: list[str] | None = None) -> int:
         return _printed(__version__)
 
     keep_compiled_code()
+    # A program that has imported JAX owns its process. Other commands' memory is planned more tightly.
+    if arguments[:1] == ["train"] and "jax" not in sys.modules:
+        keep_scratch_memory()
     try:
         commands: dict[str, Callable[[list[str]], str]] = {
             **{command: functools.partial(_single, space) for space, command in COMMANDS.items()},

@@ -1,6 +1,7 @@
 """What the product makes of the machine: its memory, its devices, its compiled code, and its selftest."""
 
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -80,6 +81,49 @@ print(config.jax_compilation_cache_dir, config.jax_compilation_cache_max_size)
     environment = without_a_cache() | {"XDG_CACHE_HOME": str(tmp_path)} | variables
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert done.stdout.strip() == found.format(cache=tmp_path)
+
+
+LIBC, LIBC_VERSION = platform.libc_ver()
+AS_DOCUMENTED = {"MALLOC_MMAP_THRESHOLD_": "67108864", "MALLOC_TOP_PAD_": "67108864"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    LIBC != "glibc" or tuple(map(int, LIBC_VERSION.split("."))) < (2, 35),
+    reason="Only glibc 2.35 and later keep a block of over 32 MB.",
+)
+@pytest.mark.parametrize(
+    ("program", "variables", "is_kept"),
+    [
+        ("main(['train'])", {}, True),
+        ("main(['train'])", {"GLIBC_TUNABLES": ""}, False),
+        ("import jax; main(['train'])", {}, False),
+        ("main(['gp'])", {}, False),
+        ("", AS_DOCUMENTED, True),
+    ],
+)
+def test_the_train_command_reuses_a_steps_scratch_memory(program, variables, is_kept):
+    code = f"""
+import resource
+from concurrent.futures import ThreadPoolExecutor
+from pacbayes_jax._cli.main import main
+{program}
+
+def faults(steps):
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    for _ in range(steps):
+        bytearray(47_000_000)  # A step of mnist_best needs this much.
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+with ThreadPoolExecutor(1) as thread:
+    first, next_five = thread.map(faults, [1, 5])
+print(next_five < first)
+"""
+    untuned = {name: value for name, value in os.environ.items() if not re.match("MALLOC_|GLIBC_", name)}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=untuned | variables, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == str(is_kept), done.stderr
 
 
 def without_a_cache():
