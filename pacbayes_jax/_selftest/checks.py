@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from pacbayes_jax import gp
+from pacbayes_jax import gp, models
 from pacbayes_jax._api.fitting import fit
 from pacbayes_jax._api.sweeping import sweep
 from pacbayes_jax._experiment.methods.weights.fitted import Fitted
+from pacbayes_jax._experiment.methods.weights.network_checks import OTHER_PROCESSOR
 from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
 from pacbayes_jax._selftest import references
 from pacbayes_jax._selftest.references import flat
+from pacbayes_jax.certificates._network import outputs_of
 from pacbayes_jax.training._noise import noise_pool, pooled_noise
 
 _X = np.random.default_rng(0).normal(size=(96, 4)).astype(np.float32)
@@ -96,6 +98,16 @@ def certificate() -> Iterator[Gap]:
         yield Gap("its KL and its certificate", abs(stated.bound - bound), 1e-6)
 
 
+def precision() -> Iterator[Gap]:
+    """The other networks are too small for the hardware that multiplies in fewer bits."""
+    x = np.random.default_rng(0).random((128, 28, 28, 1), np.float32)
+    network = models.shipped("cnn", x, hidden=(128,), outputs=10)
+    weights = jax.device_get(network.init(jax.random.key(0)))
+    expected = references.cnn_logits(weights, x)
+    gap = np.abs(outputs_of(network, weights, x) - expected).max() / np.abs(expected).max()
+    yield Gap("a CNN's outputs, in full float32", float(gap), OTHER_PROCESSOR)
+
+
 def gaussian_process() -> Iterator[Gap]:
     rng = np.random.default_rng(0)
     loadings = rng.normal(size=_GP_EXAMPLES)
@@ -126,4 +138,4 @@ def _training_gap(fitted: Any) -> float:
     return float(np.abs(found - expected).max() / np.abs(expected).max())
 
 
-CHECKS = (training, sharded_sweep, resuming, certificate, gaussian_process)
+CHECKS = (training, sharded_sweep, resuming, certificate, precision, gaussian_process)

@@ -14,6 +14,19 @@ def logits(weights: Arrays, x: np.ndarray) -> np.ndarray:
     return hidden @ weights["layers/1/kernel"] + weights["layers/1/bias"][..., None, :]
 
 
+def cnn_logits(weights: Arrays, x: np.ndarray) -> np.ndarray:
+    """Runs two 3 x 3 convolutions, a 2 x 2 max pooling, and an MLP with one hidden layer."""
+    windows, x = np.lib.stride_tricks.sliding_window_view, x.astype(np.float64)
+    for layer in ("layers/0/", "layers/1/"):
+        x = np.tensordot(windows(x, (3, 3), axis=(1, 2)), weights[layer + "kernel"], ((4, 5, 3), (0, 1, 2)))
+        x = np.maximum(x + weights[layer + "bias"], 0)
+    pooled = windows(x, (2, 2), axis=(1, 2))[:, ::2, ::2].max(axis=(4, 5))
+    dense = {
+        f"layers/{i}/{part}": weights[f"layers/{i + 2}/{part}"] for i in (0, 1) for part in ("kernel", "bias")
+    }
+    return logits(dense, pooled.reshape(len(x), -1))
+
+
 def gaussian_kl(distance: np.ndarray, ratio: np.ndarray) -> np.ndarray:
     return (distance**2 + ratio**2 - 1) / 2 - np.log(ratio)
 

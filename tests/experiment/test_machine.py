@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from support import pacbayes, small_command
 
-from pacbayes_jax._base import memory
+from pacbayes_jax._base import compiling, memory
 from pacbayes_jax._base.host import host_device
 from pacbayes_jax._selftest import checks
-from pacbayes_jax.certificates import Distribution, NoiseFamily, _monte_carlo
+from pacbayes_jax.certificates import Distribution, NoiseFamily, _monte_carlo, _network
 from pacbayes_jax.training import _recipe
 
 JOB = "slurm/job_7/step_0"
@@ -148,7 +148,7 @@ def test_selftest_passes_on_two_devices_and_projects_the_papers_grid():
     command = [sys.executable, "-m", "pacbayes_jax", "selftest"]
     printed = subprocess.check_output(command, env=os.environ | variables, text=True)
     assert "2 x cpu" in printed
-    assert (printed.count("\n  ok "), printed.count("FAILED")) == (10, 0)
+    assert (printed.count("\n  ok "), printed.count("FAILED")) == (11, 0)
     rate, hours = (
         float(re.search(rf"([\d.,]+) {unit}", printed)[1].replace(",", "")) for unit in ("run-steps", "hours")
     )
@@ -166,12 +166,18 @@ def too_few_errors(monkeypatch):
     monkeypatch.setattr(_monte_carlo, "counted", lambda losses: 0.8 * np.float64(losses))
 
 
+def inputs_in_tf32(monkeypatch):
+    monkeypatch.setattr(_network, "scaled", lambda x: jax.lax.reduce_precision(x, 8, mantissa_bits=10))
+    monkeypatch.setattr(compiling, "_program", compiling._program.__wrapped__)  # Reuses no code.
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "check", "named"),
     [
         (a_step_too_few, checks.training, "30 steps of training"),
         (too_few_errors, checks.certificate, "the error under"),
+        (inputs_in_tf32, checks.precision, "a CNN's outputs"),
     ],
 )
 def test_selftest_fails_on_a_device_that_computes_wrongly(monkeypatch, capsys, fault, check, named):
