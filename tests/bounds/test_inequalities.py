@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 from pacbayes_jax.bounds import RiskEstimate, holdout_bound
-from pacbayes_jax.bounds._inequalities import certificate_of
+from pacbayes_jax.bounds._inequalities import after_search, certificate_of
 
 LEVELS = {"delta": 0.025, "delta_mc": 0.01}
 
@@ -29,6 +29,13 @@ def test_charges_priors_and_candidates():
     assert certificate.mc_method == "kl"
     assert certificate.empirical_risk_upper == pytest.approx(upper, rel=1e-10)
     assert certificate.bound == pytest.approx(bound, rel=1e-10)
+
+
+@pytest.mark.parametrize(("priors", "candidates"), [(11, 8), (13, 6)])
+def test_a_search_that_was_paid_for_cannot_be_restated_as_a_smaller_one(priors, candidates):
+    paid = certificate_of(RiskEstimate(100, 1, 10, 10), 5.0, 100, num_priors=12, num_candidates=7, **LEVELS)
+    with pytest.raises(ValueError, match="cannot be smaller"):
+        after_search(paid, num_priors=priors, num_candidates=candidates)
 
 
 def test_a_batch_is_one_term_of_the_bernstein_limit():

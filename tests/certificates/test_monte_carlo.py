@@ -98,16 +98,37 @@ def test_every_example_counts_equally_and_padding_not_at_all(n):
     assert (estimate.terms, estimate.term_size, estimate.total) == (passes * n, 1, passes * wrong.sum())
 
 
-@pytest.mark.parametrize(("family", "terms"), [(GAUSSIAN, 8192), (LAPLACE, 128)])
-def test_terms_are_independent(family, terms):
-    """On equal examples a draw shared between terms would inflate the variance beyond the binomial's."""
-    network, posterior = threshold_network(1.0, family)
-    data = positives_at(np.zeros(4))
+def assert_terms_are_fair_coins(network, posterior, data, **options):
+    """Randomness that terms share would inflate the variance of their mean beyond the binomial's."""
     estimates = [
-        estimate_risk(key, network, posterior, *data, terms=terms) for key in jax.random.split(KEY, 150)
+        estimate_risk(key, network, posterior, *data, **options) for key in jax.random.split(KEY, 150)
     ]
     statistic = sum((estimate.mean - 0.5) ** 2 / (0.25 / estimate.terms) for estimate in estimates)
     assert stats.chi2.ppf(1e-4, 150) < statistic < stats.chi2.isf(1e-4, 150)
+
+
+@pytest.mark.parametrize(
+    ("family", "terms", "micro_batch"), [(GAUSSIAN, 8192, None), (LAPLACE, 128, None), (GAUSSIAN, 1024, 128)]
+)
+def test_terms_are_independent(family, terms, micro_batch):
+    network, posterior = threshold_network(1.0, family)
+    network = dataclasses.replace(network, micro_batch=micro_batch)
+    assert_terms_are_fair_coins(network, posterior, positives_at(np.zeros(4)), terms=terms)
+
+
+def test_each_term_picks_its_groups_row_afresh():
+    data = positives_at([-1, 1, -1, 1])
+    assert_terms_are_fair_coins(*threshold_network(1e-9), data, groups=[0, 0, 1, 1], terms=8192)
+
+
+def test_layers_of_one_shape_have_independent_noise():
+    """Both layers pass their input on and add unit noise. Shared noise would have a deviation of 2."""
+    network = shipped("mlp", np.zeros((1, 2)), hidden=(2,), outputs=2)
+    loc = {f"layers/{index}/kernel": jnp.eye(2) for index in (0, 1)}
+    scale = {f"layers/{index}/bias": jnp.ones(2) for index in (0, 1)}
+    posterior = Distribution(loc | dict.fromkeys(scale, jnp.zeros(2)), scale)
+    outputs = _monte_carlo.per_example_outputs(KEY, network, posterior, jnp.full((2000, 2), 10.0))
+    assert stats.kstest(np.ravel(outputs), stats.norm(10, np.sqrt(2)).cdf).pvalue > 1e-3
 
 
 def test_a_batch_is_sampled_with_replacement_and_is_one_term():

@@ -18,8 +18,10 @@ from support import (
 )
 
 import pacbayes_jax
+from pacbayes_jax._experiment.methods.weights.fixed_network import holdout_limit
 from pacbayes_jax._experiment.store.stored import arrays_fingerprint
 from pacbayes_jax.bounds import kl_inverse
+from pacbayes_jax.certificates._draws import PLANS
 
 pytestmark = pytest.mark.slow
 
@@ -153,6 +155,20 @@ def test_verify_refutes_an_edited_fixed_network(runs, tmp_path, capsys, name, ed
     )
     assert pacbayes("verify", f"--workdir={folder}") == 1
     assert complaint in capsys.readouterr().err
+
+
+def test_a_lone_run_pays_for_the_search_that_it_declares(tmp_path):
+    declared = {"certificate.num_priors": 5, "certificate.num_candidates": 7}
+    network = small_run(tmp_path, DATA_FREE | declared)["network"]
+    draws = network["draw"]["blocks"] * math.log(network["draw"]["candidates"])
+    assert network["log_choices"] == pytest.approx(draws + math.log(len(PLANS) * 7))
+    assert network["bound"] == pytest.approx(draw_limit(network, mistakes(tmp_path)[1].sum(), 400, 5))
+
+
+@pytest.mark.parametrize("errors", [12, 12.0, 12.5])
+def test_groups_never_get_the_binomial_limit_even_if_their_errors_sum_to_a_whole_number(errors):
+    limit = holdout_limit(errors, 200, True, delta=0.035).bound
+    assert limit == pytest.approx(kl_inverse(errors / 200, math.log(1 / 0.035) / 200))
 
 
 def test_a_sweep_pays_for_its_priors_and_its_runs(tmp_path):

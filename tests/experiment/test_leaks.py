@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import FULL_STRENGTH, assert_identical, saved, small_run, use_dataset
 
-from pacbayes_jax import certificates
+from pacbayes_jax import Trainer, certificates
 from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
 from pacbayes_jax.certificates import _monte_carlo
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
@@ -120,3 +120,20 @@ def test_the_certificates_key_is_used_once_and_for_nothing_else(tmp_path, monkey
     assert certificate_key not in keys["training"]
     assert len(keys["estimates"]) > 1  # The test errors and the metrics draw too.
     assert keys["estimates"].count(certificate_key) == 1
+
+
+def test_each_candidate_of_a_trainer_is_certified_with_a_key_of_its_own(monkeypatch):
+    """A later candidate may depend on the earlier draws, so it must not meet them again."""
+    keys, certify = [], certificates.certify
+
+    def spy(key, *args, **kwargs):
+        keys.append(tuple(jax.random.key_data(key).tolist()))
+        return certify(key, *args, **kwargs)
+
+    monkeypatch.setattr(certificates, "certify", spy)
+    x = np.float32(np.random.default_rng(0).normal(size=(100, 2)))
+    settings = {"hidden": (), "prior_steps": 1, "mc_terms": 100, "progress": False}
+    trainer = Trainer("mlp", x, x[:, 0] > 0, num_candidates=3, **settings)
+    for _ in range(3):
+        trainer.certify(trainer.init())
+    assert len(set(keys)) == len(keys) == 3

@@ -10,7 +10,8 @@ from scipy import optimize, special, stats
 from pacbayes_jax._experiment.config.fields import DEFAULTS
 from pacbayes_jax._experiment.config.identity import run_id
 from pacbayes_jax._experiment.store.manifest import Entry
-from pacbayes_jax._experiment.sweep.selection import beaten, sweep_result
+from pacbayes_jax._experiment.sweep.selection import beaten, pools, sole_winner, sweep_result
+from pacbayes_jax._experiment.sweep.standing import in_pool
 from pacbayes_jax.bounds import RiskEstimate, holdout_bound
 from pacbayes_jax.bounds._inequalities import certificate_of
 
@@ -79,6 +80,32 @@ def test_seeds_are_replicates_so_a_lucky_one_does_not_win():
     assert_charged(second, runs[3], 310, priors=6, candidates=6)
 
 
+def test_a_sweep_stands_for_its_first_seed_even_if_another_did_better():
+    runs = [made_up(errors, {"seed": seed}) for seed, errors in enumerate((300, 100))]
+    assert sole_winner(pools(runs, []), Path())[1] is runs[0]
+
+
+@pytest.mark.parametrize("fate", ["diverged", "pending"])
+def test_a_menu_is_paid_for_even_if_the_run_that_declared_it_has_no_bound(fate):
+    runs = [made_up(300, {}), made_up(fate, {"prior.scale": 0.2, "certificate.num_priors": 10})]
+    [best] = sweep_result(runs, [])["best"]
+    assert_charged(best, runs[0], 300, priors=10, candidates=2)
+
+
+def test_a_run_that_was_chosen_adaptively_stays_so_in_a_new_pool():
+    run = made_up(300, {})
+    run.result["adaptive"] = True
+    [best] = sweep_result([run], [])["best"]
+    assert best["adaptive"] is True
+
+
+def test_a_run_with_no_rank_says_that_it_pays_for_no_search():
+    run = made_up(300, {"objective": "pb_quad_as_published"})
+    [pool] = pools([run], [])
+    shown = in_pool(pool, run.id, run.result)
+    assert shown["adaptive"] is True and "pays nothing" in shown["data"]["notes"][0]
+
+
 @pytest.mark.parametrize(
     ("declared", "added", "priors", "adaptive"),
     [
@@ -107,6 +134,16 @@ def test_different_data_sets_never_compete():
     best = sweep_result(runs, [])["best"]
     for each, run, errors in zip(best, runs, (100, 300, 200), strict=True):
         assert_charged(each, run, errors, priors=1, candidates=1)
+
+
+@pytest.mark.parametrize(("fingerprint", "priors", "adaptive"), [("first", 3, True), ("other", 1, False)])
+def test_a_copy_of_a_file_is_the_sample_that_was_searched_already(fingerprint, priors, adaptive):
+    runs = [made_up(300, {"data.path": "first.csv", "prior.scale": scale}) for scale in (0.1, 0.2)]
+    runs.append(made_up(100, {"data.path": "second.csv", "prior.scale": 0.3}, round=1))
+    for run, own in zip(runs, ("first", "first", fingerprint), strict=True):
+        run.result["data"]["fingerprint"] = own
+    later = sweep_result(runs, [])["best"][-1]
+    assert (later["certificate"]["num_priors"], later["adaptive"]) == (priors, adaptive)
 
 
 def test_a_hold_out_bound_pays_for_every_network():
