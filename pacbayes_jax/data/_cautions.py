@@ -47,16 +47,20 @@ def _copies(examples: Labelled, groups: np.ndarray | None) -> list[str]:
     if groups is not None:  # The rows of one group may depend on each other in any way.
         across = len(set(zip(hashes.tolist(), groups.tolist(), strict=True))) - distinct
         return [
-            f"{across:,} of the {total:,} examples are exact copies of one in another group. Independent "
+            f"{_are_copies(across, total)} of one in another group. Independent "
             "groups share rows by chance when the inputs take few values, and then the bound holds. If a "
             "group was duplicated or recorded under two names, the bound may be false. None was dropped."
         ] * bool(across)
     return [
-        f"{total - distinct:,} of the {total:,} examples are exact copies of another, so {distinct:,} are "
-        "distinct. Independent examples repeat by chance when the inputs take few values, and then the bound "
+        f"{_are_copies(total - distinct, total)} of another, which leaves {distinct:,} distinct. "
+        "Independent examples repeat by chance when the inputs take few values, and then the bound "
         "holds. If rows were duplicated, oversampled or recorded twice, they are not independent, and the "
         "bound may be false. None was dropped."
     ]
+
+
+def _are_copies(count: int, total: int) -> str:
+    return f"{count:,} of the {total:,} examples {'is an exact copy' if count == 1 else 'are exact copies'}"
 
 
 def _row_hashes(examples: Labelled) -> Iterator[int]:

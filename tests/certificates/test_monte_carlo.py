@@ -131,6 +131,27 @@ def test_layers_of_one_shape_have_independent_noise():
     assert stats.kstest(np.ravel(outputs), stats.norm(10, np.sqrt(2)).cdf).pvalue > 1e-3
 
 
+def test_no_key_serves_both_a_terms_weights_and_its_batch(monkeypatch):
+    """A shared key would tie the batch to the weights too faintly for a test of the mean to see."""
+    keys = []
+
+    def recording(draw, position):
+        def recorded(*arguments):
+            jax.debug.callback(
+                lambda key: keys.append(tuple(key.tolist())), jax.random.key_data(arguments[position])
+            )
+            return draw(*arguments)
+
+        return recorded
+
+    monkeypatch.setattr(Distribution, "sample", recording(Distribution.sample, 1))
+    monkeypatch.setattr(_monte_carlo, "uniform_indices", recording(_monte_carlo.uniform_indices, 0))
+    with jax.disable_jit():
+        estimate = estimate_risk(KEY, *threshold_network(1.0, LAPLACE), *positives_at([-1, 1]), terms=2)
+    jax.effects_barrier()
+    assert len(set(keys)) == len(keys) >= 2 * estimate.terms
+
+
 def test_a_batch_is_sampled_with_replacement_and_is_one_term():
     network, posterior = threshold_network(1e-9, LAPLACE)
     estimate = estimate_risk(KEY, network, posterior, *positives_at([-1, 1, 1, 1]), terms=2001)

@@ -221,6 +221,13 @@ def imbalanced():
 QUICK = {"hidden": (), "prior_steps": 200, "steps": 0, "mc_terms": 500, "progress": False}
 
 
+@pytest.mark.parametrize(("rare", "words"), [(2, "as is 1 more."), (3, "as are 2 more.")])
+def test_other_rare_classes_are_counted(rare, words):
+    x, y = imbalanced()
+    y = np.where(np.arange(len(y)) < 10 * rare, np.arange(len(y)) % rare, 9)
+    assert words in " ".join(str(pacbayes_jax.fit("mlp", x, y, **QUICK)).split())
+
+
 def test_class_weights_raise_the_sensitivity_that_a_warning_points_to():
     assert "'sick' is rare" in " ".join(str(pacbayes_jax.fit("mlp", *imbalanced(), **QUICK)).split())
     plain, balanced = (

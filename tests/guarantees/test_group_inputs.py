@@ -219,7 +219,7 @@ def test_a_repeated_identifier_asks_for_a_group_even_if_ignored(read, name, valu
         ("visit", np.tile(np.arange(12), 80)),
         ("admission_type_id", RNG.integers(0, 25, 1000)),
         ("home", RNG.choice([first + second for first in "ABCDEFG" for second in "ABCDEFG"], 1000)),
-        ("seen", np.datetime64("2020-01-01") + RNG.integers(0, 200, 1000)),
+        ("seen", np.datetime64("2020-01-01") + RNG.integers(0, 200, 1000).astype("timedelta64[D]")),
         ("id", np.arange(1000)),
     ],
 )

@@ -144,7 +144,7 @@ def test_new_rows_are_matched_by_name(tmp_path):
         [(int(number) % 9, str(number // 9)) for number in PATIENTS],
         pd.Series(PATIENTS, INDEX, "category"),
         pd.MultiIndex.from_arrays([PATIENTS % 9, PATIENTS // 9]),
-        np.datetime64("2020-01-01") + PATIENTS,
+        np.datetime64("2020-01-01") + PATIENTS.astype("timedelta64[D]"),
         PATIENTS.astype("S"),
         pa.array(PATIENTS),
     ],

@@ -179,7 +179,7 @@ def _rare_classes(config: Fields, inputs: Inputs) -> list[str]:
     rare = np.count_nonzero(counts < _RARE * counts.mean())
     if not rare:
         return []
-    others = f", as are {rare - 1:,} more" if rare > 1 else ""
+    others = f", as {'is' if rare == 2 else 'are'} {rare - 1:,} more" if rare > 1 else ""
     cure = "Set certificate.per_class=true to bound each class"
     advice = "Rely on the bound for each class" if config["certificate.per_class"] else cure
     return [
