@@ -99,7 +99,8 @@ def _read_workbook(path: Path, content: bytes, expected: Expected) -> Sheet:
                 files.refuse_large(path, sum(member.file_size for member in archive.infolist()))
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-        pages = (each for each in map(book.get_sheet_by_name, names) if each.start)
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        pages = (each for each in sheets if each.start)
         page = max(pages, key=lambda each: _likeness(each, expected), default=None)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(

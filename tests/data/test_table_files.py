@@ -128,6 +128,15 @@ def test_parquet_keeps_categories_and_short_floats_and_drops_an_unnamed_index(tm
     assert dataset.class_names == ("False", "True")
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_title_in_merged_cells_is_passed_over_with_no_warning(tmp_path):
+    with pd.ExcelWriter(tmp_path / "data.xlsx") as writer:
+        FRAME.to_excel(writer, sheet_name="people", index=False, startrow=1)
+        writer.sheets["people"]["A1"] = "Survey"
+        writer.sheets["people"].merge_cells("A1:D1")
+    assert_reads_as_the_clean_file(tmp_path, tmp_path / "data.xlsx")
+
+
 def test_a_workbooks_table_is_found_and_its_faults_have_their_row(tmp_path):
     def book(frame):
         with pd.ExcelWriter(tmp_path / "data.xlsx") as writer:
