@@ -11,6 +11,7 @@ import numpy as np
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dataset import Cells, Table
+from pacbayes_jax.data._labels import lookalikes
 
 _SAMPLE_ROWS = 5000
 _ID_NAME = re.compile(r"(?i)(.*[\s_.-])?(id|uuid|index|key|number|no\.?)|(?-i:.*[a-z]I[dD])|unnamed: 0")
@@ -121,6 +122,12 @@ class Schema:
                 found.append(
                     f"Column {name!r} has categories that differ only in letter case or spaces. They count "
                     "apart."
+                )
+            elif not mark and (alike := lookalikes(sorted(distinct))):
+                first, second = (text[:40] for text in alike[0][:2])
+                found.append(
+                    f"Column {name!r} has categories that look alike, such as {first!r} and {second!r}. They "
+                    "count apart."
                 )
         return found
 

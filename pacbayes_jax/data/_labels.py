@@ -89,14 +89,17 @@ def listed(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(map(repr, names[:most])) + rest
 
 
-def lookalike_warnings(names: Sequence[str]) -> list[str]:
-    """Warns of names that may mean one class, such as "no" and "no.". "A+" and "A-" are meant to differ."""
+def lookalikes(names: Sequence[str]) -> list[list[str]]:
+    """Finds names that may mean one thing, such as "no" and "no.". "A+" and "A-" are meant to differ."""
     spellings: dict[str, list[str]] = {}
     for name in names:
         spellings.setdefault(unicodedata.normalize("NFKC", name).rstrip(".,; "), []).append(name)
+    return [alike for alike in spellings.values() if len(alike) > 1]
+
+
+def lookalike_warnings(names: Sequence[str]) -> list[str]:
     return [
         f"The labels {' and '.join(map(repr, alike))} look alike, but count as separate classes. "
         "If they are one class, spell it in one way."
-        for alike in spellings.values()
-        if len(alike) > 1
+        for alike in lookalikes(names)
     ]

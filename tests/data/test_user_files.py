@@ -141,6 +141,8 @@ def test_the_options_settle_what_is_ambiguous(tmp_path):
         (with_column("id", range(1000, 1300)), "'id' looks like an identifier"),
         (with_column("name", [f"n{row}" for row in range(300)]), "'name' looks like an identifier"),
         (CLEAN.replace("Oslo", "OSLO", 40), "letter case"),
+        (CLEAN.replace("Oslo", "Oslo.", 40), "look alike, such as 'Oslo' and 'Oslo.'"),
+        (CLEAN.replace("Oslo", "\uff2fslo", 40), "'city' has categories that look alike"),
         (edited(7, 3, "no."), "'no' and 'no.' look alike"),
         (edited(7, 3, "\uff4e\uff4f"), "look alike"),
         (with_column("note", [""] * 300), "'note' has no value"),
