@@ -52,8 +52,8 @@ def _copies(examples: Labelled, groups: np.ndarray | None) -> list[str]:
             "group was duplicated or recorded under two names, the bound may be false. None was dropped."
         ] * bool(across)
     return [
-        f"{_are_copies(total - distinct, total)} of another, which leaves {distinct:,} distinct. "
-        "Independent examples repeat by chance when the inputs take few values, and then the bound "
+        f"{_are_copies(total - distinct, total)} of another, so {distinct:,} are "
+        "distinct. Independent examples repeat by chance when the inputs take few values, and then the bound "
         "holds. If rows were duplicated, oversampled or recorded twice, they are not independent, and the "
         "bound may be false. None was dropped."
     ]

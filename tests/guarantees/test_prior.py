@@ -145,7 +145,7 @@ def test_exact_copies_are_counted_and_kept(tmp_path, capsys):
     assert read_json(tmp_path / "run" / "result.json")["certificate"]["n"] == 135
     with pytest.warns(UserWarning, match="100 of the 200 examples are exact copies"):
         fit(linen.Dense(2), np.tile(X[:100], (2, 1)), np.tile(Y[:100], 2))
-    with pytest.warns(UserWarning, match="1 of the 200 examples is an exact copy .* leaves 199 distinct"):
+    with pytest.warns(UserWarning, match="1 of the 200 examples is an exact copy .* so 199 are distinct"):
         fit(linen.Dense(2), X[np.arange(200) % 199], Y[np.arange(200) % 199])
     with pytest.warns(UserWarning, match="20 of the 40 examples are exact copies"):
         pacbayes_jax.gp.certify("fc", np.tile(X[:20], (2, 1)), np.tile(X[:20, 0] > 0, 2), progress=False)
