@@ -23,7 +23,7 @@ from sklearn.datasets import load_sample_image
 
 from pacbayes_jax.configs._heads import TEXT, VISION
 from pacbayes_jax.data._files import data_root
-from pacbayes_jax.data._pictures import pictures_of
+from pacbayes_jax.data._pictures.decoding import pictures_of
 from pacbayes_jax.models._encoders.features import features_of
 from pacbayes_jax.models._encoders.files import located
 from pacbayes_jax.models._encoders.interface import Raw, raw_texts

@@ -16,10 +16,13 @@ from pacbayes_jax._experiment.config.field import Role
 from pacbayes_jax._experiment.config.fields import FIELDS, Fields, completed
 from pacbayes_jax._experiment.config.user_code import Given
 from pacbayes_jax._experiment.datasets import InMemory
-from pacbayes_jax.data import _arrays, _frames, _pictures, _texts, _user_arrays
+from pacbayes_jax.data import _arrays, _user_arrays
 from pacbayes_jax.data._dataset import Grouping
 from pacbayes_jax.data._groups import UNNAMED, grouping_from
-from pacbayes_jax.data._user_table import position
+from pacbayes_jax.data._pictures import decoding as _pictures
+from pacbayes_jax.data._tables import frames as _frames
+from pacbayes_jax.data._tables import texts as _texts
+from pacbayes_jax.data._tables.user_table import position
 from pacbayes_jax.models import from_flax
 from pacbayes_jax.models._flax import is_module
 

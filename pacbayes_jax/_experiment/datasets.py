@@ -12,13 +12,13 @@ from pacbayes_jax._experiment.config.user_code import Given
 from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.data import _cautions as cautions
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data import _saved_frames as saved_frames
 from pacbayes_jax.data._dataset import Dataset, Grouping
 from pacbayes_jax.data._groups import UNNAMED
-from pacbayes_jax.data._picture_folder import read_folder
+from pacbayes_jax.data._pictures.folder import read_folder
 from pacbayes_jax.data._splits import Splits, split
+from pacbayes_jax.data._tables import saved_frames
+from pacbayes_jax.data._tables.user_table import Reading
 from pacbayes_jax.data._user_arrays import from_arrays, read_arrays
-from pacbayes_jax.data._user_table import Reading
 
 _log = logging.getLogger(__name__)
 

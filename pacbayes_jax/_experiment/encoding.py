@@ -18,7 +18,7 @@ from pacbayes_jax._experiment.methods.audit import Audit
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._dataset import Labelled
 from pacbayes_jax.data._new_raw import NewRaw
-from pacbayes_jax.data._pictures import Pictures
+from pacbayes_jax.data._pictures.decoding import Pictures
 from pacbayes_jax.data._splits import Splits
 from pacbayes_jax.models._encoders import features
 from pacbayes_jax.models._encoders.files import located

@@ -6,7 +6,7 @@ import numpy as np
 
 from pacbayes_jax.data._dataset import Cells, Labelled, Table
 from pacbayes_jax.data._labels import listed
-from pacbayes_jax.data._pictures import Pictures
+from pacbayes_jax.data._pictures.decoding import Pictures
 
 _CHUNK_ROWS = 4096
 

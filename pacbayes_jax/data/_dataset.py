@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from pacbayes_jax.data._pictures import Pictures
+from pacbayes_jax.data._pictures.decoding import Pictures
 
 
 @dataclass(frozen=True)

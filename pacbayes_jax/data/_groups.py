@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dataset import Grouping
-from pacbayes_jax.data._sheet import SPACES
+from pacbayes_jax.data._tables import numerals
+from pacbayes_jax.data._tables.sheet import SPACES
 
 FEWEST_GROUPS = 20
 UNNAMED = "groups"  # What data.group holds when the groups came from Python, one for each row.

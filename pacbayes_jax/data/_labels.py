@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _numerals as numerals
+from pacbayes_jax.data._tables import numerals
 
 _MOST_CLASSES = 1000
 _MOST_NUMERIC_CLASSES = 200

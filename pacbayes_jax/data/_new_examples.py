@@ -10,17 +10,15 @@ import numpy as np
 from PIL import Image
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _frames as frames
-from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data import _user_arrays as user_arrays
-from pacbayes_jax.data import _user_table as user_table
 from pacbayes_jax.data._arrays import column_names
-from pacbayes_jax.data._columns import Column, Schema
 from pacbayes_jax.data._dataset import Cells, Table
 from pacbayes_jax.data._matching import like_inputs
 from pacbayes_jax.data._preprocessing import TableEncoder
-from pacbayes_jax.data._sheet import Expected, Sheet
-from pacbayes_jax.data._table_formats import cell_text, read_sheet
+from pacbayes_jax.data._tables import frames, numerals, user_table
+from pacbayes_jax.data._tables.columns import Column, Schema
+from pacbayes_jax.data._tables.formats import cell_text, read_sheet
+from pacbayes_jax.data._tables.sheet import Expected, Sheet
 
 _log = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from PIL import Image
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _new_examples as new_examples
-from pacbayes_jax.data import _texts as texts
-from pacbayes_jax.data._columns import Schema
 from pacbayes_jax.data._dataset import Table
-from pacbayes_jax.data._picture_folder import listing_of
-from pacbayes_jax.data._pictures import are_pictures, pictures_of
+from pacbayes_jax.data._pictures.decoding import are_pictures, pictures_of
+from pacbayes_jax.data._pictures.folder import listing_of
 from pacbayes_jax.data._preprocessing import TableEncoder
+from pacbayes_jax.data._tables import texts
+from pacbayes_jax.data._tables.columns import Schema
 from pacbayes_jax.models._encoders.interface import PICTURES, TEXTS, Raw, raw_arrays, raw_texts
 
 _log = logging.getLogger(__name__)

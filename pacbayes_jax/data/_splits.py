@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _texts as texts
 from pacbayes_jax.data._cautions import sample_warnings
-from pacbayes_jax.data._columns import Column, Schema
 from pacbayes_jax.data._dataset import Cells, Dataset, Labelled, Table
 from pacbayes_jax.data._labels import lookalike_warnings
 from pacbayes_jax.data._preprocessing import TableEncoder
+from pacbayes_jax.data._tables import texts
+from pacbayes_jax.data._tables.columns import Column, Schema
 
 _OUTLIER_LIMIT = 10.0  # Deviations. One wild number in a user's file would otherwise blow training up.
 _GAPS_ELSEWHERE = (

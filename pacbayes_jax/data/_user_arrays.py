@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _frames as frames
-from pacbayes_jax.data import _numerals as numerals
-from pacbayes_jax.data import _user_table as user_table
 from pacbayes_jax.data._arrays import checked_numbers, column_names, network_inputs, widened
 from pacbayes_jax.data._dataset import Cells, Dataset, Grouping, Labelled, Table
+from pacbayes_jax.data._dependence.identifiers import with_identifier_notes
 from pacbayes_jax.data._files import refuse_large
 from pacbayes_jax.data._groups import grouping_from
-from pacbayes_jax.data._identifiers import with_identifier_notes
 from pacbayes_jax.data._labels import classes_of
-from pacbayes_jax.data._pictures import Pictures
+from pacbayes_jax.data._pictures.decoding import Pictures
+from pacbayes_jax.data._tables import frames, numerals, user_table
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -11,10 +11,9 @@ from support import write_idx_set
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _catalogue as catalogue
-from pacbayes_jax.data import _cifar10 as cifar10
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data import _idx as idx
-from pacbayes_jax.data._download import Source
+from pacbayes_jax.data._catalogue import cifar10, idx
+from pacbayes_jax.data._catalogue.download import Source
 
 
 @pytest.mark.parametrize("packed", [True, False])

@@ -6,7 +6,7 @@ from sklearn.datasets import load_breast_cancer
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _catalogue as catalogue
-from pacbayes_jax.data import _uci as uci
+from pacbayes_jax.data._catalogue import uci
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from encoder_support import sentences, word_counts
 from PIL import Image
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._pictures import pictures_of
+from pacbayes_jax.data._pictures.decoding import pictures_of
 from pacbayes_jax.models._encoders.features import features_of
 from pacbayes_jax.models._encoders.function import UsersFunction
 from pacbayes_jax.models._encoders.interface import raw_arrays, raw_texts

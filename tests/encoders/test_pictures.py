@@ -13,8 +13,8 @@ from PIL import Image
 from support import pacbayes
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._picture_folder import read_folder
-from pacbayes_jax.data._pictures import pictures_of
+from pacbayes_jax.data._pictures.decoding import pictures_of
+from pacbayes_jax.data._pictures.folder import read_folder
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
 GREY = np.repeat(PIXELS[..., :1], 3, axis=2)

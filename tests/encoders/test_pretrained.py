@@ -24,7 +24,7 @@ import pacbayes_jax
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._experiment import datasets
 from pacbayes_jax.configs._heads import TEXT, VISION
-from pacbayes_jax.data._pictures import pictures_of
+from pacbayes_jax.data._pictures.decoding import pictures_of
 from pacbayes_jax.models._encoders import cache
 from pacbayes_jax.models._encoders.features import features_of
 from pacbayes_jax.models._encoders.files import located

@@ -13,7 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 from pacbayes_jax._experiment import single
 from pacbayes_jax._experiment.config.fields import flattened
 from pacbayes_jax.configs import binary_mnist, mnist
-from pacbayes_jax.data._prepared_tfds import _tfrecords
+from pacbayes_jax.data._catalogue.prepared_tfds import _tfrecords
 
 pytestmark = pytest.mark.slow
 

@@ -24,7 +24,7 @@ from pacbayes_jax._experiment.config.field import (
 )
 from pacbayes_jax._experiment.config.user_code import code_hash, is_named_code, is_reference
 from pacbayes_jax._experiment.methods import COMMANDS
-from pacbayes_jax.data._user_table import DECIMAL_MARKS, HEADERS
+from pacbayes_jax.data._tables.user_table import DECIMAL_MARKS, HEADERS
 from pacbayes_jax.models._encoders.files import full_name, located
 
 Fields = dict[str, Any]  # Values by dotted path, such as {"prior.scale": 0.03}.

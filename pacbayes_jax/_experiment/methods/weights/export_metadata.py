@@ -6,8 +6,8 @@ from typing import Any
 from pacbayes_jax._experiment.methods.interface import Record
 from pacbayes_jax._experiment.methods.weights import fitted, fixed_network, results
 from pacbayes_jax._experiment.store.stored import arrays_fingerprint
-from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._preprocessing import TableEncoder
+from pacbayes_jax.data._tables import numerals
 
 
 def metadata_of(result: Record, inputs: Record, arrays: results.Arrays) -> dict[str, str]:

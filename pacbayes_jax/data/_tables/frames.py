@@ -10,8 +10,8 @@ import numpy as np
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._arrays import as_array, column_names
 from pacbayes_jax.data._dataset import Cells
-from pacbayes_jax.data._numerals import TEXT
-from pacbayes_jax.data._sheet import SPACES
+from pacbayes_jax.data._tables.numerals import TEXT
+from pacbayes_jax.data._tables.sheet import SPACES
 
 # How these end depends on other rows: one missing value turns 1 into 1.0, and one late hour adds 00:00:00.
 _WHOLE = re.compile(r"(-?\d+)\.0")

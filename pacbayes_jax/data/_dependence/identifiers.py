@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dataset import Dataset
+from pacbayes_jax.data._tables import numerals
 
 _UNITS = (
     "patient|subject|subj|participant|user|session|customer|client|person|individual|respondent|student|"

@@ -8,17 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _cifar10 as cifar10
-from pacbayes_jax.data import _idx as idx
-from pacbayes_jax.data import _uci as uci
 from pacbayes_jax.data import _user_arrays as user_arrays
-from pacbayes_jax.data import _user_table as user_table
+from pacbayes_jax.data._catalogue import cifar10, idx, uci
 from pacbayes_jax.data._dataset import Dataset, Labelled
+from pacbayes_jax.data._tables import user_table
 
 
 def load(name: str, root: Path) -> Dataset:
     if name.startswith("tfds/"):
-        from pacbayes_jax.data._prepared_tfds import read_prepared  # Slow to import.
+        from pacbayes_jax.data._catalogue.prepared_tfds import read_prepared  # Slow to import.
 
         return read_prepared(name.removeprefix("tfds/"), root)
     if name == "table":

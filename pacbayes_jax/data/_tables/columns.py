@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dataset import Cells, Table
 from pacbayes_jax.data._labels import lookalikes
+from pacbayes_jax.data._tables import numerals
 
 _SAMPLE_ROWS = 5000
 _ID_NAME = re.compile(r"(?i)(.*[\s_.-])?(id|uuid|index|key|number|no\.?)|(?-i:.*[a-z]I[dD])|unnamed: 0")

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax.data import _files as files
+from pacbayes_jax.data._catalogue.download import Source, obtain
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
-from pacbayes_jax.data._download import Source, obtain
 
 _SITE = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._sheet import SPACES, Expected, Row, Sheet, sample_of, table_among, usual_width
+from pacbayes_jax.data._tables.sheet import SPACES, Expected, Row, Sheet, sample_of, table_among, usual_width
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # A tie goes to the first, since commas may be decimal ones.
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")

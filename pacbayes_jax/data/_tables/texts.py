@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _frames as frames
-from pacbayes_jax.data._columns import Schema, is_free_text
 from pacbayes_jax.data._dataset import Cells, Table
 from pacbayes_jax.data._labels import listed
-from pacbayes_jax.data._user_table import position
+from pacbayes_jax.data._tables import frames
+from pacbayes_jax.data._tables.columns import Schema, is_free_text
+from pacbayes_jax.data._tables.user_table import position
 
 
 def are_texts(x: Any) -> bool:

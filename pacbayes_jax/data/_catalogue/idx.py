@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax.data import _files as files
+from pacbayes_jax.data._catalogue.download import Source, obtain
 from pacbayes_jax.data._dataset import Dataset, Labelled
-from pacbayes_jax.data._download import Source, obtain
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 

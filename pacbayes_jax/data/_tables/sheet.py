@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._numerals import TEXT
+from pacbayes_jax.data._tables.numerals import TEXT
 
 SPACES = " \t\r\n\u00a0\u202f\u200b\ufeff"
 MOST_TITLE_ROWS = 20

@@ -10,8 +10,16 @@ from typing import Any
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data._delimited import lines_of, read_delimited
-from pacbayes_jax.data._sheet import MOST_TITLE_ROWS, Expected, Row, Sheet, sample_of, stacked, table_among
+from pacbayes_jax.data._tables.delimited import lines_of, read_delimited
+from pacbayes_jax.data._tables.sheet import (
+    MOST_TITLE_ROWS,
+    Expected,
+    Row,
+    Sheet,
+    sample_of,
+    stacked,
+    table_among,
+)
 
 _CURE = "Save or download it again."
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"

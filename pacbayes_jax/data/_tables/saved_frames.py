@@ -10,13 +10,12 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data import _frames as frames
-from pacbayes_jax.data import _user_table as user_table
 from pacbayes_jax.data._arrays import as_array, column_names
 from pacbayes_jax.data._dataset import Dataset
 from pacbayes_jax.data._groups import grouping_from
-from pacbayes_jax.data._sheet import Expected
-from pacbayes_jax.data._table_formats import read_sheet
+from pacbayes_jax.data._tables import frames, user_table
+from pacbayes_jax.data._tables.formats import read_sheet
+from pacbayes_jax.data._tables.sheet import Expected
 from pacbayes_jax.data._user_arrays import from_examples
 
 _CURE = "Save it again."

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dataset import Cells, Dataset, Grouping, Labelled
+from pacbayes_jax.data._dependence.identifiers import with_identifier_notes
 from pacbayes_jax.data._groups import grouping_of
-from pacbayes_jax.data._identifiers import with_identifier_notes
 from pacbayes_jax.data._labels import classes_of
-from pacbayes_jax.data._sheet import Expected, Sheet
-from pacbayes_jax.data._table_formats import read_sheet
+from pacbayes_jax.data._tables import numerals
+from pacbayes_jax.data._tables.formats import read_sheet
+from pacbayes_jax.data._tables.sheet import Expected, Sheet
 
 FEWEST_ROWS = 50
 DECIMAL_MARKS = {"auto": "", "point": ".", "comma": ","}

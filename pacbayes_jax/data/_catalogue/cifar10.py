@@ -8,8 +8,8 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _files as files
+from pacbayes_jax.data._catalogue.download import Source, obtain
 from pacbayes_jax.data._dataset import Dataset, Labelled
-from pacbayes_jax.data._download import Source, obtain
 
 SOURCE = Source(
     "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",

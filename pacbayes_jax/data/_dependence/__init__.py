@@ -1,0 +1,1 @@
+"""Signs that the examples depend on each other, which would make every bound false."""

@@ -1,0 +1,1 @@
+"""A user's pictures: their folder, and how each is decoded."""
