@@ -71,13 +71,14 @@ def _picture_folder(config: Fields) -> Dataset:
             f"{path} is a folder. Name a table's file in it, or use --config=images if it holds a subfolder "
             "of pictures for each class."
         )
-    for name in ("label", "group", "ignore", "categorical", "text"):
+    for name in ("ignore", "categorical", "text"):
         if config[f"data.{name}"]:
             raise InputError(
                 f"data.{name} names a column, but {path} is a folder, whose subfolders give the classes. "
                 "Remove it, or name a table's file."
             )
-    return read_folder(path, config["data.classes"], config["runtime.progress"])
+    reading = {name: config[f"data.{name}"] for name in ("label", "group", "white_level")}
+    return read_folder(path, config["data.classes"], config["runtime.progress"], **reading)
 
 
 def dataset_of_run(config: Fields, result: Mapping[str, Any]) -> Dataset:

@@ -55,7 +55,10 @@ FIELDS: dict[str, Field] = {
     "data.categorical": Field("", "column names with commas between"),
     "data.header": choice("auto", lambda: HEADERS),
     "data.decimal": choice("auto", lambda: DECIMAL_MARKS),
+    "data.white_level": whole(0, 0, 65535),
     "data.encode": switch(True),
+    # It adds an assumption and changes no number, so a stored run can be given it.
+    "data.independent": switch(False).playing(Role.OPERATIONAL | Role.SUPPLIED),
     "data.binary": switch(False).playing(Role.TASK),
     "data.seed": whole(0, 0, 2**32 - 1).playing(Role.REPLICATE),
     "data.train_size": whole(0, 0),

@@ -29,7 +29,16 @@ class Listing(NamedTuple):
     notes: list[str]
 
 
-def read_folder(folder: Path, declared: Sequence[str], shows_progress: bool) -> Dataset:
+def read_folder(
+    folder: Path,
+    declared: Sequence[str],
+    shows_progress: bool,
+    label: str = "",
+    group: str = "",
+    white_level: int = 0,
+) -> Dataset:
+    if label or group or white_level:
+        raise InputError(f"{folder} is a folder, whose subfolders give the classes. It names no column.")
     paths, notes = listing_of(folder)
     if loose := [path for name, path in paths.items() if "/" not in name]:
         raise InputError(
