@@ -22,11 +22,23 @@ from pacbayes_jax.data._groups import UNNAMED, grouping_from
 from pacbayes_jax.data._pictures import decoding as _pictures
 from pacbayes_jax.data._tables import frames as _frames
 from pacbayes_jax.data._tables import texts as _texts
-from pacbayes_jax.data._tables.user_table import position
+from pacbayes_jax.data._tables.cells import position
 from pacbayes_jax.models import from_flax
 from pacbayes_jax.models._flax import is_module
 
-_OF_FILES = ("name", "path", "label", "group", "ignore", "categorical", "header", "decimal", "dir")
+_OF_FILES = (
+    "name",
+    "path",
+    "label",
+    "group",
+    "ignore",
+    "categorical",
+    "header",
+    "decimal",
+    "separator",
+    "rules",
+    "dir",
+)
 _NOT_ARGUMENTS = ("code", "space", "runtime.kernel_cache", *(f"data.{name}" for name in _OF_FILES))
 _REFUSED_SHAPE = re.compile(r"on examples of shape \((\d+),\)")
 _RENAMED = {

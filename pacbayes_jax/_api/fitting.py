@@ -23,6 +23,7 @@ from pacbayes_jax._experiment.methods.weights.inputs import Inputs
 from pacbayes_jax._experiment.methods.weights.method import checked_inputs, prepared
 from pacbayes_jax._experiment.methods.weights.runs import Runs
 from pacbayes_jax._experiment.store.folder import RunFolder
+from pacbayes_jax._experiment.store.stored import rules_of
 from pacbayes_jax._experiment.sweep.standing import standing
 from pacbayes_jax.certificates import NoiseFamily
 from pacbayes_jax.certificates._network import Examples
@@ -37,6 +38,7 @@ def fit(
     *,
     classes: Sequence[Any] | None = None,
     groups: Any = None,
+    independent: bool = False,
     class_weight: str | None = None,
     per_class: bool = False,
     encoder: str | os.PathLike[str] | Callable[[Any], Any] | None = None,
@@ -81,6 +83,9 @@ def fit(
         groups: Which rows belong together, such as one patient's: one value of any type for each example,
             or the name of a DataFrame's column, which is then no input. Groups are split whole, the bound
             counts them, and it is on the error for a random row of a new group.
+        independent: Your word that the examples are independent draws, though they look dependent, as copies,
+            a repeated identifier or a time series do. Without it those stop the run. It is printed as an
+            assumption.
         class_weight: "balanced" makes every class weigh the same in training, however rare it is.
         per_class: Whether to bound each class's error too, for the fixed network. The bounds hold together.
         encoder: A frozen encoder, whose features `model` then takes: a Hugging Face model's name, its local
@@ -125,7 +130,8 @@ def fit(
         RuntimeError: Training diverged.
     """
     given = locals()
-    problem = _Problem(model, x, y, groups, {name: given[name] for name in DEFAULTS} | settings)
+    stored = {} if workdir is None else rules_of(local_path(workdir, "workdir"))
+    problem = _Problem(model, x, y, groups, {name: given[name] for name in DEFAULTS} | settings, stored)
     config, inputs = problem.config, problem.inputs
     if workdir is None:
         runs = Runs([(config, None)], inputs)
@@ -161,7 +167,7 @@ class Trainer:
     """
 
     def __init__(self, model: Any, x: Any, y: Any, *, groups: Any = None, **options: Any) -> None:
-        self._problem, self._started = _Problem(model, x, y, groups, DEFAULTS | options), time.monotonic()
+        self._problem, self._started = _Problem(model, x, y, groups, DEFAULTS | options, {}), time.monotonic()
         config, inputs = self._problem.config, self._problem.inputs
         [centre] = Runs([(config, None)], inputs).centres()
         if isinstance(centre, _driver.Diverged):
@@ -196,7 +202,7 @@ class Trainer:
                     "A plain network must never see a bound example, so it takes no batch of yours."
                 )
             preprocessing = self._problem.inputs.splits.preprocessing
-            x = network_inputs(batch[0], self._blank["inputs"], preprocessing, self._problem.encoder)
+            x, _ = network_inputs(batch[0], self._blank["inputs"], preprocessing, self._problem.encoder)
             is_class = np.asarray(batch[1]).reshape(-1, 1) == self._problem.labels(self._blank)
             if len(is_class) != len(x) or not is_class.any(axis=1).all():
                 raise InputError("A batch needs one label for each example, each among the labels of y.")
@@ -237,9 +243,11 @@ class Trainer:
 class _Problem:
     """A call's config and its checked inputs."""
 
-    def __init__(self, model: Any, x: Any, y: Any, groups: Any, options: dict[str, Any]) -> None:
+    def __init__(
+        self, model: Any, x: Any, y: Any, groups: Any, options: dict[str, Any], stored: Fields
+    ) -> None:
         call, arguments = Call(x, y, groups, options["encoder"] not in (None, "")), options | {"model": model}
-        self.config: Fields = pinned(call.config(arguments))
+        self.config: Fields = pinned(call.config(arguments) | stored)
         with call.explaining_width():
             self.inputs: Inputs = checked_inputs(self.config)
         self.encoder = encoding.encoder_for(self.config) if self.config["encoder.name"] else None

@@ -11,6 +11,7 @@ from pacbayes_jax._experiment.methods.weights import parts
 from pacbayes_jax._experiment.methods.weights.inputs import Inputs
 from pacbayes_jax._experiment.store.folder import Folder
 from pacbayes_jax.certificates import Distribution
+from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._encoders.features import same_signature
 from pacbayes_jax.training import _optimizers
@@ -30,7 +31,7 @@ def require_same_code(folder: Folder, config: Fields, inputs: Inputs) -> None:
     if signature := _behaviour.signature(network, start, probed):
         shaping = ("model.name", "model.hidden", "noise", "data.encode", "data.binary")
         # The prior's rows decide a table's categories, so its width may differ from run to run.
-        width = [f"width={x.shape[1]}"] if inputs.splits.schema else []
+        width = [f"width={x.shape[1]}"] if isinstance(inputs.dataset.train.x, Cells) else []
         width += [f"encoder={config['encoder.name']}"] if inputs.splits.encoder else []
         found[", ".join([*(f"{path}={config[path]}" for path in shaping), *width])] = signature
     if (encoder := inputs.splits.encoder) and isinstance(config["encoder.name"], Given):

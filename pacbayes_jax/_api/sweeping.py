@@ -17,6 +17,7 @@ from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.config.identity import group_id, grouped, varying
 from pacbayes_jax._experiment.methods.weights.inputs import check_settings, load_inputs
 from pacbayes_jax._experiment.store.manifest import Entry, SweepFolder
+from pacbayes_jax._experiment.store.stored import rules_of
 from pacbayes_jax._experiment.sweep.plan import make_plan
 from pacbayes_jax._experiment.sweep.runner import pending_runs, require_a_result, run_sweep
 
@@ -57,7 +58,8 @@ def sweep(
     """
     settings = _settings(grid, options)
     call = Call(x, y, groups, any(each.get("encoder") not in (None, "") for each in (options, *settings)))
-    configs = [call.config(DEFAULTS | {"model": model} | options | setting) for setting in settings]
+    stored = {} if workdir is None else rules_of(local_path(workdir, "workdir"))
+    configs = [call.config(DEFAULTS | {"model": model} | options | setting) | stored for setting in settings]
     named = {name for setting in settings for name in setting}
     named |= {follower for name, follower in _FOLLOWERS.items() if name in named and follower not in options}
     swept = [*varying(configs), *(path for name, path in PATHS.items() if name in named)]

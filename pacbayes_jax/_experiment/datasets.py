@@ -13,10 +13,12 @@ from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.data import _cautions as cautions
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._dataset import Dataset, Grouping
+from pacbayes_jax.data._dependence import independence
 from pacbayes_jax.data._groups import UNNAMED
 from pacbayes_jax.data._pictures.folder import read_folder
 from pacbayes_jax.data._splits import Splits, split
 from pacbayes_jax.data._tables import saved_frames
+from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.data._tables.user_table import Reading
 from pacbayes_jax.data._user_arrays import from_arrays, read_arrays
 
@@ -42,8 +44,8 @@ def load_dataset(config: Fields) -> Dataset:
         dataset = catalogue.load_file(Path(data["path"]), _reading(config))
     elif isinstance(data["name"], Given):
         x, y, grouping, for_gaps = InMemory(*data["name"].value)
-        dataset = from_arrays(x, y, "the data", data["encode"], data["classes"], grouping)
-        dataset = dataclasses.replace(dataset, encoded_for_gaps=for_gaps)
+        dataset = from_arrays(x, y, "the data", data["encode"], data["classes"])
+        dataset = dataclasses.replace(dataset, encoded_for_gaps=for_gaps).grouped(grouping or Grouping())
     elif data["group"] and data["name"] not in ("table", "images"):
         raise InputError(
             f"{data['name']} has no column of groups. Remove data.group, which is for data.path."
@@ -54,6 +56,8 @@ def load_dataset(config: Fields) -> Dataset:
         )
     else:
         dataset = catalogue.load(data["name"], files.data_root(data["dir"]))
+    if dataset.is_users and data["rules"] > 1 and not (data["classes"] or data["binary"]):
+        cautions.question_ordered(dataset)
     return catalogue.binarised(dataset) if data["binary"] else dataset
 
 
@@ -141,9 +145,15 @@ def has_users_data(config: Fields) -> bool:
 
 
 def split_by(config: Fields, dataset: Dataset, prior_fraction: float) -> Splits:
-    settings = {name: config[f"data.{name}"] for name in ("seed", "train_size", "shuffle", "test_fraction")}
-    encoding = {"has_encoder": bool(config["encoder.name"]), "text": config["data.text"]}
-    return split(dataset, **settings, **encoding, prior_fraction=prior_fraction)
+    names = ("seed", "train_size", "shuffle", "test_fraction", "text", "date_order", "rules")
+    settings = {name: config[f"data.{name}"] for name in names}
+    return split(dataset, **settings, has_encoder=bool(config["encoder.name"]), prior_fraction=prior_fraction)
+
+
+def require_independence(config: Fields, dataset: Dataset, splits: Splits) -> list[str]:
+    """Stops a run whose examples look dependent. Returns the assumption, if they are declared independent."""
+    is_declared = config["data.independent"] or dataset.is_independent
+    return independence(splits.signs, is_declared, takes_groups=config["space"] == "weights")
 
 
 def data_title(config: Fields) -> str:
@@ -168,6 +178,7 @@ def class_cautions(
 def describe_inputs(dataset: Dataset, splits: Splits, classes: Sequence[str]) -> dict[str, Any]:
     """Records all that `predict` needs to know of the data, beside the stored preprocessing."""
     seen = [part.x for part in (splits.prior, splits.bound_set) if part.x.size]
+    cells, transform = dataset.train.x if isinstance(dataset.train.x, Cells) else None, splits.transform
     return {
         "classes": list(classes),
         "classes_in_data": dataset.classes,
@@ -176,8 +187,10 @@ def describe_inputs(dataset: Dataset, splits: Splits, classes: Sequence[str]) ->
         "largest": max(abs(float(extreme)) for x in seen for extreme in (x.min(), x.max())),
         "shape": list(splits.bound_set.x.shape[1:]),
         "type": splits.bound_set.x.dtype.name,
-        "columns": splits.schema.as_json() if splits.schema else None,
+        "columns": [each.as_json() for each in transform.columns] if cells and transform else None,
         "roles": dataset.roles or None,
+        "separator": cells.separator if cells else "",
+        "unknown": {"rows": len(splits.bound_set.y), "shares": splits.unknown} if transform else None,
     } | ({"encoder": splits.encoder} if splits.encoder else {})
 
 
@@ -197,13 +210,15 @@ def log_columns(dataset: Dataset, splits: Splits) -> None:
     if not dataset.is_users:
         return
     kinds: dict[str, list[str]] = {}
-    vocabularies = (array for name, array in splits.preprocessing.items() if name.startswith("vocabulary/"))
-    for name, mark in splits.schema.columns if splits.schema else ():
-        if name == splits.text_column:
-            kinds["Text"] = [repr(name)]
-            continue
-        kind = {".": "Numbers", ",": "Numbers with a decimal comma", None: "Categories (how many)"}[mark]
-        kinds.setdefault(kind, []).append(repr(name) if mark else f"{name!r} ({len(next(vocabularies))})")
+    if isinstance(dataset.train.x, Cells) and (transform := splits.transform):
+        for column in transform.numeric:
+            kind = "Numbers with a decimal comma" if column.decimal == "," else "Numbers"
+            order = {"day_first": ", with the day first", "month_first": ", with the month first"}
+            kind = f"Dates or times{order.get(column.date_order, '')}" if column.date_order else kind
+            kinds.setdefault(kind, []).append(repr(column.name))
+        for column, known in zip(transform.categorical, transform.vocabularies, strict=True):
+            kinds.setdefault("Categories (how many)", []).append(f"{column.name!r} ({len(known)})")
+        kinds |= {"Text": [repr(transform.text)]} if transform.text else {}
     for name, role in dataset.roles.items():
         if role != "input":
             kinds.setdefault(role.capitalize(), []).append(repr(name))

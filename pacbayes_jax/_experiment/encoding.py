@@ -17,7 +17,7 @@ from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.methods.audit import Audit
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._dataset import Labelled
-from pacbayes_jax.data._new_raw import NewRaw
+from pacbayes_jax.data._new_examples import NewExamples
 from pacbayes_jax.data._pictures.decoding import Pictures
 from pacbayes_jax.data._splits import Splits
 from pacbayes_jax.models._encoders import features
@@ -123,13 +123,14 @@ def with_features(
     )
 
 
-def new_inputs(encoder: Encoder, record: Record, new: NewRaw, shows_progress: bool) -> np.ndarray:
+def new_inputs(encoder: Encoder, record: Record, new: NewExamples, shows_progress: bool) -> np.ndarray:
     """Encodes new examples. They are neither read from the cache nor left in it."""
+    assert new.raw
     found = features.features_of(encoder, new.raw, None, shows_progress)
     _require_same_features(encoder, record, found)
     for note in _cut_short(found.is_cut):
         warn(note)
-    return _inputs(found.values, new.beside, record)
+    return _inputs(found.values, new.x, record)
 
 
 def assumptions_of(record: Record | None) -> list[str]:

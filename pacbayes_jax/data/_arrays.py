@@ -7,8 +7,11 @@ import ml_dtypes
 import numpy as np
 from scipy import sparse
 
-from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.errors import InputError, warn
 from pacbayes_jax._base.memory import require_memory
+from pacbayes_jax.data._tables.cells import required_columns
+
+_FAR_LARGER = 20  # Times the largest value that the run saw. Unscaled pixels are 255 times.
 
 
 def column_names(x: Any) -> list[str] | None:
@@ -22,16 +25,8 @@ def with_columns(x: Any, wanted: Sequence[str] | None, source: str) -> Any:
     names = column_names(x)
     if wanted is None or names is None or names == list(wanted):
         return x
-    places = {name: index for index, name in enumerate(names)}
-    if lacking := [name for name in wanted if name not in places]:
-        raise InputError(
-            f"{source} lacks the column {', '.join(map(repr, lacking[:10]))}. Give every column that the "
-            "examples had, under the same name, or give an array with the columns in their order."
-        )
-    if len(places) < len(names) or len(set(wanted)) < len(wanted):
-        raise InputError(f"Several columns share a name, so those of {source} must be in the original order.")
-    chosen = [places[name] for name in wanted]
-    return x.iloc[:, chosen] if hasattr(x, "iloc") else x.select(list(wanted))
+    chosen = required_columns(wanted, names, source)
+    return x.iloc[:, chosen] if hasattr(x, "iloc") else x.select([names[index] for index in chosen])
 
 
 def cut_column(x: Any, place: int) -> tuple[Any, Any]:
@@ -107,3 +102,46 @@ def _numbers_in(cells: np.ndarray, names: Sequence[str] | None, source: str) -> 
                 "numbers. Only a DataFrame that is given to fit, or a table's file, is encoded."
             ) from error
     return numbers
+
+
+def like_inputs(x: Any, inputs: Mapping[str, Any], source: str) -> np.ndarray:
+    """Returns `x` with the columns, shape and type that `inputs` records of a run's examples."""
+    x = as_array(with_columns(x, inputs.get("names"), source), source)
+    shape, kind = tuple(inputs["shape"]), np.dtype(inputs["type"])
+    if x.ndim and [size for size in x.shape[1:] if size != 1] == [size for size in shape if size != 1]:
+        x = x.reshape(len(x), *shape)
+    if x.shape[1:] != shape:
+        raise InputError(f"{source} has shape {x.shape}, but must hold a batch of examples of shape {shape}.")
+    checked, largest = network_inputs(x, source), inputs.get("largest")
+    if kind == np.uint8:
+        return checked if x.dtype == np.uint8 else _like_bytes(x, largest, source)
+    if kind == np.int32:
+        if np.any(x % 1) or np.abs(x).max() >= 2**31:
+            raise InputError(f"{source} must hold whole numbers of 32 bits, as the run's examples did.")
+        return x.astype(kind)
+    if x.dtype == np.uint8:
+        raise InputError(f"{source} holds bytes, but the run had floats. Scale them as its examples were.")
+    if largest and np.median(np.abs(checked).reshape(len(x), -1).max(axis=1)) > _FAR_LARGER * largest:
+        warn(
+            f"{source} holds values up to {np.abs(checked).max():g}, where the run's examples reached "
+            f"{largest:g}. The certificate covers only examples that are scaled as those were."
+        )
+    return checked.astype(kind)
+
+
+def _like_bytes(x: np.ndarray, largest: float | None, source: str) -> np.ndarray:
+    """Reads numbers as bytes, or as bytes that are already divided by 255, and refuses if that is unclear."""
+    low, high, is_whole = x.min(), x.max(), not np.any(x % 1)
+    if is_whole and low >= 0 and high <= 255:
+        if x.dtype.kind == "f" and high == 1 and largest in (None, 255):
+            raise InputError(
+                f"{source} holds only 0.0 and 1.0, and the run had bytes, so 1.0 may mean 1 or 255. "
+                "Give the values as uint8, as the run's examples were."
+            )
+        return x.astype(np.uint8)
+    if low >= 0 and high <= 1 and 255 * high <= 2 * (largest or 255):
+        return x.astype(np.float32)
+    raise InputError(
+        f"{source} must hold bytes, as the run's examples did: whole numbers from 0 to 255, or such numbers "
+        "divided by 255."
+    )

@@ -1,18 +1,18 @@
-"""Signs in a sample that a certificate's assumptions may fail. They change no example and no number."""
+"""What a sample's labels and scales say of a certificate's assumptions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
+from scipy import stats
 
-from pacbayes_jax.data._dataset import Cells, Labelled, Table
-from pacbayes_jax.data._labels import listed
-from pacbayes_jax.data._pictures.decoding import Pictures
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data._dataset import Dataset, Table
+from pacbayes_jax.data._tables import numerals
+from pacbayes_jax.data._tables.cells import Cells, listed, texts_of
+from pacbayes_jax.data._tables.column_notes import numbers_rows
 
-_CHUNK_ROWS = 4096
-
-
-def sample_warnings(examples: Labelled, groups: np.ndarray | None = None) -> list[str]:
-    return [*_copies(examples, groups), *_standardised(examples.x)]
+_DOZENS = 24
+_SAMPLE_ROWS = 2000
 
 
 def classes_assumption(names: Sequence[str]) -> str:
@@ -38,49 +38,39 @@ def unseen_classes_warning(labels: np.ndarray, groups: np.ndarray | None = None)
     ]
 
 
-def _copies(examples: Labelled, groups: np.ndarray | None) -> list[str]:
-    total = len(examples.y)
-    hashes = np.fromiter(_row_hashes(examples), np.int64, total)
-    distinct = len(np.unique(hashes))
-    if distinct == total:
-        return []
-    if groups is not None:  # The rows of one group may depend on each other in any way.
-        across = len(set(zip(hashes.tolist(), groups.tolist(), strict=True))) - distinct
-        return [
-            f"{_are_copies(across, total)} of one in another group. Independent "
-            "groups share rows by chance when the inputs take few values, and then the bound holds. If a "
-            "group was duplicated or recorded under two names, the bound may be false. None was dropped."
-        ] * bool(across)
-    return [
-        f"{_are_copies(total - distinct, total)} of another, so {distinct:,} are "
-        "distinct. Independent examples repeat by chance when the inputs take few values, and then the bound "
-        "holds. If rows were duplicated, oversampled or recorded twice, they are not independent, and the "
-        "bound may be false. None was dropped."
-    ]
-
-
-def _are_copies(count: int, total: int) -> str:
-    return f"{count:,} of the {total:,} examples {'is an exact copy' if count == 1 else 'are exact copies'}"
-
-
-def _row_hashes(examples: Labelled) -> Iterator[int]:
-    for start in range(0, len(examples.y), _CHUNK_ROWS):
-        x, y = examples.x[start : start + _CHUNK_ROWS], examples.y[start : start + _CHUNK_ROWS]
-        parts = (
-            (x.texts,)
-            if isinstance(x, Cells)
-            else (x.numbers, x.categories)
-            if isinstance(x, Table)
-            else (x.digests if isinstance(x, Pictures) else x,)
+def question_ordered(dataset: Dataset) -> None:
+    """Refuses dozens of whole numbers as classes, where they look like a count, an age or a price."""
+    names, (x, y) = dataset.class_names, dataset.train
+    values = numerals.values(texts_of(names), ".")
+    if len(names) < _DOZENS or dataset.labels_are_text or np.isnan(values).any():
+        return
+    counts, span = np.bincount(y), np.ptp(values) + 1
+    are_class_numbers = values[0] in (0, 1) and span == len(names)
+    are_codes = span > 3 * len(names) and counts.min() > counts.max() / 5
+    rows = np.arange(0, len(y), len(y) // _SAMPLE_ROWS + 1)
+    if isinstance(x, Cells):
+        pairs = zip(x.names, x[rows].columns, strict=True)
+        inputs = [
+            numerals.values_by_either_mark(each) for name, each in pairs if not numbers_rows(name, each, rows)
+        ]
+    else:
+        x = x.numbers if isinstance(x, Table) else x
+        inputs = list(x[rows].T) if getattr(x, "ndim", 0) == 2 else []
+    # Classes in no order would follow some input this closely only by a rare chance.
+    close = max(0.3, 4.5 / np.sqrt(len(names)))
+    if not (are_class_numbers or are_codes) or any(
+        len(np.unique(each)) > _DOZENS
+        and abs(stats.spearmanr(each, y[rows], nan_policy="omit").statistic) > close
+        for each in inputs
+    ):
+        raise InputError(
+            f"The label has {len(names):,} whole values, from {names[0]} to {names[-1]}, so it looks like a "
+            "quantity, not like classes. Certificates are for classification: choose another label, or bin "
+            "it. If these really are classes, declare them, as data.classes or fit's classes."
         )
-        rows = (
-            map(np.ndarray.tobytes, part) if part.dtype.kind in "biuf" else map(tuple, part.tolist())
-            for part in parts
-        )
-        yield from map(hash, zip(map(str, y.tolist()), *rows, strict=True))
 
 
-def _standardised(x: object) -> list[str]:
+def standardised_notes(x: object) -> list[str]:
     """Warns of columns with a mean of exactly 0 and a deviation of exactly 1, which is never by chance."""
     numbers = x.numbers if isinstance(x, Table) else x
     if not isinstance(numbers, np.ndarray) or numbers.dtype.kind != "f" or numbers.ndim != 2:

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from pacbayes_jax.data._pictures.decoding import Pictures
+from pacbayes_jax.data._tables.cells import Cells, as_numpy
 
 
 @dataclass(frozen=True)
@@ -20,32 +21,6 @@ class Table:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Table":
         return Table(self.numbers[rows], self.categories[rows])
-
-
-@dataclass(frozen=True)
-class Cells:
-    """A file's rows as text, before any column has a type. The fields after `source` are hints for that."""
-
-    texts: np.ndarray
-    names: tuple[str, ...]
-    lines: np.ndarray
-    source: str
-    unit: str = "Line"
-    categorical: frozenset[str] = frozenset()
-    decimal: str = ""
-    favours_commas: bool = False
-    is_frame: bool = False  # Whether they came from Python, where a message must name other cures.
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "Cells":
-        return replace(self, texts=self.texts[rows], lines=self.lines[rows])
-
-    def with_columns(self, columns: Iterable[int], **hints: Any) -> "Cells":
-        kept = list(columns)
-        texts = self.texts if kept == list(range(len(self.names))) else self.texts[:, kept]
-        return replace(self, texts=texts, names=tuple(self.names[index] for index in kept), **hints)
-
-    def place(self, row: int | np.integer, column: int) -> str:
-        return f"{self.unit} {self.lines[row]} of {self.source}, column {self.names[column]!r}"
 
 
 Content = TypeVar("Content", bound=np.ndarray | Table | Cells | Pictures)
@@ -78,15 +53,14 @@ class Dataset:
     classes: int
     notes: tuple[str, ...] = ()
     class_names: tuple[str, ...] = ()  # Empty where a class is known by its number.
-    roles: dict[str, str] = field(
-        default_factory=dict
-    )  # Of a file's columns: input, label, group or ignored.
+    roles: dict[str, str] = field(default_factory=dict)  # A file's columns: input, label, group or ignored.
     is_users: bool = False
     labels_are_text: bool = False  # Whether they came as an array of text, even if it spells numbers.
     names: list[str] | None = None  # The column names of a DataFrame.
     groups: np.ndarray | None = None  # Of each training row, numbered from 0 in the order of first rows.
     group_column: str = ""
-    repeated: frozenset[str] = frozenset()  # The columns that the notes call repeated identifiers.
+    unread: dict[str, pa.Array] = field(default_factory=dict)  # Ignored columns may still show dependence.
+    is_independent: bool = False  # A shipped set's own word that its repeats are honest.
     encoded_for_gaps: bool = False  # Whether nothing but its missing values made a DataFrame a table.
 
     def grouped(self, grouping: Grouping) -> "Dataset":
@@ -104,8 +78,8 @@ class Dataset:
                 arrays = (x.digests,)
             if isinstance(x, Cells):
                 arrays = ()
-                for column in x.texts.T:
-                    digest.update(json.dumps(column.tolist()).encode())
+                for column in x.columns:
+                    digest.update(json.dumps(as_numpy(column).tolist()).encode())
             for array in (*arrays, y):
                 digest.update(f"{array.dtype.str}{array.shape}".encode())
                 digest.update(array.tobytes())

@@ -2,6 +2,7 @@
 
 import io
 import os
+import unicodedata
 from pathlib import Path
 
 from pacbayes_jax._base.errors import InputError
@@ -55,8 +56,8 @@ def read_unpacked(path: Path, cure: str = _FETCH_AGAIN) -> bytes:
     return content.getvalue()
 
 
-def decoded(path: Path, content: bytes) -> tuple[str, str]:
-    """Returns the text and its encoding: UTF-16 with its mark, or else UTF-8, or else Windows-1252."""
+def in_utf8(path: Path, content: bytes) -> tuple[bytes, str]:
+    """Recodes text, and returns what it was in: UTF-16 with its mark, or else UTF-8, or else Windows-1252."""
     import charset_normalizer
 
     # With no sample to judge by, the first encoding that fits every byte wins. Judging by how natural the
@@ -73,7 +74,7 @@ def decoded(path: Path, content: bytes) -> tuple[str, str]:
             f"{path} is not a text file in UTF-8, Windows-1252 or UTF-16 with its mark. Save it as CSV in "
             "UTF-8, or as Parquet, Excel or ARFF."
         )
-    return str(match), match.encoding
+    return unicodedata.normalize("NFC", str(match)).encode(), match.encoding  # An accent has two spellings.
 
 
 def refuse_large(path: Path, size: int) -> None:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._dataset import Grouping
 from pacbayes_jax.data._tables import numerals
-from pacbayes_jax.data._tables.sheet import SPACES
+from pacbayes_jax.data._tables.cells import numbered, texts_of
 
 FEWEST_GROUPS = 20
 UNNAMED = "groups"  # What data.group holds when the groups came from Python, one for each row.
@@ -23,7 +24,7 @@ _PIECE = re.compile(r"^-|[^\W\d_]+|\d+(?:\.\d+)?")
 _ROUNDED = re.compile(r"\d(?:[.,]\d{1,5})?E\+\d\d|\d(?:\.\d+)?e\+(?:1[6-9]|[2-9]\d)")
 
 
-def grouping_of(texts: np.ndarray, column: str, what: str, place: Callable[[int], str]) -> Grouping:
+def grouping_of(texts: pa.Array, column: str, what: str, place: Callable[[int], str]) -> Grouping:
     """Numbers the groups in the order of their first rows, so that their names do not matter.
 
     Spellings that may mean one identifier are one group: cutting a group in two would make the bound false.
@@ -33,9 +34,9 @@ def grouping_of(texts: np.ndarray, column: str, what: str, place: Callable[[int]
             f"{place(int(is_missing.argmax()))}: the group is missing ({is_missing.sum():,} in all). Fill it "
             "in. Give a row a group of its own only if it is independent of every other row."
         )
-    rows = texts.tolist()
+    distinct, codes = numbered(texts)
     spellings: dict[object, list[str]] = {}
-    for text in dict.fromkeys(rows):
+    for text in distinct:
         spellings.setdefault(_identity(text), []).append(text)
     if len(spellings) < FEWEST_GROUPS:
         raise InputError(
@@ -44,7 +45,7 @@ def grouping_of(texts: np.ndarray, column: str, what: str, place: Callable[[int]
             "data.group, or fit's groups, gives each row's independent unit, such as its patient."
         )
     numbers = {text: number for number, alike in enumerate(spellings.values()) for text in alike}
-    of_rows = np.fromiter(map(numbers.__getitem__, rows), np.int32, len(rows))
+    of_rows = np.array([numbers[text] for text in distinct], np.int32)[codes]
     notes = (*_merged(spellings.values()), *_kept_apart(spellings.values()), *_rounded(numbers))
     return Grouping(of_rows, column, notes)
 
@@ -65,19 +66,17 @@ def grouping_from(values: Any, rows: int, column: str, source: str) -> Grouping:
             "order, or the name of a DataFrame's column."
         )
     # An array made of a list would round large whole numbers, so each value is written as it is.
-    texts = np.array(
-        list(map(_text, values.tolist() if hasattr(values, "tolist") else values)), numerals.TEXT
-    )
+    texts = texts_of(map(_text, values.tolist() if hasattr(values, "tolist") else values))
     what = (
         source[:1].upper() + source[1:] if column == UNNAMED else f"The group column {column!r} of {source}"
     )
-    return grouping_of(np.strings.strip(texts, SPACES), column, what, lambda row: f"Row {row} of {source}")
+    return grouping_of(texts, column, what, lambda row: f"Row {row} of {source}")
 
 
 def _text(value: Any) -> str:
     if isinstance(value, tuple | list):
         parts = list(map(_text, value))
-        is_missing = numerals.is_missing(np.array(parts, numerals.TEXT)).any()
+        is_missing = any(part.lower() in numerals.MISSING for part in parts)
         return "" if is_missing else repr([str(_identity(part)) for part in parts])
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")

@@ -4,9 +4,11 @@ import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._tables import numerals
+from pacbayes_jax.data._tables.cells import listed, numbered, texts_of
 
 _MOST_CLASSES = 1000
 _MOST_NUMERIC_CLASSES = 200
@@ -14,7 +16,7 @@ _MOST_FRACTIONAL_CLASSES = 10
 
 
 def classes_of(
-    texts: np.ndarray, what: str, place: Callable[[int], str], declared: Sequence[str] = ()
+    texts: pa.Array, what: str, place: Callable[[int], str], declared: Sequence[str] = ()
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Returns each row's class number, and the classes' names.
 
@@ -25,13 +27,16 @@ def classes_of(
             f"{place(int(is_missing.argmax()))}: the label is missing ({is_missing.sum():,} in all). Fill it "
             "in. Removing such rows is right only if new examples are chosen in the same way."
         )
-    spellings, first_rows, classes = np.unique(texts, return_index=True, return_inverse=True)
+    found, codes = numbered(texts)
+    order = sorted(range(len(found)), key=found.__getitem__)
+    spellings, classes = pa.array(found).take(order), np.argsort(order)[codes]
+    first_rows = np.unique(classes, return_index=True)[1]
     if declared:
         return _among_declared(spellings, first_rows, declared, place)[classes], tuple(declared)
-    names, most = spellings.tolist(), min(_MOST_CLASSES, max(len(texts) // 3, 2))
+    names, most = spellings.to_pylist(), min(_MOST_CLASSES, max(len(texts) // 3, 2))
     for mark in ".,":
-        numbers, is_bad = numerals.values(spellings, mark)
-        if not is_bad.any():
+        numbers = numerals.values(spellings, mark)
+        if not np.isnan(numbers).any():
             if not np.isfinite(numbers).all():
                 raise InputError(
                     f"{place(first_rows[np.isinf(numbers)][0])}: the label is infinite. Correct it."
@@ -62,19 +67,17 @@ def classes_of(
 
 
 def _among_declared(
-    spellings: np.ndarray, first_rows: np.ndarray, declared: Sequence[str], place: Callable[[int], str]
+    spellings: pa.Array, first_rows: np.ndarray, declared: Sequence[str], place: Callable[[int], str]
 ) -> np.ndarray:
     """Finds each spelling among the declared classes. If those are numbers, "1.0" is the class "1"."""
-    texts = numerals.as_text(np.array([unicodedata.normalize("NFC", name) for name in declared]))
-    keys, found = texts.tolist(), [unicodedata.normalize("NFC", name) for name in spellings.tolist()]
-    numbers, _ = numerals.values(texts, ".")
-    if np.isfinite(numbers).all():
-        by_point, by_comma = (numerals.values(spellings, mark)[0] for mark in ".,")
-        keys, found = numbers.tolist(), np.where(np.isnan(by_point), by_comma, by_point).tolist()
+    keys: list[object] = [unicodedata.normalize("NFC", name).strip() for name in declared]
+    found: list[object] = [unicodedata.normalize("NFC", name) for name in spellings.to_pylist()]
+    if np.isfinite(numbers := numerals.values(texts_of(declared), ".")).all():
+        keys, found = numbers.tolist(), numerals.values_by_either_mark(spellings).tolist()
     places = {key: index for index, key in enumerate(keys)}
     if len(places) < max(2, len(declared)):
         raise InputError(f"The declared classes are {listed(declared)}. List two or more, and each once.")
-    for key, spelling, row in zip(found, spellings.tolist(), first_rows, strict=True):
+    for key, spelling, row in zip(found, spellings.to_pylist(), first_rows, strict=True):
         if key not in places:
             raise InputError(
                 f"{place(row)}: the label {spelling!r} is not among the declared classes, which are "
@@ -83,17 +86,13 @@ def _among_declared(
     return np.array([places[key] for key in found], np.int32)
 
 
-def listed(names: Sequence[str], most: int = 12) -> str:
-    """Quotes the first few names, and counts the others."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + rest
-
-
 def lookalikes(names: Sequence[str]) -> list[list[str]]:
-    """Finds names that may mean one thing, such as "no" and "no.". "A+" and "A-" are meant to differ."""
+    """Finds names that may mean one thing, such as "no" and "NO.". "A+" and "A-" are meant to differ."""
     spellings: dict[str, list[str]] = {}
     for name in names:
-        spellings.setdefault(unicodedata.normalize("NFKC", name).rstrip(".,; "), []).append(name)
+        folded = " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".,; ")
+        # Single letters are often codes, in which case matters.
+        spellings.setdefault(folded.casefold() if len(folded) > 1 else folded, []).append(name)
     return [alike for alike in spellings.values() if len(alike) > 1]
 
 

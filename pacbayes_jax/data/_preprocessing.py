@@ -1,57 +1,175 @@
-"""Turns a table into network inputs. Being fitted, it may see the prior's rows only."""
+"""The one transform from a table's rows to a network's inputs. Being fitted, it sees the prior's rows only.
 
+The same object encodes the bound examples and new rows, and a row's inputs depend on no other row.
+"""
+
+import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from pacbayes_jax.data._dataset import Table
+from pacbayes_jax.data._tables import dates, frames, numerals
+from pacbayes_jax.data._tables.cells import Cells, as_numpy, as_text, by_value, numbered
+from pacbayes_jax.data._tables.columns import Column, Typing, fitted_columns, numbers_in
 
 MOST_CATEGORIES = 100  # The commonest are kept, so that free text cannot make the inputs explode.
 
 
-@dataclass(frozen=True)
-class TableEncoder:
-    """Numbers are standardised, and 0 where missing. Categories are one-hot, and all 0 where unseen."""
+class Encoded(NamedTuple):
+    """`unknown` counts, for each column, the rows whose value the inputs do not show.
 
+    Such a value is a category that is not in the vocabulary, or a number that is missing or clipped.
+    """
+
+    x: np.ndarray
+    texts: np.ndarray | None
+    unknown: dict[str, int]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Transform:
+    """Numbers are standardised, and 0 where missing. Categories are one-hot, and all 0 where unknown."""
+
+    columns: tuple[Column, ...]
+    text: str  # The column that goes to an encoder instead, if any.
     mean: np.ndarray
     spread: np.ndarray
     vocabularies: tuple[np.ndarray, ...]
-    limit: float | None = None  # Of a standardised number's size.
+    limit: float | None  # Of a standardised number's size.
+    is_literal: bool = False  # Whether a category must be spelt as in the vocabulary.
 
     @classmethod
-    def fit(cls, table: Table, limit: float | None = None) -> "TableEncoder":
-        numbers = np.ma.masked_invalid(table.numbers)
-        mean, spread = numbers.mean(axis=0).filled(0), numbers.std(axis=0).filled(0)
+    def fit(cls, rows: Table | Cells, text: str, limit: float | None, typing: Typing) -> "Transform":
+        if isinstance(rows, Cells):
+            columns = fitted_columns(replace(rows, categorical=rows.categorical | {text}), typing)
+        else:
+            columns = _by_position(rows.numbers.shape[1], rows.categories.shape[1])
+        numbers, categories = _typed(rows, columns, text)
+        masked = np.ma.masked_invalid(numbers)
+        mean, spread = masked.mean(axis=0).filled(0), masked.std(axis=0).filled(0)
         # A constant column's computed spread is rounding error, not always 0.
-        is_constant = spread <= 1e-12 * np.abs(mean)
-        vocabularies = tuple(
-            np.array(sorted(name for name, _ in Counter(column.tolist()).most_common(MOST_CATEGORIES)))
-            for column in table.categories.T
+        spread = np.where(spread <= 1e-12 * np.abs(mean), 1, spread)
+        return cls(
+            columns, text, mean, spread, tuple(map(_vocabulary, categories)), limit, not typing.converts
         )
-        return cls(mean, np.where(is_constant, 1, spread), vocabularies, limit)
 
-    def encode(self, table: Table) -> np.ndarray:
-        standardised = np.nan_to_num((table.numbers - self.mean) / self.spread)
-        if self.limit:
-            standardised = standardised.clip(-self.limit, self.limit)
-        one_hot = map(_one_hot, table.categories.T, self.vocabularies)
-        return np.hstack([standardised, *one_hot], dtype=np.float32)
+    @classmethod
+    def stored(cls, inputs: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Transform":
+        """Rebuilds a run's transform from the `inputs` of its result, and what `arrays` returned."""
+        count = sum(name.startswith("vocabulary/") for name in arrays)
+        vocabularies = tuple(arrays[f"vocabulary/{index}"] for index in range(count))
+        mean, spread = (arrays.get(name, np.empty(0)) for name in ("mean", "spread"))
+        columns = tuple(Column(**each) for each in inputs.get("columns") or ())
+        return cls(
+            columns or _by_position(len(mean), count, inputs.get("names")),
+            (inputs.get("encoder") or {}).get("column") or "",
+            mean,
+            spread,
+            vocabularies,
+            float(arrays.get("limit", 0)) or None,
+        )
+
+    @property
+    def numeric(self) -> list[Column]:
+        return [column for column in self.columns if column.decimal]
+
+    @property
+    def categorical(self) -> list[Column]:
+        return [column for column in self.columns if not column.decimal and column.name != self.text]
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Returns everything that was fitted, by name."""
-        vocabularies = {f"vocabulary/{i}": vocabulary for i, vocabulary in enumerate(self.vocabularies)}
+        """Returns everything that was fitted, by name. A lone column of text has nothing."""
+        vocabularies = {f"vocabulary/{index}": each for index, each in enumerate(self.vocabularies)}
         limit = {"limit": np.array(self.limit)} if self.limit else {}
-        return {"mean": self.mean, "spread": self.spread, **limit, **vocabularies}
+        fitted = {"mean": self.mean, "spread": self.spread, **limit, **vocabularies}
+        return fitted if self.numeric or self.categorical else {}
 
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "TableEncoder":
-        count = sum(name.startswith("vocabulary/") for name in arrays)
-        vocabularies = tuple(arrays[f"vocabulary/{i}"] for i in range(count))
-        return cls(arrays["mean"], arrays["spread"], vocabularies, float(arrays.get("limit", 0)) or None)
+    def numbers(self, rows: Cells) -> np.ndarray:
+        """Returns the columns of numbers as they are, with NaN where one is missing."""
+        return _typed(rows, self.columns, self.text)[0]
+
+    def encode(self, rows: Table | Cells) -> Encoded:
+        """The columns of `rows` must be this transform's, in its order."""
+        numbers, categories = _typed(rows, self.columns, self.text)
+        widths = [len(self.mean), *map(len, self.vocabularies)]
+        x, limit = np.zeros((len(numbers), sum(widths)), np.float32), self.limit or np.inf
+        standardised = (numbers - self.mean) / self.spread
+        x[:, : widths[0]] = np.nan_to_num(standardised).clip(-limit, limit)
+        hidden = np.count_nonzero(~(np.abs(standardised) <= limit), axis=0).tolist()
+        unknown, notes = {column.name: count for column, count in zip(self.numeric, hidden, strict=True)}, []
+        for column, texts, vocabulary, start in zip(
+            self.categorical, categories, self.vocabularies, np.cumsum(widths), strict=False
+        ):
+            places = self._places(texts, vocabulary.tolist())
+            x[np.flatnonzero(places >= 0), start + places[places >= 0]] = 1
+            unknown[column.name] = count = int(np.count_nonzero(places < 0))
+            if count:
+                notes.append(
+                    f"In column {column.name!r}, {count:,} of {len(x):,} rows have a category that is read "
+                    f"as unknown, such as {pc.min(texts.filter(places < 0)).as_py()[:40]!r}. Known are the "
+                    f"prior's {len(vocabulary)} commonest."
+                )
+        if not (self.text and isinstance(rows, Cells)):
+            return Encoded(x, None, unknown, notes)
+        # A text gets the same features from a DataFrame as from a file, whatever its line ends.
+        column_of_text = _missing_as_empty(
+            rows.columns[[each.name for each in self.columns].index(self.text)]
+        )
+        found = by_value(lambda text: frames.plain(text).replace("\r\n", "\n"), column_of_text)
+        return Encoded(x, found, unknown, notes)
+
+    def _places(self, texts: pa.Array, vocabulary: list[str]) -> np.ndarray:
+        """Finds each text in the vocabulary, or else the one entry that has the same value. -1 is neither."""
+        places = as_numpy(pc.index_in(texts, pa.array(vocabulary, pa.string())).fill_null(-1)).copy()
+        if (places < 0).any() and not self.is_literal:
+            values = _values(pa.array(vocabulary, pa.string()))
+            counts = Counter(values)
+            by_meaning = {value: place for place, value in enumerate(values) if counts[value] == 1}
+            others, codes = numbered(texts.filter(places < 0))
+            found = [by_meaning.get(value, -1) for value in _values(pa.array(others, pa.string()))]
+            places[places < 0] = np.array(found)[codes]
+        return places
 
 
-def _one_hot(column: np.ndarray, vocabulary: np.ndarray) -> np.ndarray:
-    places = {name: index for index, name in enumerate(vocabulary.tolist())}
-    return np.array([places.get(name, -1) for name in column.tolist()])[:, None] == np.arange(len(places))
+def _by_position(numbers: int, categories: int, names: list[str] | None = None) -> tuple[Column, ...]:
+    marks = ["."] * numbers + [None] * categories
+    return tuple(map(Column, names or map(str, range(len(marks))), marks))
+
+
+def _typed(rows: Table | Cells, columns: tuple[Column, ...], text: str) -> tuple[np.ndarray, list[pa.Array]]:
+    """Returns the numbers as rows x columns, and the columns of categories."""
+    if isinstance(rows, Table):
+        return rows.numbers, list(map(as_text, rows.categories.T))
+    numbers = [numbers_in(rows, index, column) for index, column in enumerate(columns) if column.decimal]
+    pairs = zip(columns, rows.columns, strict=True)
+    categories = [
+        _missing_as_empty(texts) for column, texts in pairs if not column.decimal and column.name != text
+    ]
+    return np.column_stack(numbers) if numbers else np.empty((len(rows), 0)), categories
+
+
+def _missing_as_empty(texts: pa.Array) -> pa.Array:
+    return pc.if_else(numerals.is_missing(texts), "", texts)
+
+
+def _vocabulary(texts: pa.Array) -> np.ndarray:
+    values, codes = numbered(texts)
+    commonest = np.argsort(-np.bincount(codes), kind="stable")[:MOST_CATEGORIES]
+    return np.array(sorted(values[index] for index in commonest))
+
+
+def _values(texts: pa.Array) -> list[object]:
+    """Is equal where a library may respell a category as it types it: true and True, 07 and 7.0, or dates."""
+    numbers = numerals.values_by_either_mark(texts)
+    days, found = dates.days(texts, "auto"), list[object]()
+    for text, number, day in zip(texts.to_pylist(), numbers.tolist(), days.tolist(), strict=True):
+        word = text.lower() if re.fullmatch("(?i)true|false", text) else {"None": ""}.get(text, text)
+        found.append(number if abs(number) < 2**53 else ("day", day) if not np.isnan(day) else word)
+    return found

@@ -1,17 +1,22 @@
 """Divides a data set into the prior's examples, the bound examples and a test set."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._cautions import sample_warnings
-from pacbayes_jax.data._dataset import Cells, Dataset, Labelled, Table
+from pacbayes_jax.data._cautions import standardised_notes
+from pacbayes_jax.data._dataset import Dataset, Labelled, Table
+from pacbayes_jax.data._dependence import signs_in
+from pacbayes_jax.data._dependence.sign import Sign
 from pacbayes_jax.data._labels import lookalike_warnings
-from pacbayes_jax.data._preprocessing import TableEncoder
+from pacbayes_jax.data._preprocessing import Transform
 from pacbayes_jax.data._tables import texts
-from pacbayes_jax.data._tables.columns import Column, Schema
+from pacbayes_jax.data._tables.cells import Cells
+from pacbayes_jax.data._tables.column_notes import column_notes
+from pacbayes_jax.data._tables.columns import Typing
+from pacbayes_jax.data._tables.sheet import is_filled
 
 _OUTLIER_LIMIT = 10.0  # Deviations. One wild number in a user's file would otherwise blow training up.
 _GAPS_ELSEWHERE = (
@@ -33,7 +38,8 @@ class Splits:
     """Network inputs. The indices point into the data set's training examples, in their original order.
 
     For an encoder, `unencoded` holds each part's pictures, texts or arrays, and `x` only the columns beside
-    them, until the features are added and `encoder` describes them.
+    them, until the features are added and `encoder` describes them. `unknown` has, for each of a table's
+    columns, the share of the bound examples whose value the transform does not know.
     """
 
     prior: Labelled[np.ndarray]
@@ -42,13 +48,21 @@ class Splits:
     prior_indices: np.ndarray
     bound_indices: np.ndarray
     classes: int
-    preprocessing: dict[str, np.ndarray]
     notes: tuple[str, ...]
-    schema: Schema | None = None
-    groups: Groups | None = None
+    signs: tuple[Sign, ...]
+    groups: Groups | None
+    transform: Transform | None = None
+    unknown: dict[str, float] = field(default_factory=dict)
     unencoded: tuple[Any, ...] | None = None
-    text_column: str = ""
     encoder: dict[str, Any] | None = None
+
+    @property
+    def preprocessing(self) -> dict[str, np.ndarray]:
+        return self.transform.arrays() if self.transform else {}
+
+    @property
+    def text_column(self) -> str:
+        return self.transform.text if self.transform else ""
 
     def relabelled(self, numbers: np.ndarray, classes: int) -> "Splits":
         """Gives class i the number `numbers[i]`, in a longer list of classes."""
@@ -66,22 +80,20 @@ def split(
     prior_fraction: float,
     has_encoder: bool = False,
     text: str = "",
+    date_order: str = "auto",
+    rules: int = 2,
 ) -> Splits:
     """Cuts one random permutation, which depends on nothing but the seed and the number of examples.
 
     With groups, the permutation is of the groups, every size counts them, and each brings all of its rows.
     """
-    groups = dataset.groups
+    groups, examples = dataset.groups, dataset.train.x
     unit, count = ("examples", len(dataset.train.y)) if groups is None else ("groups", int(groups.max()) + 1)
     # RandomState, unlike Generator, promises the same permutation in every NumPy release.
     order = np.random.RandomState(seed).permutation(count)
     order, tested = np.split(order, [count - (0 if dataset.test else round(test_fraction * count))])
 
-    notes = (
-        *dataset.notes,
-        *lookalike_warnings(dataset.class_names),
-        *sample_warnings(dataset.train, groups),
-    )
+    notes = [*dataset.notes, *lookalike_warnings(dataset.class_names), *standardised_notes(examples)]
     if train_size > len(order):
         raise InputError(
             f"data.train_size is {train_size:,}, but there are only {len(order):,} training {unit}. "
@@ -90,85 +102,77 @@ def split(
     if train_size and shuffle:
         order = order[:train_size]
     elif 0 < train_size < len(order):
-        _refuse_sorted(dataset.train.y)
-        _refuse_interleaved(groups)
+        _refuse_ordered(dataset.train.y, groups)
         order = order[order <= np.sort(order)[train_size - 1]]
-        notes += ("data.shuffle is false, so every bound also assumes that the data's own order is random.",)
+        notes.append(
+            "data.shuffle is false, so every bound also assumes that the data's own order is random."
+        )
 
-    is_table, column = isinstance(dataset.train.x, Table | Cells), ""
-    if has_encoder and isinstance(dataset.train.x, Cells):
-        column = texts.declared_column(text, dataset.train.x, list(dataset.roles))
-        is_table = dataset.train.x.names != (column,)  # Text alone has nothing to be fitted.
+    is_fitted = isinstance(examples, Table | Cells)
+    if has_encoder and isinstance(examples, Cells):
+        text = texts.declared_column(text, examples, list(dataset.roles))
+        is_fitted = examples.names != (text,)  # Text alone has nothing to be fitted.
     elif text:
         raise InputError("data.text is set, but the data are no table with a column of text. Remove it.")
-    prior_size = _prior_size(len(order), prior_fraction, is_table, unit)
+    prior_size = _prior_size(len(order), prior_fraction, is_fitted, unit)
     chosen, of_parts = [order[:prior_size], order[prior_size:], tested], None
     if groups is not None:
         rows, numbers = zip(*(_rows_of(part, groups) for part in chosen), strict=True)
         chosen, of_parts = list(rows), Groups(*numbers)
-    prior_indices, bound_indices, test_indices = chosen
-    test = dataset.test or dataset.train.take(test_indices)
-    parts = [dataset.train.take(prior_indices), dataset.train.take(bound_indices), test]
+    signs = signs_in(dataset)
+    notes += [sign.text for sign in signs]
 
-    inputs = _inputs(dataset, parts, column, is_table=is_table, has_encoder=has_encoder)
-    prior, bound, test = inputs.parts
+    def part(index: int) -> Labelled:
+        return dataset.test if index == 2 and dataset.test else dataset.train.take(chosen[index])
+
+    transform, unknown, unencoded = None, {}, None
+    if isinstance(examples, Table | Cells):
+        typing = Typing(date_order, converts=rules > 1)
+        transform, found = _fitted(dataset, part(0).x, text, has_encoder, typing, signs)
+        encoded, labels = zip(*((transform.encode(x), y) for x, y in map(part, range(3))), strict=True)
+        parts = [Labelled(each.x, y) for each, y in zip(encoded, labels, strict=True)]
+        unknown = {name: count / len(labels[1]) for name, count in encoded[1].unknown.items()}
+        notes += found + encoded[1].notes * isinstance(examples, Cells)
+        unencoded = tuple(each.texts for each in encoded) if transform.text else None
+    else:
+        parts = list(map(part, range(3)))
+    if has_encoder and not unencoded:
+        unencoded = tuple(x for x, _ in parts)
+        parts = [Labelled(np.empty((len(y), 0), np.float32), y) for _, y in parts]
+    prior, bound, test = parts
     return Splits(
         prior,
         bound,
         test,
-        prior_indices,
-        bound_indices,
+        chosen[0],
+        chosen[1],
         dataset.classes,
-        inputs.preprocessing,
-        notes + inputs.notes,
-        inputs.schema,
+        tuple(notes),
+        signs,
         of_parts,
-        inputs.unencoded,
-        inputs.text_column,
+        transform,
+        unknown,
+        unencoded,
     )
 
 
-class _Inputs(NamedTuple):
-    parts: list[Labelled[Any]]
-    preprocessing: dict[str, np.ndarray]
-    notes: tuple[str, ...]
-    schema: Schema | None
-    unencoded: tuple[Any, ...] | None
-    text_column: str
-
-
-def _inputs(
-    dataset: Dataset, parts: list[Labelled[Any]], column: str, *, is_table: bool, has_encoder: bool
-) -> _Inputs:
-    """Turns each part into a network's inputs. Whatever is fitted gets only the first part, the prior's."""
-    notes: tuple[str, ...] = ()
-    preprocessing, schema, beside, unencoded = {}, None, None, None
-    if dataset.encoded_for_gaps and not _has_gaps(parts[0].x):
-        notes += (_GAPS_ELSEWHERE,)
-    if isinstance(dataset.train.x, Cells):
-        column = column or (texts.found_column(parts[0].x) if has_encoder else "")
-        typed = replace(parts[0].x, categorical=parts[0].x.categorical | {column})
-        schema = beside = Schema.fit(typed) if is_table else Schema((Column(column, None),))
-        parts = [Labelled(schema.typed(x), y) for x, y in parts]
-        if column:
-            found, others = zip(*(texts.without_text(x, schema, column) for x, _ in parts), strict=True)
-            unencoded, beside = (
-                tuple(np.array(each, object) for each in found),
-                texts.schema_beside(schema, column),
-            )
-            parts = [Labelled(x, y) for x, (_, y) in zip(others, parts, strict=True)]
-        notes += tuple(beside.warnings(parts[0].x, dataset.repeated, dataset.train.x.is_frame))
-    if is_table:
-        encoder = TableEncoder.fit(parts[0].x, _OUTLIER_LIMIT if dataset.is_users else None)
-        if beside:
-            later = np.concatenate([part.x.categories for part in parts[1:]])
-            notes += tuple(beside.unknown_categories(later, encoder.vocabularies))
-        parts = [Labelled(encoder.encode(x), y) for x, y in parts]
-        preprocessing = encoder.arrays()
-    if has_encoder and not (column and is_table):
-        unencoded = unencoded or tuple(x for x, _ in parts)
-        parts = [Labelled(np.empty((len(y), 0), np.float32), y) for _, y in parts]
-    return _Inputs(parts, preprocessing, notes, schema, unencoded, column)
+def _fitted(
+    dataset: Dataset,
+    rows: Table | Cells,
+    text: str,
+    has_encoder: bool,
+    typing: Typing,
+    signs: tuple[Sign, ...],
+) -> tuple[Transform, list[str]]:
+    """Returns the transform, and notes on it. `rows` must be the prior's."""
+    if isinstance(rows, Cells) and has_encoder:
+        text = text or texts.found_column(rows, typing)
+    transform = Transform.fit(rows, text, _OUTLIER_LIMIT if dataset.is_users else None, typing)
+    notes = [_GAPS_ELSEWHERE] if dataset.encoded_for_gaps and not _has_gaps(rows) else []
+    if isinstance(rows, Cells):
+        # To ignore a repeated identifier is no cure, so it gets no such advice.
+        notes += column_notes(rows, transform.columns, {text, *(sign.column for sign in signs)})
+    return transform, notes
 
 
 def _rows_of(chosen: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -181,7 +185,11 @@ def _rows_of(chosen: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _has_gaps(x: Table | Cells) -> bool:
-    return bool((np.isnan(x.numbers) if isinstance(x, Table) else x.texts == "").any())
+    return (
+        bool(np.isnan(x.numbers).any())
+        if isinstance(x, Table)
+        else not all(map(np.all, map(is_filled, x.columns)))
+    )
 
 
 def _prior_size(total: int, fraction: float, is_table: bool, unit: str) -> int:
@@ -204,17 +212,13 @@ def _prior_size(total: int, fraction: float, is_table: bool, unit: str) -> int:
     return size
 
 
-def _refuse_interleaved(groups: np.ndarray | None) -> None:
-    if groups is not None and (np.diff(groups) < 0).any():
-        raise InputError(
-            "The rows of these groups are mixed, so the first groups tend to be the large ones. They are no "
-            "random sample, and would give a false certificate. Set data.shuffle=true."
-        )
-
-
-def _refuse_sorted(labels: np.ndarray) -> None:
+def _refuse_ordered(labels: np.ndarray, groups: np.ndarray | None) -> None:
     if np.count_nonzero(np.diff(labels)) < len(np.unique(labels)):
-        raise InputError(
-            "These data are sorted by label, so their first examples are no random sample and would give "
-            "a false certificate. Set data.shuffle=true."
-        )
+        cause = "These data are sorted by label, so their first examples"
+    elif groups is not None and (np.diff(groups) < 0).any():
+        cause = "The rows of these groups are mixed, so the first groups tend to be the large ones. They"
+    else:
+        return
+    raise InputError(
+        f"{cause} are no random sample, and would give a false certificate. Set data.shuffle=true."
+    )

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,17 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._arrays import checked_numbers, column_names, network_inputs, widened
-from pacbayes_jax.data._dataset import Cells, Dataset, Grouping, Labelled, Table
-from pacbayes_jax.data._dependence.identifiers import with_identifier_notes
+from pacbayes_jax.data._dataset import Dataset, Labelled, Table
 from pacbayes_jax.data._files import refuse_large
 from pacbayes_jax.data._groups import grouping_from
 from pacbayes_jax.data._labels import classes_of
 from pacbayes_jax.data._pictures.decoding import Pictures
-from pacbayes_jax.data._tables import frames, numerals, user_table
+from pacbayes_jax.data._tables import frames, user_table
+from pacbayes_jax.data._tables.cells import Cells, as_text, matches, position, positions
+
+
+def holds_arrays(path: Path) -> bool:
+    return path.suffix.lower() in (".npz", ".npy")
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -40,12 +45,12 @@ def read_npz(path: Path, reading: user_table.Reading) -> Dataset:
     """Reads a data set from one array of examples and one of labels, or from one array for each column."""
     arrays = read_arrays(path)
     reading, names = reading._replace(label=reading.label or "y"), list(arrays)
-    label = names[user_table.position(reading.label, names, "data.label")]
-    if reading.encode and (cells := as_columns(path, arrays)):
-        return user_table.labelled(path, cells, reading, ())
+    label = names[position(reading.label, names, "data.label")]
+    if reading.encode and _are_columns(arrays):
+        columns, lines = tuple(map(as_text, arrays.values())), np.arange(len(arrays[label]))
+        return user_table.labelled(Cells(tuple(names), columns, lines, str(path), "Row"), reading)
     ignored = [
-        names[user_table.position(word, names, "data.ignore")]
-        for word in user_table.words(reading.ignore, names)
+        names[each] for each in positions(user_table.words(reading.ignore, names), names, "data.ignore")
     ]
     place = user_table.group_position(reading.group, names, names.index(label))
     group = None if place is None else names[place]
@@ -60,41 +65,54 @@ def read_npz(path: Path, reading: user_table.Reading) -> Dataset:
     rows = len(dataset.train.y)
     if group is not None:
         dataset = dataset.grouped(grouping_from(arrays[group], rows, group, str(path)))
-    spare = {name: arrays[name] for name in ignored if name not in (label, group)}
-    columns = (
-        (name, numerals.as_text(array))
-        for name, array in spare.items()
-        if array.shape == (rows,) and array.dtype.kind in "iufU"
+    spare = (name for name in ignored if name not in (label, group) and arrays[name].shape == (rows,))
+    return replace(
+        dataset, unread={name: as_text(arrays[name]) for name in spare if arrays[name].dtype.kind in "iufUM"}
     )
-    return with_identifier_notes(dataset, columns, dict.fromkeys(spare, "ignored"))
 
 
-def as_columns(path: Path, arrays: dict[str, np.ndarray]) -> Cells | None:
+def examples_in(path: Path, by_column: bool) -> Any:
+    """Returns a file's new examples: one array, or with `by_column` perhaps a DataFrame of its arrays."""
+    arrays = read_arrays(path)
+    if by_column and _are_columns(arrays) and list(arrays) != ["x"]:
+        import pandas as pd  # Slow to import.
+
+        return pd.DataFrame(arrays)
+    names = list(arrays)
+    found = [names[index] for index in matches(["x"], names)[0]] or [name for name in names if name != "y"]
+    if len(found) > 1:  # The groups may stand beside the examples.
+        found = [name for name in found if arrays[name].ndim > 1]
+    if len(found) != 1:
+        raise InputError(f"{path} holds {', '.join(names) or 'nothing'}. Call the array of examples x.")
+    return arrays[found[0]]
+
+
+def _are_columns(arrays: dict[str, np.ndarray]) -> bool:
     shapes = {array.shape for array in arrays.values()}
-    if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
-        return None
-    texts = np.stack([numerals.as_text(array) for array in arrays.values()], axis=1)
-    return Cells(texts, tuple(arrays), np.arange(shape[0]), str(path), unit="Row")
+    return len(shapes) == 1 and len(shapes.pop()) == 1
 
 
-def from_arrays(
-    x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = (), grouping: Grouping | None = None
-) -> Dataset:
-    """Makes a data set from an array or a DataFrame."""
-    if isinstance(x, Pictures):
-        return from_examples(x, np.asarray(y), None, source, encode, classes).grouped(grouping or Grouping())
-    names, numbers = column_names(x), frames.numbers_of(x, source)
-    if numbers is None and not encode:
+def from_arrays(x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = ()) -> Dataset:
+    """Makes a data set from an array, a DataFrame or pictures."""
+    examples: Any = x if isinstance(x, Pictures) else frames.numbers_of(x, source)
+    if examples is None and not encode:
         raise InputError(
             f"The columns of {source} hold text, categories or missing values, which a network cannot take "
             "as they are. Leave encode=False out, or give numbers."
         )
-    examples = frames.cells_of(x, source) if numbers is None else numbers
-    dataset = from_examples(examples, np.asarray(y), names, source, encode, classes).grouped(
-        grouping or Grouping()
-    )
-    columns = (examples.texts if isinstance(examples, Cells) else examples).T
-    return with_identifier_notes(dataset, zip(names, columns, strict=True), {}) if names else dataset
+    examples = frames.cells_of(x, source) if examples is None else examples
+    dataset = from_examples(examples, np.asarray(y), column_names(x), source, encode, classes)
+    return replace(dataset, unread=index_columns(x))
+
+
+def index_columns(x: Any) -> dict[str, Any]:
+    """A pandas DataFrame often keeps its times or its patients in its index."""
+    levels = x.index.to_frame().items() if hasattr(x, "iloc") else ()
+    return {
+        str(name or "index"): frames.column_texts(level)
+        for name, level in levels
+        if isinstance(name, str) or level.dtype.kind == "M"
+    }
 
 
 def from_examples(
@@ -107,12 +125,12 @@ def from_examples(
 ) -> Dataset:
     """With `encode`, rows of numbers are a table, as cells are. All else goes to the network as it is."""
     check_lengths(
-        (x.texts if isinstance(x, Cells) else x.sources if isinstance(x, Pictures) else x).shape, y, source
+        (len(x),) if isinstance(x, Cells) else (x.sources if isinstance(x, Pictures) else x).shape, y, source
     )
     y = y.ravel()
     y = widened(y) if y.dtype.kind == "V" else y
     labels, class_names = classes_of(
-        numerals.as_text(y), f"The label of {source}", lambda row: f"Row {row} of {source}", classes
+        as_text(y), f"The label of {source}", lambda row: f"Row {row} of {source}", classes
     )
     is_text = isinstance(y[0], str)
     examples: Any

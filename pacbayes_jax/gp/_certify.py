@@ -1,7 +1,9 @@
 """Computes the function-space bound from a kernel and labelled examples."""
 
+import contextlib
 import dataclasses
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,9 @@ from pacbayes_jax._base.paths import local_path
 from pacbayes_jax.bounds._realizable import FunctionSpaceBound, check_levels, function_space_bound
 from pacbayes_jax.data import _arrays as arrays
 from pacbayes_jax.data import _cautions as cautions
-from pacbayes_jax.data._dataset import Labelled
+from pacbayes_jax.data._dataset import Dataset, Labelled
+from pacbayes_jax.data._dependence import independence, signs_in
+from pacbayes_jax.data._user_arrays import index_columns
 from pacbayes_jax.gp import _learnt_prior, _memory
 from pacbayes_jax.gp._kernels.cache import example_digests
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
@@ -88,6 +92,7 @@ def certify(
     *,
     seed: int = 0,
     prior_fraction: float = 0.0,
+    independent: bool = False,
     likelihood: str = "step",
     delta: float = 0.01,
     gamma: float = 0.01,
@@ -116,9 +121,11 @@ def certify(
         x: The m examples, along the first axis. They are used as they are, so divide pixels by 255 yourself.
             A shipped convolutional kernel takes the shape (m, height, width, channels).
         y: The labels, of shape (m,), as 0 and 1 or as -1 and +1.
-        seed: Decides the particles, and the weight draws of a sampled kernel.
+        seed: Decides the particles, the weight draws of a sampled kernel, and the prior's examples.
         prior_fraction: The share of the examples that learns the prior, which usually tightens the bound.
-            They are the first ones, so the examples must be in a random order.
+            The seed picks them at random.
+        independent: Your word that the examples are independent draws, though they look dependent, as copies,
+            a repeated identifier or a time series do. Without it those are refused.
         likelihood: "step", or "probit" for labels that may contradict each other.
         delta: The chance of an unlucky sample.
         gamma: The chance of an unlucky draw from the posterior.
@@ -149,7 +156,8 @@ def certify(
     inference.check()
     check_levels(delta, gamma, delta_mc, num_priors)
     cache = None if cache_dir is None else local_path(cache_dir, "cache_dir")
-    x_test = arrays.with_columns(x_test, arrays.column_names(x), "x_test")
+    names, index = arrays.column_names(x), index_columns(x)
+    x_test = arrays.with_columns(x_test, names, "x_test")
     x, labels = _examples(x, y, "")
     if (x_test is None) != (y_test is None):
         raise InputError("Give both x_test and y_test, or neither.")
@@ -157,33 +165,53 @@ def certify(
     if x_test.shape[1:] != x.shape[1:]:
         raise InputError(f"An example has shape {x.shape[1:]} in x, but {x_test.shape[1:]} in x_test.")
     check_examples(x, labels, likelihood)
-    if prior_size := _learnt_prior.prior_size(len(x), prior_fraction):
-        _learnt_prior.refuse_ordered(labels, prior_size, "Shuffle x and y together first.")
+    sample = Dataset(
+        Labelled(x, (labels > 0).astype(np.int32)), None, 2, is_users=True, names=names, unread=index
+    )
+    found = signs_in(sample)
+    assumptions = independence(found, independent, takes_groups=False)
+    notes = [*(sign.text for sign in found), *cautions.standardised_notes(x)]
+    prior_size = _learnt_prior.prior_size(len(x), prior_fraction)
     is_matrix = hasattr(kernel_or_module, "__array__")
     needed = _memory.peak_bytes(len(x), len(x_test), x[0].size, particles, is_matrix, prior_size)
+    needed += 8 * len(x) ** 2 * bool(is_matrix and prior_size)  # For its shuffled copy.
     _memory.require(needed, len(x))
-    assumptions, notes = [], cautions.sample_warnings(Labelled(x, labels))
+    # The prior takes the first examples, and the others must be a random sample whatever the given order.
+    order = np.random.RandomState(seed).permutation(len(x)) if prior_size else np.arange(len(x))
+    x, labels = (x[order], labels[order]) if prior_size else (x, labels)
 
     forget_old_traces()
     if is_matrix:
         if len(x_test):
             raise InputError("A matrix says nothing of x_test. Give the kernel's function, or no test set.")
-        gram = Gram(kernel_or_module, np.empty((len(x), 0)), np.empty(0))
+        is_shuffled = prior_size and np.shape(kernel_or_module) == (len(x), len(x))
+        matrix = np.asarray(kernel_or_module)[np.ix_(order, order)] if is_shuffled else kernel_or_module
+        gram = Gram(matrix, np.empty((len(x), 0)), np.empty(0))
     else:
         settings = KernelSettings(depth=depth, sigma_w=sigma_w, sigma_b=sigma_b, draws=draws, seed=int(seed))
         kernel = kernel_for(kernel_or_module, settings, x)
         _memory.require(needed + kernel.working_bytes(len(x) + len(x_test)), len(x))
-        assumptions = kernel.check(x)
+        assumptions += kernel.check(x)
         gram = kernel.gram(x, x_test, Workspace(cache, progress))
     levels = {"delta": delta, "gamma": gamma, "delta_mc": delta_mc, "num_priors": num_priors}
     for caution in (*assumptions, *notes):
         warn(caution)
-    certificate = certificate_from(gram, labels, test_labels, inference, levels, progress)
+    with naming_rows(order):
+        certificate = certificate_from(gram, labels, test_labels, inference, levels, progress)
     for note in methods.shortfall_notes(certificate.log_estimate, certificate.log_approximation):
         warn(note)
         notes.append(note)
-    assumptions += [_learnt_prior.IN_RANDOM_ORDER] * bool(prior_size)
     return dataclasses.replace(certificate, assumptions=tuple(assumptions), notes=tuple(notes))
+
+
+@contextlib.contextmanager
+def naming_rows(rows: np.ndarray) -> Iterator[None]:
+    """Reports a conflict by the examples' original rows, which `rows` lists."""
+    try:
+        yield
+    except Conflict as conflict:
+        *places, why = conflict.args
+        raise Conflict(*sorted(rows[places]), why) from None
 
 
 def check_examples(x: np.ndarray, labels: np.ndarray, likelihood: str) -> None:

@@ -12,11 +12,12 @@ import numpy as np
 from pacbayes_jax._base.tracing import Traced, call_compiled
 from pacbayes_jax.certificates._distributions import FAMILIES, Distribution
 from pacbayes_jax.certificates._network import Network, outputs_of
-from pacbayes_jax.models._initialisers import unseeded_arrays
+from pacbayes_jax.models._initialisers import shared_values, unseeded_arrays
 
 _ADAPTER = 1  # Raise it when a change to this package alters the operations that a module is traced to.
 _PROBES = 16
 _MOST_OUTPUTS = 16
+_FEW = 10
 
 
 class Match(enum.Enum):
@@ -77,8 +78,23 @@ def unseeded(network: Network) -> list[str]:
     """Names a user's arrays that are neither constant nor drawn from the seed, unless they are pretrained."""
     if network.trace is None or network.initialisation == "pretrained":
         return []
-    first, second = (jax.device_get(network.init(jax.random.key(seed))) for seed in (0, 1))
+    first, second = _from_two_seeds(network)
     return unseeded_arrays(first, second, network.trace.constants())
+
+
+def look_trained(network: Network) -> list[str]:
+    """Names the trainable arrays that hold many values which no seed changes. An identity matrix has two."""
+    first, second = _from_two_seeds(network)
+    unseeded = unseeded_arrays(first, second, ())
+    return [
+        name
+        for name in network.trainable
+        if name in unseeded and shared_values(first[name], second[name]) > _FEW
+    ]
+
+
+def _from_two_seeds(network: Network) -> list[Any]:
+    return [jax.device_get(network.init(jax.random.key(seed))) for seed in (0, 1)]
 
 
 def returns_probabilities(network: Network, like: np.ndarray) -> bool:

@@ -71,6 +71,12 @@ def unseeded_assumption(names: list[str]) -> list[str]:
     ]
 
 
+def shared_values(first: np.ndarray, second: np.ndarray) -> int:
+    """Counts the distinct values that two seeds' arrays have in common, above the seeds' own noise."""
+    noise = 2 * np.std(first - second)
+    return len(np.unique(np.round((first + second) / 2 / noise) if noise else first))
+
+
 def _varies(array: np.ndarray) -> bool:
     return array.size > 1 and bool(np.any(array != array.flat[0]))
 

@@ -64,6 +64,10 @@ def read(path, label="outcome", **reading):
     return dataset, split(dataset, seed=0, train_size=0, shuffle=True, test_fraction=0.1, prior_fraction=0.5)
 
 
+def kinds_of(splits):
+    return tuple((column.name, column.decimal) for column in splits.transform.columns)
+
+
 def with_column(tmp_path, name, values):
     rows = [[value, *row] for value, row in zip([name, *map(str, values)], [HEADER, *ROWS], strict=True)]
     return written(tmp_path / "data.csv", as_csv(rows))
@@ -123,8 +127,8 @@ def test_parquet_keeps_categories_and_short_floats_and_drops_an_unnamed_index(tm
         index=np.arange(60) ** 2,
     )
     dataset, splits = read(saved_as(tmp_path / "data.parquet", frame), "-1")
-    assert dataset.train.x.texts[:2].tolist() == [["0.1", "1", "2020-01-02"], ["1.234", "2", ""]]
-    assert splits.schema.columns == (("size", "."), ("grade", None), ("day", None))
+    assert list(map(dataset.train.x.row, range(2))) == [["0.1", "1", "2020-01-02"], ["1.234", "2", ""]]
+    assert kinds_of(splits) == (("size", "."), ("grade", None), ("day", "."))
     assert dataset.class_names == ("False", "True")
 
 
@@ -164,13 +168,13 @@ def test_arff_as_weka_and_openml_write_it(tmp_path):
     )
     rows = "1.5, 1, '2020-01-02 10:30', 'it\\'s, so', yes\n% A comment\n?,2,?,?,no\n{2 x, 3 z}\n"
     dataset, splits = read(written(tmp_path / "data.arff", top + rows * 20), "-1")
-    assert dataset.train.x.texts[:3].tolist() == [
+    assert list(map(dataset.train.x.row, range(3))) == [
         ["1.5", "1", "2020-01-02 10:30", "it's, so"],
         ["?", "2", "?", "?"],
         ["0", "3", "x", "z"],
     ]
     assert dataset.train.y[:3].tolist() == [1, 0, 0]
-    assert splits.schema.columns == (("petal size", "."), ("grade", None), ("the day", None), ("note", None))
+    assert kinds_of(splits) == (("petal size", "."), ("grade", None), ("the day", None), ("note", None))
     with pytest.raises(ValueError, match=r"Line 13 .* not valid ARFF"):
         read(written(tmp_path / "data.arff", top + rows + "1,4,?,?,no\n"), "-1")
 
@@ -236,7 +240,7 @@ def test_quotes_that_are_just_text_are_kept_and_swallow_no_row(tmp_path, delimit
     texts = [odd.get(row, f"note{row % 5}") for row in range(80)]
     rows = [["pq"[row % 2], text][:: 1 - 2 * label] for row, text in enumerate(texts)]
     dataset, _ = read(written(tmp_path / "data.txt", as_csv(rows, delimiter)), str(label))
-    assert dataset.train.x.texts[:, 0].tolist() == texts
+    assert dataset.train.x.columns[0].to_pylist() == texts
 
 
 @pytest.mark.parametrize("delimiter", [",", " ", "\t"])
@@ -273,7 +277,7 @@ def new_rows(path, kinds, roles=None):
     fitted = {"mean": np.zeros(count), "spread": np.ones(count)}
     fitted |= {f"vocabulary/{index}": np.array(["Oslo"]) for index in range(len(kinds) - count)}
     columns = [{"name": name, "decimal": mark} for name, mark in kinds.items()]
-    return new_examples.read(path, {"columns": columns, "roles": roles}, fitted)[1].tolist()
+    return new_examples.prepared(path, {"columns": columns, "roles": roles}, fitted).x.tolist()
 
 
 @pytest.mark.parametrize(
@@ -311,7 +315,7 @@ def test_new_rows_that_can_be_read_in_two_ways_are_refused(tmp_path, content, ro
 def test_a_run_fitted_on_a_dataframe_finds_its_columns_by_name(tmp_path):
     def inputs(path):
         run = {"shape": [2], "type": "float32", "columns": None, "names": ["a", "b"]}
-        return new_examples.read(path, run, {})[1].tolist()
+        return new_examples.prepared(path, run, {}).x.tolist()
 
     frame = pd.DataFrame({"b": [2.0, 4.0], "note": ["x", "y"], "a": [1.0, 3.0]})
     frame.to_csv(tmp_path / "new.csv")
@@ -339,7 +343,7 @@ def test_time_is_linear_in_the_columns(tmp_path, job):
 
     def work(path, names):
         if job == "train":
-            assert len(read(path, "y", ignore=",".join(names[10:]))[1].schema.columns) == 10
+            assert len(read(path, "y", ignore=",".join(names[10:]))[1].transform.columns) == 10
         else:
             assert new_rows(path, dict.fromkeys(names, ".")) == [[1] * len(names)]
 

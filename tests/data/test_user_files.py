@@ -108,7 +108,11 @@ def test_a_file_as_people_save_it_gives_the_clean_files_numbers(tmp_path, conten
         (edited(7, 3, '"no'), {}, "quote that opens after line 7"),
         (edited(0, 1, "age"), {}, "two columns named 'age'"),
         (CLEAN + CLEAN, {}, "Line 302 .* repeats the header"),
-        (with_column("fee", [f"${row}" for row in range(300)]), {}, "'fee': '.*' is no number"),
+        (
+            with_column("fee", [f"{'$€'[row % 9 == 8]}{row}" for row in range(300)]),
+            {},
+            "'fee': '€8' is no number",
+        ),
         (
             as_csv([["a", "outcome"], *[[f"1,{100 + row}", "xy"[row % 2]] for row in range(60)]], ";"),
             {},
@@ -173,7 +177,7 @@ def test_types_and_encoding_come_from_the_priors_rows_alone(tmp_path, prior_frac
         for index, row in enumerate(ROWS)
     ]
     after = read(tmp_path, as_csv([HEADER, *rows]), prior_fraction=prior_fraction)[1]
-    assert after.schema == before.schema
+    assert after.transform.columns == before.transform.columns
     np.testing.assert_equal(after.preprocessing, before.preprocessing)
     assert after.prior.x.tobytes() == before.prior.x.tobytes()
     assert np.abs(after.bound_set.x).max() == 10

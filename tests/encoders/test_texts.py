@@ -8,7 +8,7 @@ from encoder_support import sentences, write_table
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._experiment import datasets
 from pacbayes_jax._experiment.config.fields import completed
-from pacbayes_jax.data import _new_raw
+from pacbayes_jax.data import _new_examples as new_examples
 
 TEXTS, LABELS = sentences(100)
 AWKWARD = ['She said "no", twice', "Dear bank,\nthanks, Bo\n\nP.S., hi", "=1+1; #x | y", "", "好的" * 99_000]
@@ -95,12 +95,17 @@ def test_table_points_to_text(tmp_path, texts):
 def test_a_new_file_of_one_column_keeps_its_commas_spaces_and_empty_rows(tmp_path):
     inputs = {"columns": [{"name": "body", "decimal": None}], "encoder": {"takes": "texts", "column": "body"}}
     (tmp_path / "new.csv").write_text('Body\nwell, no; not so\n\n"two\nlines"\none two\n')
-    names, new = _new_raw.read(tmp_path / "new.csv", inputs, {})
-    assert list(map(new.raw.load, range(len(names)))) == ["well, no; not so", "", "two\nlines", "one two"]
+    new = new_examples.prepared(tmp_path / "new.csv", inputs, {})
+    assert list(map(new.raw.load, range(len(new.raw.digests)))) == [
+        "well, no; not so",
+        "",
+        "two\nlines",
+        "one two",
+    ]
 
 
 def test_a_run_with_no_header_takes_a_file_of_bare_texts(tmp_path):
     inputs = {"columns": [{"name": "1", "decimal": None}], "encoder": {"takes": "texts", "column": "1"}}
     (tmp_path / "new.txt").write_text("see you soon\ncall me now\nok then\n")
-    _, new = _new_raw.read(tmp_path / "new.txt", inputs | {"roles": {"0": "label", "1": "input"}}, {})
+    new = new_examples.prepared(tmp_path / "new.txt", inputs | {"roles": {"0": "label", "1": "input"}}, {})
     assert list(map(new.raw.load, range(3))) == ["see you soon", "call me now", "ok then"]

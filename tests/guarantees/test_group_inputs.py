@@ -51,7 +51,7 @@ def test_whole_groups_are_cut_from_one_permutation(read):
     assert np.bincount(splits.groups.test).tolist() == np.bincount(PATIENTS)[order[80:]].tolist()
     counts = {"column": "patient", "prior": 40, "bound_set": 40, "test": 20}
     assert datasets.describe_groups(config, dataset, splits) == counts
-    assert [column.name for column in splits.schema.columns] == ["dose", "ward"]
+    assert [column.name for column in splits.transform.columns] == ["dose", "ward"]
     assert splits.notes == ()
 
 
@@ -165,7 +165,7 @@ def test_new_rows_may_have_or_lack_the_group(tmp_path, has_header, dropped):
     dataset, splits, _ = read_file(tmp_path / "old.csv", label="3", group="0")
     VISITS.drop(columns=dropped).to_csv(tmp_path / "new.csv", index=False, header=has_header)
     inputs = datasets.describe_inputs(dataset, splits, dataset.class_names)
-    _, x = new_examples.read(tmp_path / "new.csv", inputs, splits.preprocessing)
+    x = new_examples.prepared(tmp_path / "new.csv", inputs, splits.preprocessing).x
     np.testing.assert_array_equal(x[splits.bound_indices], splits.bound_set.x)
 
 
@@ -253,7 +253,8 @@ def test_with_groups_only_an_identifier_that_spans_them_is_a_danger(read):
 )
 def test_the_uci_files_ask_for_a_group_only_where_codes_repeat(real_data, name, label, expected):
     config = completed({"data.path": str(real_data("uci") / "uci" / name), "data.label": label})
-    assert datasets.load_dataset(config).repeated == expected
+    signs = datasets.split_by(config, datasets.load_dataset(config), 0.5).signs
+    assert {sign.column for sign in signs} - {""} == expected
 
 
 def test_the_function_space_bound_refuses_groups(tmp_path):

@@ -43,7 +43,7 @@ class Read:
         self.inputs = datasets.describe_inputs(self.dataset, self.splits, self.dataset.class_names)
 
     def prepare(self, x):
-        return new_examples.prepare(x, self.inputs, self.splits.preprocessing)
+        return new_examples.prepared(x, self.inputs, self.splits.preprocessing).x
 
     def saved_in(self, path):
         result = {"inputs": self.inputs, "data": {"fingerprint": self.dataset.fingerprint()}}
@@ -55,15 +55,18 @@ def test_a_frame_is_encoded_by_the_rows_of_the_prior(fraction):
     splits = Read(prior_fraction=fraction).splits
     prior, bound = FRAME.iloc[splits.prior_indices], FRAME.iloc[splits.bound_indices]
     assert len(prior) == (120 if fraction else 20)
-    numeric = ["dose", "ratio", "count"]
-    known, new = prior[numeric].astype(float), bound[numeric].astype(float)
-    np.testing.assert_allclose(
-        splits.bound_set.x[:, :3], ((new - known.mean()) / known.std(ddof=0)).fillna(0), atol=1e-6
+    known, new = (
+        rows[["dose", "ratio", "count"]]
+        .astype(float)
+        .assign(seen=(rows.seen - FRAME.seen.min()).dt.total_seconds())
+        for rows in (prior, bound)
     )
-    vocabularies = [splits.preprocessing[f"vocabulary/{index}"].tolist() for index in range(4)]
-    assert vocabularies[:3] == [["", "Oslo", "São Paulo"], ["", "1", "2"], ["", "False", "True"]]
-    assert vocabularies[3] == ["2024-01-01", "2024-01-02", "2024-01-02 06:00:00"]
-    assert splits.bound_set.x[:, 4].tolist() == (bound.town == "Oslo").tolist()
+    np.testing.assert_allclose(
+        splits.bound_set.x[:, :4], ((new - known.mean()) / known.std(ddof=0)).fillna(0), atol=1e-6
+    )
+    vocabularies = [splits.preprocessing[f"vocabulary/{index}"].tolist() for index in range(3)]
+    assert vocabularies == [["", "Oslo", "São Paulo"], ["", "1", "2"], ["", "False", "True"]]
+    assert splits.bound_set.x[:, 5].tolist() == (bound.town == "Oslo").tolist()
     assert splits.bound_set.y.tolist() == (bound.ratio <= 5).tolist()
 
 
@@ -80,7 +83,7 @@ def test_a_frame_is_encoded_as_its_file_is(tmp_path):
 def test_floats_keep_every_digit():
     values = RNG.normal(size=ROWS) * 10.0 ** RNG.integers(-20, 20, ROWS)
     read = Read(FRAME.assign(dose=values, ratio=1.234))
-    numbers = read.splits.schema.typed(read.dataset.train.x).numbers
+    numbers = read.splits.transform.numbers(read.dataset.train.x)
     assert numbers[:, 0].tolist() == values.tolist() and set(numbers[:, 1]) == {1.234}
 
 
@@ -129,9 +132,9 @@ def test_new_rows_are_matched_by_name(tmp_path):
     mixed.to_csv(tmp_path / "new.csv")
     mixed.to_parquet(tmp_path / "new.parquet")
     for path in tmp_path.iterdir():
-        _, x = new_examples.read(path, read.inputs, read.splits.preprocessing)
+        x = new_examples.prepared(path, read.inputs, read.splits.preprocessing).x
         np.testing.assert_array_equal(x, expected)
-    assert not read.prepare(rows.assign(town="Bergen", dose=None))[:, [0, 3, 4, 5]].any()
+    assert not read.prepare(rows.assign(town="Bergen", dose=None))[:, [0, 4, 5, 6]].any()
     with pytest.raises(ValueError, match="lacks the column 'town'"):
         read.prepare(rows.drop(columns="town"))
 
@@ -176,7 +179,7 @@ def test_a_column_of_groups_is_no_input_and_is_warned_of_until_it_is_named(x):
         (NUMBERS.to_numpy(), {"groups": "a"}, "x is no DataFrame"),
         (FRAME, {"encode": False}, "Leave encode=False out"),
         (FRAME, {"y": Y[1:]}, "one label for each example"),
-        (FRAME[["town", "town"]], {}, "Two columns .* named 'town'"),
+        (FRAME[["town", "town"]], {}, "two columns named 'town'"),
         (
             FRAME.assign(dose=["high", *RNG.normal(size=ROWS - 1)]),
             {},
@@ -249,7 +252,7 @@ def test_a_frame_is_fitted_resumed_loaded_and_verified(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_builder_gets_the_encoded_width_and_its_prior_ignores_bound_rows():
-    with pytest.raises(ValueError, match="7 columns are encoded as 15 inputs"):
+    with pytest.raises(ValueError, match="7 columns are encoded as 13 inputs"):
         fit(nnx.Linear(7, 2, rngs=nnx.Rngs(0)), FRAME, Y)
     trainer = pacbayes_jax.Trainer(linear, FRAME, Y, **QUICK)
     state, objective = trainer.step(trainer.init(), (FRAME.iloc[:32, ::-1], Y[:32]))

@@ -4,6 +4,7 @@ import csv
 import difflib
 import importlib
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ from pacbayes_jax._experiment.config.field import (
 )
 from pacbayes_jax._experiment.config.user_code import code_hash, is_named_code, is_reference
 from pacbayes_jax._experiment.methods import COMMANDS
+from pacbayes_jax.data._tables.dates import ORDERS
+from pacbayes_jax.data._tables.delimited import NAMED_SEPARATORS
 from pacbayes_jax.data._tables.user_table import DECIMAL_MARKS, HEADERS
 from pacbayes_jax.models._encoders.files import full_name, located
 
@@ -55,6 +58,14 @@ FIELDS: dict[str, Field] = {
     "data.categorical": Field("", "column names with commas between"),
     "data.header": choice("auto", lambda: HEADERS),
     "data.decimal": choice("auto", lambda: DECIMAL_MARKS),
+    "data.separator": Field(
+        "",
+        f"one character, or one of: {', '.join(NAMED_SEPARATORS)}",
+        lambda value: value in NAMED_SEPARATORS or bool(re.fullmatch(r"[\t !#-/:-@[-`{-~]", value)),
+    ),
+    "data.date_order": choice("auto", lambda: ORDERS),
+    # A folder keeps the rules that it was started with, whatever a later command says.
+    "data.rules": whole(2, 1, 2).playing(Role.OPERATIONAL),
     "data.white_level": whole(0, 0, 65535),
     "data.encode": switch(True),
     # It adds an assumption and changes no number, so a stored run can be given it.

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import shutil
 import zipfile
 import zlib
@@ -141,6 +142,8 @@ class RunFolder(Folder):
             is_users = data.get("path") or data.get("name") == "arrays"
             classes = result.get("inputs", {}).get("classes", ())
             result["assumptions"] = [classes_assumption(classes)] if is_users else []
+        if (inputs := result.get("inputs") or {}).get("columns") and "unknown" not in inputs:
+            inputs["unknown"] = _unknown_by_notes(inputs, result["data"])
         return result
 
     def sound_result(self) -> dict[str, Any] | None:
@@ -168,3 +171,17 @@ class RunFolder(Folder):
                 f"The run in {self.path} started on different data. "
                 "Restore the same files, or choose another --workdir."
             )
+
+
+def _unknown_by_notes(inputs: Mapping[str, Any], data: Mapping[str, Any]) -> dict[str, Any]:
+    """An earlier folder counts a table's unknown categories only in its notes."""
+    shares, notes = {}, "\n".join(data["notes"])
+    text = (inputs.get("encoder") or {}).get("column")
+    for name in (each["name"] for each in inputs["columns"] if not each["decimal"] and each["name"] != text):
+        found = re.search(rf"In column {re.escape(repr(name))}, ([\d,]+) of ([\d,]+) rows", notes)
+        count, total = (int(each.replace(",", "")) for each in found.groups()) if found else (0, 1)
+        shares[name] = count / total
+    return {
+        "rows": sum(data.get("class_counts", {}).get("bound_set", ())) or data["test_size"],
+        "shares": shares,
+    }

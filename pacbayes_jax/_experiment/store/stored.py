@@ -12,6 +12,7 @@ from pacbayes_jax._experiment.config.field import Role
 from pacbayes_jax._experiment.config.fields import FIELDS, Fields, completed, flattened, paths_playing
 from pacbayes_jax._experiment.config.user_code import is_reference
 from pacbayes_jax._experiment.store.folder import RunFolder
+from pacbayes_jax.data._dependence import DECLARED
 
 
 class StoredRun(NamedTuple):
@@ -26,7 +27,11 @@ class StoredRun(NamedTuple):
         """Returns a config that is safe to act on, since a folder's own code is never run."""
         config = dict(self.stored_config)
         for path in paths_playing(Role.SUPPLIED, config):
-            if not FIELDS[path].roles & Role.CODE:
+            if path == "model.pretrained":
+                continue  # It decided how the run was built. A supplied one only answers `verify`.
+            if path == "data.independent":
+                config[path] |= self.supplied.get(path, False) or DECLARED in self.result["assumptions"]
+            elif not FIELDS[path].roles & Role.CODE:
                 # A stranger's folder may say where the data are, but not where we write.
                 is_kept = path == "data.path" or (path == "data.dir" and Path(config[path]).is_dir())
                 if self.supplied.get(path) or not is_kept:
@@ -59,7 +64,16 @@ def read_config(folder: RunFolder) -> Fields:
     if header is None or stored is None:
         raise InputError(f"{folder.path} holds neither a run nor a sweep. Give the --workdir of one.")
     folder.check_format(header)
-    return completed(flattened(stored))
+    return completed({"data.rules": 1} | flattened(stored))
+
+
+def rules_of(path: Path) -> Fields:
+    """Returns the rules for reading tables that a folder was started with, or nothing for a new folder."""
+    folder = RunFolder(path)
+    if config := folder.read_json("config.json"):
+        return {"data.rules": flattened(config).get("data.rules", 1)}
+    manifest = folder.read_json("sweep.json")
+    return {"data.rules": manifest.get("rules", 1)} if manifest else {}
 
 
 def arrays_fingerprint(arrays: Mapping[str, Any]) -> str:

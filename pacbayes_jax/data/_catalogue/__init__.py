@@ -29,8 +29,7 @@ def load(name: str, root: Path) -> Dataset:
 
 
 def load_file(path: Path, reading: user_table.Reading) -> Dataset:
-    is_arrays = path.suffix.lower() in (".npz", ".npy")
-    return (user_arrays.read_npz if is_arrays else user_table.read_table)(path, reading)
+    return (user_arrays.read_npz if user_arrays.holds_arrays(path) else user_table.read_table)(path, reading)
 
 
 def binarised(dataset: Dataset) -> Dataset:

@@ -24,6 +24,7 @@ class FileLayout:
     classes: tuple[str, ...]
     other_labels: tuple[str, ...] = ()
     is_categorical: bool = False
+    repeats_honestly: bool = False  # Its inputs are coarse and go together, so independent rows repeat.
 
 
 LAYOUTS = {
@@ -61,6 +62,7 @@ LAYOUTS = {
         features=slice(1, None),
         classes=("A", "B"),
         other_labels=tuple(string.ascii_uppercase[2:]),
+        repeats_honestly=True,
     ),
     "ionosphere": FileLayout(
         Source(
@@ -83,6 +85,7 @@ LAYOUTS = {
         label_column=3,
         features=slice(3),
         classes=("1", "2"),
+        repeats_honestly=True,
     ),
 }
 
@@ -99,12 +102,16 @@ def read_uci(name: str, root: Path) -> Dataset:
     else:
         table = Table(numbers=_numbers(path, features), categories=nothing.astype(str))
     return Dataset(
-        Labelled(table, labels), test=None, classes=len(layout.classes), class_names=layout.classes
+        Labelled(table, labels),
+        test=None,
+        classes=len(layout.classes),
+        class_names=layout.classes,
+        is_independent=layout.repeats_honestly,
     )
 
 
 def _read_cells(path: Path, layout: FileLayout) -> np.ndarray:
-    lines = files.decoded(path, files.read_unpacked(path))[0].splitlines()
+    lines = files.in_utf8(path, files.read_unpacked(path))[0].decode().splitlines()
     rows = []
     for number, line in enumerate(lines, start=1):
         if not (row := line.replace(",", " ").split()):

@@ -1,20 +1,22 @@
-"""Finds columns that seem to say which rows belong together. They are warned of, and change no number."""
+"""Finds columns that seem to say which rows belong together, such as a repeated patient_id."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from pacbayes_jax.data._dataset import Dataset
+from pacbayes_jax.data._dependence.sign import Sign
 from pacbayes_jax.data._tables import numerals
+from pacbayes_jax.data._tables.cells import numbered, texts_of
 
 _UNITS = (
     "patient|subject|subj|participant|user|session|customer|client|person|individual|respondent|student|"
     "household|account|speaker|author|writer|donor|employee|encounter"
 )
 _ID = "id|ids|uid|uuid|guid|identifier"
-# Names are matched as `_words` writes them.
+# Names are matched as `words_of` writes them.
 _NAMES_A_UNIT = re.compile(
     rf"(?:id )?(?:{_UNITS}) ?(?:{_ID}|no|nr|nbr|num|number|code|key|name|ref|hash)?|mrn|ssn|usubjid|pid"
 )
@@ -31,77 +33,66 @@ _QUANTITY = re.compile(r"[-+<>$\d\s.,:/%TZ]*")  # Fractions, dates, times and ra
 _FEWEST_UNITS, _FEWEST_IDS, _FEWEST_UNNAMED = 10, 20, 30
 _MOST_ORDINARY = 120  # Ages, percentages and lists of countries or trades seldom have more values.
 _PEEK_ROWS = 5
+_ALIKE = 0.2  # The share of chance disagreement that rows of one unit lack, as in Cohen's kappa.
 
 
-def with_identifier_notes(
-    dataset: Dataset, columns: Iterable[tuple[str, np.ndarray]], roles: Mapping[str, str]
-) -> Dataset:
-    """Adds a note for each of the columns, of text or numbers, that looks like a repeated identifier."""
-    notes = dict(_notes(columns, roles, dataset.groups))
-    return replace(dataset, notes=(*dataset.notes, *notes.values()), repeated=frozenset(notes))
-
-
-def _notes(
-    columns: Iterable[tuple[str, np.ndarray]], roles: Mapping[str, str], groups: np.ndarray | None
-) -> Iterator[tuple[str, str]]:
-    for name, column in columns:
-        role = roles.get(name, "input")
-        if role not in ("input", "ignored") or _is_fractional(column[:_PEEK_ROWS]):
-            continue
-        is_present = ~(np.isnan(column) if column.dtype.kind in "biuf" else numerals.is_missing(column))
-        values, codes = _numbered(column[is_present])
+def identifier_signs(
+    columns: Mapping[str, pa.Array], inputs: Collection[str], y: np.ndarray, groups: np.ndarray | None
+) -> Iterator[Sign]:
+    """A column that is named as a unit stops the run. Any other does if its rows share their labels."""
+    for name, column in columns.items():
+        top = column[:_PEEK_ROWS].cast(pa.string())
+        if numerals.are_numbers(top).all() and not all(map(_WHOLE.fullmatch, top.to_pylist())):
+            continue  # Most columns of measurements are ruled out here, to save time.
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(
+                pc.equal(column, pc.floor(column)),
+                column.cast(pa.int64(), safe=False).cast(pa.string()),
+                column.cast(pa.string()),
+            )
+        texts = column.cast(pa.string())
+        rows = np.flatnonzero(~numerals.is_missing(texts))
+        values, codes = numbered(texts.take(rows))
         if not _is_repeated_identifier(name, values, codes):
             continue
-        found = f"Column {name!r} looks like a repeated identifier: "
-        found += f"{len(values):,} values in {len(codes):,} rows."
-        if groups is None:
-            yield (
-                name,
-                f"{found} If rows that share one come from one patient, user or the like, they are not "
-                "independent, and the bound may be false, whether or not the column is an input. Name it as "
-                "data.group, or as fit's groups=.",
+        if groups is not None:  # Only a unit that spans several groups is a danger.
+            firsts = np.unique(codes * np.int64(len(groups)) + groups[rows], return_index=True)[1]
+            rows, codes = rows[firsts], codes[firsts]
+        if len(codes) > len(values):
+            is_unit = _NAMES_A_UNIT.fullmatch(words_of(name)) or _share_labels(codes, y[rows])
+            text = f"Column {name!r} looks like a repeated identifier: {len(values):,} values in "
+            text += (
+                f"{len(codes):,} rows." if groups is None else f"{len(codes):,} places, in several groups."
             )
-        elif len(np.unique(codes * np.int64(len(groups)) + groups[is_present])) > len(values):
-            yield (
-                name,
-                f"{found} Some of them occur in several groups. If that makes those groups depend on each "
-                "other, the bound may be false. Name the largest unit as data.group, or as fit's groups=.",
-            )
-        elif role == "input":
-            yield (
-                name,
+            text += " If rows that share one come from one patient or the like, name it as data.group, or as"
+            stops = bool(is_unit) and len(codes) - len(values) > np.sqrt(len(y)) / 2
+            yield Sign(f"{text} fit's groups=. To ignore the column is no cure.", stops, name)
+        elif name in inputs:
+            yield Sign(
                 f"Column {name!r} is an input, but each of its values occurs in one group only, so it says "
                 "nothing of a new group. The bound holds, but may be tighter without that column.",
+                False,
+                name,
             )
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     return " ".join(_WORD.findall(name)).lower()
 
 
-def _is_fractional(column: np.ndarray) -> bool:
-    """Rules out most columns of measurements by their first rows, to save time."""
-    if column.dtype.kind in "biuf":
-        return column.dtype.kind == "f" and bool(np.any(np.modf(column)[0] > 0))
-    return all(numerals.marks_that_fit(text) and not _WHOLE.fullmatch(text) for text in column.tolist())
-
-
-def _numbered(column: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Returns the distinct values as text, and each row's place among them."""
-    if column.dtype.kind in "biuf":
-        distinct, codes = np.unique(column, return_inverse=True)
-        return list(map(str, distinct.tolist())), codes
-    rows = column.tolist()
-    places = {text: index for index, text in enumerate(dict.fromkeys(rows))}
-    return list(places), np.fromiter(map(places.__getitem__, rows), np.int64, len(rows))
+def _share_labels(codes: np.ndarray, y: np.ndarray) -> bool:
+    order = np.lexsort((np.random.default_rng(0).random(len(codes)), codes))
+    differs = np.diff(y[order])[np.diff(codes[order]) == 0] != 0
+    by_chance = 1 - np.sum((np.bincount(y) / len(y)) ** 2)
+    return bool(differs.mean() < by_chance - max(_ALIKE * by_chance, 3 * np.sqrt(by_chance / len(differs))))
 
 
 def _is_repeated_identifier(heading: str, values: list[str], codes: np.ndarray) -> bool:
-    name, count, rows = _words(heading), len(values), len(codes)
+    name, count, rows = words_of(heading), len(values), len(codes)
     if count < _FEWEST_UNITS or rows - count < max(2, rows / 100):
         return False
     is_whole = all(map(_WHOLE.fullmatch, values))
-    if not is_whole and 2 * sum(bool(numerals.marks_that_fit(text)) for text in values) > count:
+    if not is_whole and 2 * numerals.are_numbers(texts_of(values)).sum() > count:
         return False
     if _NAMES_A_UNIT.fullmatch(name):
         return True

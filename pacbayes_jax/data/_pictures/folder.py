@@ -11,8 +11,8 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._dataset import Dataset, Labelled
-from pacbayes_jax.data._labels import listed
 from pacbayes_jax.data._pictures.decoding import pictures_of
+from pacbayes_jax.data._tables.cells import listed
 from pacbayes_jax.data._tables.user_table import FEWEST_ROWS
 
 _SYSTEM_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")

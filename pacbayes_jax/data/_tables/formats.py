@@ -1,31 +1,35 @@
 """Reads a table as cells of text, whatever its format. The content tells the format, not the name."""
 
+import contextlib
 import io
+import json
 import re
 import unicodedata
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data._tables.delimited import lines_of, read_delimited
-from pacbayes_jax.data._tables.sheet import (
-    MOST_TITLE_ROWS,
-    Expected,
-    Row,
-    Sheet,
-    sample_of,
-    stacked,
-    table_among,
-)
+from pacbayes_jax.data._tables import frames, sheet
+from pacbayes_jax.data._tables.cells import by_value, listed, texts_of
+from pacbayes_jax.data._tables.delimited import read_delimited
+from pacbayes_jax.data._tables.sheet import Expected, Sheet
 
 _CURE = "Save or download it again."
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _ZIP = re.compile(rb"PK\x03\x04.{26}", re.DOTALL)
+_OF_A_WORKBOOK = re.compile(r"xl/|mimetype$")
+_NO_TABLE = re.compile(r"(?i)(.*/)?(__macosx/.*|\..*|(readme|licen[cs]e)[^/]*|.*\.(md|pdf|names)|)")
 _PARQUET = re.compile(rb"PAR1[\x00-\x08\x0e-\x1f]")
-_ARFF = re.compile(r"(?:\s|%[^\r\n]*+)*+@relation\s", re.IGNORECASE)
+_STATA = re.compile(rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01")
+_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
+_ARFF = re.compile(rb"(?:\s|%[^\r\n]*+)*+@relation\s", re.IGNORECASE)
 _ARFF_KEYWORD = re.compile(r"^\s*(@relation|@attribute)\s+", re.IGNORECASE)
 _ARFF_PARSED_TYPE = re.compile(
     r"""^(@attribute (?:'.*?'|".*?"|[^'"\s]\S*))\s+(?:numeric|real|integer|date)\b.*""", re.IGNORECASE
@@ -36,131 +40,195 @@ _BATCH_CELLS = 10**6
 
 def read_sheet(path: Path, expected: Expected) -> Sheet:
     content = files.read_unpacked(path, _CURE)
+    if _ZIP.match(content):
+        content = _unzipped(path, content)
     if _PARQUET.match(content):
         return _read_parquet(path, content)
     if _ZIP.match(content) or content.startswith(_OLD_EXCEL):
         return _read_workbook(path, content, expected)
-    text, encoding = files.decoded(path, content)
-    del content  # It may take gigabytes.
-    text = _composed(text)
-    sheet = _read_arff(path, text) if _ARFF.match(text) else read_delimited(path, text, expected)
+    if _STATA.match(content):
+        return _read_stata(path, content)
+    content, encoding = files.in_utf8(path, content)
+    if _ARFF.match(content):
+        found = _read_arff(path, content)
+    elif _JSON.match(content) and expected.rules > 1:
+        found = _read_json(path, content)
+    else:
+        found = read_delimited(path, content, expected)
     notes = [f"{path.name} is not UTF-8, and was read as Windows-1252."] if encoding == "cp1252" else []
-    return sheet._replace(notes=(*notes, *sheet.notes))
+    return found._replace(notes=(*notes, *found.notes))
 
 
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)  # An accent has two spellings.
+@contextlib.contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Each format's library has its own kinds of error.
+        raise files.damaged(path, str(error).strip().rstrip("."), _CURE) from error
 
 
-def cell_text(value: Any) -> str:
+def _unzipped(path: Path, content: bytes) -> bytes:
+    """Returns the one table in an archive. A workbook is an archive too, and is returned as it is."""
+    with _naming_damage(path), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        files.refuse_large(path, sum(member.file_size for member in archive.infolist()))
+        if any(map(_OF_A_WORKBOOK.match, archive.namelist())):
+            return content
+        if len(names := [name for name in archive.namelist() if not _NO_TABLE.fullmatch(name)]) != 1:
+            raise InputError(f"{path} must hold one table, but has {listed(names) or 'none'}. Unpack it.")
+        table = archive.read(names[0])
+    is_workbook = _ZIP.match(table) and PurePosixPath(names[0]).suffix != ".zip"
+    return _unzipped(path, table) if is_workbook else table
+
+
+def _cell_text(value: Any) -> str:
     """Writes a stored value as a CSV file would hold it. Excel keeps even whole numbers as floats."""
     if isinstance(value, float):
         text = repr(value).removesuffix(".0")
         # Beside text with decimal commas, 1.234 could be read as 1234, but 1.2340 cannot.
         return text + "0" if text[-4:-3] == "." and text[-3:].isdecimal() else text
-    return "" if value is None else _composed(str(value))
+    return "" if value is None else unicodedata.normalize("NFC", str(value))
+
+
+def _declared(
+    path: Path, names: list[str], columns: list[pa.Array], lines: Any, **kinds: list[bool]
+) -> Sheet:
+    """For a format that names its columns, and says which are `categorical`, or `stored` as numbers."""
+    if not names:
+        raise sheet.empty_file(path)
+    cells = sheet.unnamed(
+        columns,
+        np.arange(len(columns[0])) + 1 if lines is None else np.array(lines),
+        path,
+        "Row" if lines is None else "Line",
+    )
+    named = sheet.headings(list(map(_cell_text, names)), path)
+    hints: Any = {key: frozenset(np.array(named, object)[chosen]) for key, chosen in kinds.items()}
+    return Sheet(replace(cells, names=named, decimal=".", **hints), is_named=True)
 
 
 def _read_parquet(path: Path, content: bytes) -> Sheet:
-    import pyarrow as pa
     from pyarrow import parquet
 
-    def texts(column: Any) -> list[str]:
-        if pa.types.is_floating(column.type):
-            column = column.cast(pa.string())  # As a Python float, a float32 would gain false digits.
-        return list(map(cell_text, column.to_pylist()))
+    def is_numeric(kind: pa.DataType) -> bool:
+        return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
 
-    def rows(file: Any, names: list[str]) -> Iterator[Row]:
-        yield 0, list(map(_composed, names))
-        count = size = 0
-        for batch in file.iter_batches(batch_size=_BATCH_CELLS // len(names) + 1):
-            size += batch.nbytes  # Repeated text takes almost no room in the file.
-            files.refuse_large(path, size)
-            for cells in zip(*map(texts, batch.select(kept).columns), strict=True):
-                count += 1
-                yield count, list(cells)
+    def texts(column: pa.Array) -> pa.Array:
+        if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+            return column.cast(pa.string()).fill_null("")  # As a Python float, a float32 would gain digits.
+        if column.type in (pa.string(), pa.large_string()):
+            return texts_of(by_value(_cell_text, column))
+        return texts_of(map(_cell_text, column.to_pylist()))
 
-    try:
+    with _naming_damage(path):
         file = parquet.ParquetFile(pa.BufferReader(content))
         # pandas stores an index that has no name as a column. It holds row names, not values.
-        fields = list(file.schema_arrow)
-        kept = [index for index, field in enumerate(fields) if not field.name.startswith("__index_level_")]
-        if not kept:
-            raise InputError(f"{path} is empty. Give a file with one row for each example.")
+        fields = {
+            index: each for index, each in enumerate(file.schema_arrow) if "__index_level_" not in each.name
+        }
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         files.refuse_large(path, sum(group.total_byte_size for group in groups))
-        files.refuse_large(path, file.metadata.num_rows * len(kept) * _FEWEST_BYTES_A_CELL)
-        cells, lines = stacked(rows(file, [fields[index].name for index in kept]), len(kept))
-    except (pa.ArrowException, OSError) as error:
-        raise files.damaged(path, str(error).strip().rstrip("."), _CURE) from error
-    categorical = (place for place, index in enumerate(kept) if pa.types.is_dictionary(fields[index].type))
-    return Sheet(cells, lines, unit="Row", has_header=True, categorical=frozenset(categorical), decimal=".")
+        files.refuse_large(path, file.metadata.num_rows * len(fields) * _FEWEST_BYTES_A_CELL)
+        size, parts = 0, {index: [texts_of([])] for index in fields}
+        for batch in file.iter_batches(batch_size=_BATCH_CELLS // (len(fields) + 1) + 1):
+            size += batch.nbytes  # Repeated text takes almost no room in the file.
+            files.refuse_large(path, size)
+            for index in fields:
+                parts[index].append(texts(batch.column(index)))
+    return _declared(
+        path,
+        [each.name for each in fields.values()],
+        list(map(pa.concat_arrays, parts.values())),
+        None,
+        categorical=[pa.types.is_dictionary(each.type) for each in fields.values()],
+        stored=[is_numeric(each.type) for each in fields.values()],
+    )
+
+
+def _read_stata(path: Path, content: bytes) -> Sheet:
+    import pandas as pd  # Slow to import.
+
+    with _naming_damage(path):
+        cells = frames.cells_of(pd.read_stata(io.BytesIO(content)), str(path))
+    return Sheet(replace(cells, lines=cells.lines + 1, is_frame=False), is_named=True)
+
+
+def _read_json(path: Path, content: bytes) -> Sheet:
+    """Reads one object on each line, or one list of objects. A key that an object lacks is missing."""
+    import pandas as pd  # Slow to import.
+
+    is_list, records = content.lstrip().startswith(b"["), dict[int, Any]()
+    for line, text in enumerate([content] if is_list else content.splitlines(), start=1):
+        try:
+            found = json.loads(text) if is_list else [json.loads(text)] if text.strip() else []
+            records |= dict(enumerate(map(_flat, found), start=line))
+        except (ValueError, AttributeError, RecursionError) as error:
+            raise InputError(
+                f"Line {line + getattr(error, 'lineno', 1) - 1} of {path} is not a whole JSON object. Write "
+                "one on each line."
+            ) from error
+    files.refuse_large(path, len(records) * len(set().union(*records.values())) * _FEWEST_BYTES_A_CELL)
+    cells = frames.cells_of(pd.DataFrame(list(records.values()), dtype=object), str(path))
+    hints: Any = {"unit": "Object" if is_list else "Line", "is_frame": False}
+    return Sheet(replace(cells, lines=np.array(list(records)), **hints), is_named=True)
+
+
+def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
 
 
 def _read_workbook(path: Path, content: bytes, expected: Expected) -> Sheet:
     """Reads the first visible sheet that looks like the table, and so passes over a cover or notes."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    def likeness(page: Any) -> tuple[bool, bool]:
+        rows = page.to_python(nrows=sheet.MOST_TITLE_ROWS)
+        top = {_cell_text(value).strip().casefold() for row in rows for value in row} - {""}
+        return page.height >= expected.fewest_rows, expected.heading.casefold() in top
+
     try:
-        if _ZIP.match(content):
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                files.refuse_large(path, sum(member.file_size for member in archive.infolist()))
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
-        pages = (each for each in sheets if each.start)
-        page = max(pages, key=lambda each: _likeness(each, expected), default=None)
-    except (CalamineError, zipfile.BadZipFile) as error:
+        pages = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        page = max((each for each in pages if each.start), key=likeness, default=None)
+    except CalamineError as error:
         raise InputError(
-            f"Cannot read {path} as a workbook: {error}. Save it again as .xlsx, with no password. If it is "
-            "a zip archive, give the table that is in it."
+            f"Cannot read {path} as a workbook: {error}. Save it again as .xlsx, with no password."
         ) from error
     if page is None or page.start is None:
-        raise InputError(f"{path} is empty. Give a file with one row for each example.")
+        raise sheet.empty_file(path)
     files.refuse_large(path, page.height * page.width * _FEWEST_BYTES_A_CELL)
     # Among new examples, an empty first column may be an input that they all lack.
-    margin, values = 0 if expected.every_row else page.start[1], page.to_python(skip_empty_area=False)
-
-    def rows() -> Iterator[Row]:
-        return ((line, list(map(cell_text, row[margin:]))) for line, row in enumerate(values, start=1))
-
-    sheet = table_among(path, rows(), sample_of(rows()), expected)
+    margin = 0 if expected.every_row else page.start[1]
+    rows = [list(map(_cell_text, row[margin:])) for row in page.to_python(skip_empty_area=False)]
+    cells = sheet.unnamed(map(texts_of, zip(*rows, strict=True)), np.arange(len(rows)) + 1, path, "Row")
+    found = sheet.table_among(cells, sheet.sample_of(enumerate(rows, start=1)), expected)
     notes = [f"{path.name} has several sheets. Only {page.name!r} was read."] if len(names) > 1 else []
-    return sheet._replace(notes=(*notes, *sheet.notes), unit="Row")
+    return found._replace(notes=(*notes, *found.notes))
 
 
-def _likeness(page: Any, expected: Expected) -> tuple[bool, bool]:
-    """Says whether a workbook's sheet has enough rows to train on, and whether its top holds the heading."""
-    top = {
-        cell_text(value).strip().casefold() for row in page.to_python(nrows=MOST_TITLE_ROWS) for value in row
-    }
-    has_heading = bool(expected.heading) and expected.heading.casefold() in top
-    return page.height >= expected.fewest_rows, has_heading
-
-
-def _read_arff(path: Path, text: str) -> Sheet:
+def _read_arff(path: Path, content: bytes) -> Sheet:
     import arff
 
-    count = 0
+    count, all_lines = 0, content.splitlines()
 
     def lines() -> Iterator[str]:
         """Declares numbers and dates as text, which the library would round or refuse."""
         nonlocal count
-        for line in lines_of(text):
+        for line in all_lines:
             count += 1
-            yield _ARFF_PARSED_TYPE.sub(r"\1 string", _ARFF_KEYWORD.sub(r"\1 ", line.strip()))
-
-    def rows(document: dict[str, Any]) -> Iterator[Row]:
-        yield count, [name for name, _ in document["attributes"]]
-        for values in document["data"]:
-            yield count, ["?" if value is None else value for value in values]
+            yield _ARFF_PARSED_TYPE.sub(r"\1 string", _ARFF_KEYWORD.sub(r"\1 ", line.decode().strip()))
 
     try:
         document = arff.load(lines(), return_type=arff.DENSE_GEN)
-        kinds = [kind for _, kind in document["attributes"]]
+        kinds = dict(document["attributes"])
         # Sparse rows leave out their zeros, so a small file may hold a huge table.
-        files.refuse_large(path, (text.count("\n") - count) * len(kinds) * _FEWEST_BYTES_A_CELL)
-        cells, numbers = stacked(rows(document), len(kinds))
+        files.refuse_large(path, (len(all_lines) - count) * len(kinds) * _FEWEST_BYTES_A_CELL)
+        rows = [(count, row) for row in document["data"]]
     except InputError:
         raise
     except (arff.ArffException, ValueError, IndexError) as error:
@@ -168,5 +236,8 @@ def _read_arff(path: Path, text: str) -> Sheet:
             f"Line {count} of {path} is not valid ARFF ({type(error).__name__}). Each attribute must be "
             "numeric, nominal, a string or a date, and each row must hold a declared value or ? for each."
         ) from error
-    categorical = frozenset(index for index, kind in enumerate(kinds) if isinstance(kind, list))
-    return Sheet(cells, numbers, has_header=True, categorical=categorical, decimal=".")
+    columns = [
+        pa.array([row[index] for _, row in rows], pa.string()).fill_null("?") for index in range(len(kinds))
+    ]
+    is_nominal = [isinstance(kind, list) for kind in kinds.values()]
+    return _declared(path, list(kinds), columns, [line for line, _ in rows], categorical=is_nominal)

@@ -1,54 +1,73 @@
 """Numbers and missing values as people write them."""
 
+import contextlib
 import re
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-TEXT = np.dtypes.StringDType()
+from pacbayes_jax.data._tables.cells import as_numpy
 
-_MISSING = ("", "?", "na", "n/a", "nan", "null", "#n/a", "<na>")
+MISSING = ("", "?", "na", "n/a", "nan", "null", "#n/a", "<na>")
+
 _SPACED = " \u00a0\u202f'\u2019"  # Between groups of thousands, whatever the decimal mark.
 _GROUP_MARKS = {".": "," + _SPACED, ",": "." + _SPACED}
 _NUMERALS = {
-    mark: re.compile(
-        rf"[-+\u2212]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:e[-+]?\d+)?|inf(?:inity)?)",
-        re.IGNORECASE | re.ASCII,
-    )
+    mark: "(?i)^[-+\u2212]?"
+    rf"(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+    r"(?:e[-+]?\d+)?|inf(?:inity)?)$"
     for mark, groups in _GROUP_MARKS.items()
 }
-_DRESSED = re.compile(r"\(?[-+]?[$€£¥]?\s?[-+]?\d[\d.,\s]*\s?[%$€£¥]?\)?-?")
+_CURRENCY = r"(?:[A-Z]{1,2}?\$|[$£¥₠-₿]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|Rs\.?|kr\.?))"
+_UNIT = r"[%‰°][CF]?|[^\W\d_]{1,10}[²³]?(?:/\w{1,6})?\.?"
+_WITH_UNIT = re.compile(
+    rf"[-+\u2212(]?({_CURRENCY})?\s?[-+\u2212]?\d[\d.,'\s]*?\s?({_CURRENCY}|{_UNIT})?[-)]?"
+)
 
 
-def is_missing(texts: np.ndarray) -> np.ndarray:
-    missing = np.strings.str_len(texts) <= max(map(len, _MISSING))
-    missing[missing] = [text.lower() in _MISSING for text in texts[missing].tolist()]
-    return missing
+def is_missing(texts: pa.Array) -> np.ndarray:
+    return as_numpy(pc.is_in(pc.ascii_lower(texts), pa.array(MISSING)))
 
 
-def marks_that_fit(text: str) -> list[str]:
-    """Returns the decimal marks with which the text is a number."""
-    return [mark for mark, numeral in _NUMERALS.items() if numeral.fullmatch(text)]
+def present(texts: pa.Array) -> pa.Array:
+    return texts.filter(~is_missing(texts))
 
 
-def is_dressed_number(text: str) -> bool:
-    """Says whether the text is a number with a currency, a percent sign or an accountant's minus."""
-    return bool(_DRESSED.fullmatch(text))
+def fit_mark(texts: pa.Array, mark: str) -> np.ndarray:
+    """Says of each text whether it is a number with this decimal mark."""
+    return as_numpy(pc.match_substring_regex(texts, _NUMERALS[mark]))
 
 
-def values(texts: np.ndarray, mark: str) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the numbers, with NaN for other texts, and marks the texts that are malformed, not missing."""
-    numbers, is_present = np.full(len(texts), np.nan), ~is_missing(texts)
-    numeral, plain = (
-        _NUMERALS[mark],
-        str.maketrans({"\u2212": "-", mark: "."} | dict.fromkeys(_GROUP_MARKS[mark])),
-    )
-    numbers[is_present] = [
-        float(text.translate(plain)) if numeral.fullmatch(text) else np.nan
-        for text in texts[is_present].tolist()
-    ]
-    return numbers, is_present & np.isnan(numbers)
+def are_numbers(texts: pa.Array) -> np.ndarray:
+    return fit_mark(texts, ".") | fit_mark(texts, ",")
 
 
-def as_text(array: np.ndarray) -> np.ndarray:
-    return np.strings.strip(array.astype(TEXT))
+def unit_of(text: str) -> str | None:
+    """Returns a number's currency or unit, which may be empty, and None for any other text."""
+    found = _WITH_UNIT.fullmatch(text)
+    return found and (found[1] or found[2] or "")
+
+
+def without_unit(texts: pa.Array, unit: str) -> pa.Array:
+    """Also turns an accountant's (5) or 5- into -5."""
+    if not unit:
+        return texts
+    if unit == "%":  # A spreadsheet stores 5% as 0.05, so a bare number is ambiguous. It is made no number.
+        texts = pc.replace_substring_regex(texts, r"^([^%]*[1-9][^%]*)$", r"\1?")
+    bare = pc.replace_substring_regex(texts, f"[ \u00a0\u202f]*\\Q{unit}\\E[ \u00a0\u202f]*", "")
+    return pc.replace_substring_regex(bare, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
+
+
+def values(texts: pa.Array, mark: str) -> np.ndarray:
+    """Returns the numbers, with NaN for any other text."""
+    if mark == ".":
+        with contextlib.suppress(pa.ArrowInvalid):  # Most columns need no more than this.
+            return as_numpy(pc.if_else(is_missing(texts), None, texts).cast(pa.float64()))
+    plain = pc.replace_substring_regex(texts, f"[{_GROUP_MARKS[mark]}]", "")
+    plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), "\u2212", "-")
+    return as_numpy(pc.if_else(fit_mark(texts, mark), plain, None).cast(pa.float64()))
+
+
+def values_by_either_mark(texts: pa.Array) -> np.ndarray:
+    return np.where(fit_mark(texts, "."), values(texts, "."), values(texts, ","))

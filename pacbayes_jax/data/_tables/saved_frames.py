@@ -10,12 +10,13 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data._arrays import as_array, column_names
+from pacbayes_jax.data._arrays import as_array
 from pacbayes_jax.data._dataset import Dataset
 from pacbayes_jax.data._groups import grouping_from
 from pacbayes_jax.data._tables import frames, user_table
+from pacbayes_jax.data._tables.cells import as_numpy, required_columns
 from pacbayes_jax.data._tables.formats import read_sheet
-from pacbayes_jax.data._tables.sheet import Expected
+from pacbayes_jax.data._tables.sheet import Expected, named_cells
 from pacbayes_jax.data._user_arrays import from_examples
 
 _CURE = "Save it again."
@@ -28,11 +29,8 @@ def readings(path: Path, inputs: Mapping[str, Any], reading: user_table.Reading)
     The caller knows the run's by its fingerprint, so those two columns may have any names.
     """
     frame, wanted = _frame(path, inputs["names"], reading.has_text), inputs["names"]
-    names = column_names(frame) or []
-    found = user_table.matches(wanted, names)
-    if lacking := [name for name, places in zip(wanted, found, strict=True) if len(places) != 1]:
-        raise InputError(f"{path} lacks the column {', '.join(map(repr, lacking[:10]))}.")
-    used = [places[0] for places in found]
+    names = list(map(str, frame.columns))
+    used = required_columns(wanted, names, path)
     x = _examples(frame.iloc[:, used].set_axis(wanted, axis=1), inputs, reading, str(path))
     spare = [frame.iloc[:, index] for index in sorted(set(range(len(names))) - set(used))]
     groupings = []
@@ -54,8 +52,8 @@ def _frame(path: Path, names: list[str], has_text: bool) -> Any:
 
     content = files.read_unpacked(path, _CURE)
     if not content.startswith(b"PAR1") or not content.endswith(b"PAR1"):
-        sheet = read_sheet(path, Expected(names[0], has_text=has_text))
-        return pd.DataFrame(sheet.cells[1:].astype(object), columns=sheet.cells[0].tolist(), dtype=object)
+        cells = named_cells(read_sheet(path, Expected(names[0], has_text=has_text)), has_header=True)
+        return pd.DataFrame(dict(zip(cells.names, map(as_numpy, cells.columns), strict=True)), dtype=object)
     try:
         frame = pd.read_parquet(io.BytesIO(content))
     except (pa.ArrowException, OSError) as error:

@@ -1,41 +1,33 @@
-"""A table as cells of text, and where it lies among a file's rows. No cell is interpreted here."""
+"""Finds the table among the rows of a file that people laid out. No cell is interpreted here."""
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._tables.numerals import TEXT
+from pacbayes_jax.data._tables.cells import SPACES, Cells, as_numpy, distinct_names
 
-SPACES = " \t\r\n\u00a0\u202f\u200b\ufeff"
 MOST_TITLE_ROWS = 20
 
 _SAMPLE_ROWS = 200
-_CHUNK_CELLS = 200_000
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 
-Row = tuple[int, list[str]]  # The line on which it ends, and its cells. An empty line has none.
+Row = tuple[int, list[str]]  # The line on which it ends, and its cells.
 
 
 class Sheet(NamedTuple):
-    """Rows x columns of stripped text, from the first row that is no title. That may be the header.
+    """A file's table. Unless its format names the columns, the first row of `cells` may be a header."""
 
-    The fields after `notes` hold what the file's format declares about the table.
-    """
-
-    cells: np.ndarray
-    lines: np.ndarray
+    cells: Cells
     notes: tuple[str, ...] = ()
-    unit: str = "Line"
-    has_header: bool = False
-    categorical: frozenset[int] = frozenset()
-    decimal: str = ""
-    favours_commas: bool = False
+    is_named: bool = False
 
 
 class Expected(NamedTuple):
@@ -49,6 +41,41 @@ class Expected(NamedTuple):
     every_row: bool = False
     fewest_rows: int = 0
     has_text: bool = False
+    separator: str = ""
+    rules: int = 2
+
+
+def unnamed(columns: Iterable[pa.Array], lines: np.ndarray, source: object, unit: str) -> Cells:
+    stripped = tuple(pc.utf8_trim(column, SPACES) for column in columns)
+    return Cells(tuple(map(str, range(len(stripped)))), stripped, lines, str(source), unit)
+
+
+def headings(header: Sequence[str], source: object) -> tuple[str, ...]:
+    """A column with no heading is named by its position."""
+    return distinct_names((" ".join(name.split()) or str(index) for index, name in enumerate(header)), source)
+
+
+def named_cells(sheet: Sheet, has_header: bool, trims: bool = True) -> Cells:
+    """Names the columns. `trims` leaves out empty ones at the end, which come from spare separators."""
+    cells = sheet.cells
+    if sheet.is_named:
+        return cells
+    header, width = cells.row(0), len(cells.names)
+    while trims and width > 1 and not is_filled(cells.columns[width - 1]).any():
+        width -= 1
+    if has_header:
+        cells = replace(cells[1:], names=headings(header, cells.source))
+        is_header = np.ones(len(cells), bool)
+        for heading, column in zip(header, cells.columns, strict=True):
+            is_header &= is_header.any() and as_numpy(pc.equal(column, heading))
+        if is_header.any():
+            line = cells.lines[is_header.argmax()]
+            raise InputError(f"{cells.unit} {line} of {cells.source} repeats the header. Remove it.")
+    return cells.with_columns(range(width))
+
+
+def is_filled(column: pa.Array) -> np.ndarray:
+    return as_numpy(pc.binary_length(column)) > 0
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -64,53 +91,61 @@ def usual_width(sample: Sequence[Row]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def stacked(rows: Iterable[Row], width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the cells and line numbers as arrays. It takes a few rows at a time, to save memory."""
-    chunks: list[np.ndarray] = [np.empty((0, width), TEXT)]
-    lines, remaining = [np.empty(0, int)], iter(rows)
-    while chunk := list(itertools.islice(remaining, _CHUNK_CELLS // width + 1)):
-        chunks.append(np.strings.strip(np.array([cells for _, cells in chunk], TEXT), SPACES))
-        lines.append(np.array([line for line, _ in chunk]))
-    return np.concatenate(chunks), np.concatenate(lines)
+def empty_file(source: object) -> InputError:
+    return InputError(f"{source} is empty. Give a file with one row for each example.")
 
 
-def table_among(path: Path, rows: Iterable[Row], sample: list[Row], expected: Expected) -> Sheet:
-    """Finds the table in rows that people laid out. `sample` is what `sample_of` gives for those rows."""
-    if not sample:
-        raise InputError(f"{path} is empty. Give a file with one row for each example.")
-    width = usual_width(sample)
-    header = _header_index(sample, width, expected.heading)
+def table_among(
+    rows: Cells,
+    sample: list[Row],
+    expected: Expected,
+    uneven: Mapping[int, list[str]] = {},
+    is_empty_line: Callable[[int], bool] = lambda line: False,
+) -> Sheet:
+    """`rows` are all of the file's, at their usual width. `uneven` has those of another, by their lines."""
+    width, source, notes = len(rows.names), rows.source, []
+    header = header_index(sample, expected.heading)
     top = _title_count(sample, width, expected.every_row) if header is None else header
     if top == len(sample):
-        raise InputError(f"{path} has no rows of values. Give a file with one row for each example.")
-    notes = [f"The top of {path.name}, to line {sample[top - 1][0]}, was skipped as a title."] if top else []
+        raise InputError(f"{source} has no rows of values. Give a file with one row for each example.")
+    if top:
+        notes.append(f"The top of the file, to line {sample[top - 1][0]}, was skipped as a title.")
     first_line, first = sample[top]
     is_short = len(first) == width - 1 and not any(_NUMBER.fullmatch(cell.strip()) for cell in first)
     # Where there is no header, an empty row at the very top is an example like any other.
     start = first_line if top or is_short or header is not None else 0
-    body: Iterator[Row] = (row for row in rows if row[0] >= start + is_short)
+    for line, cells in uneven.items():
+        if line >= start + is_short and not is_blank(cells[width:] if len(cells) > width else cells):
+            raise _ragged(source, line, cells, width)
+
+    is_kept = np.logical_or.reduce([is_filled(column) for column in rows.columns])
     if expected.every_row:
-        body = _with_empty_rows(body, width, notes)
-    else:
-        body = (row for row in body if not is_blank(row[1]))
-    cells, lines = stacked((_fitted(path, row, width) for row in body), width)
-    if is_short:
-        if is_blank(first[-1:]):
-            raise _ragged(path, sample[top], width)
-        if not (cells[:, -1] != "").any():
-            cells = cells[:, :-1]  # Each row ends in a separator, which the header lacks.
-        elif _are_row_names(cells[:, 0]):
-            cells = cells[:, 1:]
-            notes.append(f"The first column of {path.name} has no heading, and was skipped as row names.")
-        else:
-            raise _ragged(path, sample[top], width)
-        cells = np.concatenate([stacked([sample[top]], width - 1)[0], cells])
-        lines = np.concatenate([[first_line], lines])
-    return Sheet(cells, lines, tuple(notes))
+        # An empty line is a row only in a file of one column, and not at its end.
+        is_gap = np.zeros(len(rows), bool)
+        is_gap[~is_kept] = list(map(is_empty_line, rows.lines[~is_kept].tolist()))
+        is_inside = (rows.lines >= start) & (rows.lines <= rows.lines[~is_gap][-1])
+        is_kept = is_inside & (~is_gap | (width == 1))
+        if len(gaps := rows.lines[is_inside & ~is_kept]):
+            notes.append(
+                f"Empty lines are no examples, and get no label: {len(gaps):,}, from line {gaps[0]}."
+            )
+    is_kept &= rows.lines >= start
+    rows = rows if is_kept.all() else rows[np.flatnonzero(is_kept)]
+    if not is_short:
+        return Sheet(rows, tuple(notes))
+    # Either each row ends in a separator that the header lacks, or starts with its name, as R writes it.
+    body, has_spare_end = rows[1:].columns, not is_filled(rows.columns[-1]).any()
+    if is_blank(first[-1:]) or not (has_spare_end or _are_row_names(body[0].to_pylist())):
+        raise _ragged(source, first_line, first, width)
+    notes += ["The first column has no heading, and was skipped as row names."] * (not has_spare_end)
+    kept = body[:-1] if has_spare_end else body[1:]
+    columns = (pa.concat_arrays([top[:1], below]) for top, below in zip(rows.columns, kept, strict=False))
+    return Sheet(rows.with_columns(range(width - 1), columns=tuple(columns)), tuple(notes))
 
 
-def _header_index(sample: list[Row], width: int, heading: str) -> int | None:
+def header_index(sample: list[Row], heading: str) -> int | None:
     """Finds the row that holds the heading. It may be one field short, as R's write.table leaves it."""
+    width = usual_width(sample)
     for fields in (width, width - 1) if heading else ():
         for index, (_, cells) in enumerate(sample[:MOST_TITLE_ROWS]):
             if len(cells) == fields and heading.casefold() in (
@@ -120,9 +155,9 @@ def _header_index(sample: list[Row], width: int, heading: str) -> int | None:
     return None
 
 
-def _are_row_names(column: np.ndarray) -> bool:
+def _are_row_names(cells: list[str]) -> bool:
     """Says whether the cells all differ and are no measurements. If not, the header has lost a name."""
-    names = column[column != ""].tolist()
+    names = list(filter(None, cells))
     fractions = sum(bool(_NUMBER.fullmatch(name)) and not name.isdecimal() for name in names)
     return len(set(names)) == len(names) and 2 * fractions <= len(names)
 
@@ -145,37 +180,12 @@ def _title_count(sample: list[Row], width: int, every_row: bool) -> int:
     return len(list(itertools.takewhile(is_title, sample)))
 
 
-def _with_empty_rows(rows: Iterable[Row], width: int, notes: list[str]) -> Iterator[Row]:
-    """Yields the empty rows too. An empty line is a row only in a file of one column, and not at its end."""
-    empty_lines: list[int] = []
-    skipped: list[int] = []
-    for line, cells in rows:
-        if not cells or (len(cells) == 1 < width and is_blank(cells)):
-            empty_lines.append(line)
-            continue
-        if width == 1:
-            yield from ((each, [""]) for each in empty_lines)
-        else:
-            skipped += empty_lines
-        empty_lines.clear()
-        yield line, [""] * width if is_blank(cells) else cells
-    if skipped:
-        notes.append(
-            f"Empty lines are no examples, and get no label: {len(skipped):,}, from line {skipped[0]}."
+def _ragged(source: str, line: int, cells: list[str], width: int) -> InputError:
+    cure = "Complete or remove it, and put quotes around any value that holds the separator."
+    if len(list(filter(None, cells))) == width:
+        cure = (
+            "It has a doubled separator. If those are tabs, and no value is missing, set data.separator=tabs."
         )
-
-
-def _fitted(path: Path, row: Row, width: int) -> Row:
-    line, cells = row
-    if len(cells) == width:
-        return row
-    if len(cells) < width or not is_blank(cells[width:]):
-        raise _ragged(path, row, width)
-    return line, cells[:width]
-
-
-def _ragged(path: Path, row: Row, width: int) -> InputError:
     return InputError(
-        f"Line {row[0]} of {path} has {len(row[1])} fields, where the other rows have {width}. "
-        "Complete or remove it, and put quotes around any value that holds the separator."
+        f"Line {line} of {source} has {len(cells)} fields, where the other rows have {width}. {cure}"
     )

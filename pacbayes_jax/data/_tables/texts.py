@@ -1,16 +1,12 @@
-"""Finds a table's text column, and takes it out for an encoder."""
+"""Finds a table's text column, which goes to an encoder."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._dataset import Cells, Table
-from pacbayes_jax.data._labels import listed
-from pacbayes_jax.data._tables import frames
-from pacbayes_jax.data._tables.columns import Schema, is_free_text
-from pacbayes_jax.data._tables.user_table import position
+from pacbayes_jax.data._tables.cells import Cells, listed, position
+from pacbayes_jax.data._tables.column_notes import is_free_text
+from pacbayes_jax.data._tables.columns import Typing, fitted_columns
 
 
 def are_texts(x: Any) -> bool:
@@ -38,25 +34,14 @@ def declared_column(word: str, cells: Cells, all_names: Sequence[str]) -> str:
     return name
 
 
-def found_column(cells: Cells) -> str:
+def found_column(cells: Cells, typing: Typing) -> str:
     """Picks the text column, or none if all hold numbers. This is a fit, so give it the prior's rows only."""
-    candidates = [name for name, mark in Schema.fit(cells).columns if not mark]
-    free = [name for name in candidates if is_free_text(cells.texts[:, cells.names.index(name)])]
-    if len(free or candidates) > 1:
+    pairs = zip(fitted_columns(cells, typing), cells.columns, strict=True)
+    candidates = {column.name: texts for column, texts in pairs if not column.decimal}
+    chosen = [name for name, texts in candidates.items() if is_free_text(texts)] or list(candidates)
+    if len(chosen) > 1:
         raise InputError(
-            f"Any of the columns {listed(free or candidates)} of {cells.source} may be the text. Name it as "
+            f"Any of the columns {listed(chosen)} of {cells.source} may be the text. Name it as "
             "data.text, or as fit's text=. To use several, join them into one."
         )
-    return next(iter(free or candidates), "")
-
-
-def without_text(table: Table, schema: Schema, name: str) -> tuple[list[str], Table]:
-    """Returns the texts and the other columns. The schema has the text among its categories."""
-    place = [column.name for column in schema.columns if not column.mark].index(name)
-    # A text gets the same features from a DataFrame as from a file, whatever its line ends.
-    texts = np.strings.replace(frames.plain(table.categories[:, place]), "\r\n", "\n")
-    return texts.tolist(), Table(table.numbers, np.delete(table.categories, place, axis=1))
-
-
-def schema_beside(schema: Schema, name: str) -> Schema:
-    return Schema(tuple(each for each in schema.columns if each.name != name), schema.mixed, schema.serial)
+    return next(iter(chosen), "")

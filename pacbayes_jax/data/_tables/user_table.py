@@ -1,28 +1,23 @@
 """A user's table as a data set: its header, its label and the columns that count."""
 
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
+import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._dataset import Cells, Dataset, Grouping, Labelled
-from pacbayes_jax.data._dependence.identifiers import with_identifier_notes
+from pacbayes_jax.data._dataset import Dataset, Grouping, Labelled
 from pacbayes_jax.data._groups import grouping_of
 from pacbayes_jax.data._labels import classes_of
 from pacbayes_jax.data._tables import numerals
+from pacbayes_jax.data._tables.cells import POSITION, Cells, listed, position, positions
 from pacbayes_jax.data._tables.formats import read_sheet
-from pacbayes_jax.data._tables.sheet import Expected, Sheet
+from pacbayes_jax.data._tables.sheet import Expected, Sheet, named_cells
 
 FEWEST_ROWS = 50
 DECIMAL_MARKS = {"auto": "", "point": ".", "comma": ","}
 HEADERS = ("auto", "yes", "no")
-
-_POSITION = re.compile(r"-?\d+")
 
 
 class Reading(NamedTuple):
@@ -36,88 +31,66 @@ class Reading(NamedTuple):
     encode: bool = True
     classes: tuple[str, ...] = ()
     group: str = ""
+    separator: str = ""
+    rules: int = 2
     has_text: bool = False
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
-    heading = "" if _POSITION.fullmatch(reading.label) else reading.label.strip()
-    sheet = read_sheet(path, Expected(heading, fewest_rows=FEWEST_ROWS, has_text=reading.has_text))
-    if sheet.cells.shape[1] < 2:
+    heading = "" if POSITION.fullmatch(reading.label) else reading.label.strip()
+    sheet = read_sheet(
+        path, Expected(heading, False, FEWEST_ROWS, reading.has_text, reading.separator, reading.rules)
+    )
+    if len(sheet.cells.names) < 2:
         raise InputError(
-            f"{path} has one column, but needs a label and at least one more. "
-            "Separate the values by commas, semicolons or tabs."
+            f"{path} has one column, but needs a label and at least one more. Separate the values by commas, "
+            "semicolons or tabs, or set data.separator."
         )
     if not reading.label:
+        first = sheet.cells.names if sheet.is_named else sheet.cells.row(0)
         raise InputError(
             "data.label is missing. Give the label column's name, or its position (0 is the first, -1 the "
-            f"last). The first row of {path} is: {_listed(sheet.cells[0].tolist())}."
+            f"last). The first row of {path} is: {listed(first, 40)}."
         )
-    has_header = _has_header(path, sheet, reading) if reading.header == "auto" else reading.header == "yes"
-    return labelled(path, named_cells(path, sheet, has_header or sheet.has_header), reading, sheet.notes)
+    has_header = _has_header(sheet, reading.label) if reading.header == "auto" else reading.header == "yes"
+    cells = named_cells(sheet, has_header)
+    dataset = labelled(cells, reading, sheet.notes)
+    if reading.rules > 1 and reading.header != "no" and not (sheet.is_named or reading.classes):
+        _refuse_second_header(cells)
+    return dataset
 
 
-def named_cells(path: Path, sheet: Sheet, has_header: bool, trims: bool = True) -> Cells:
-    """Names the columns, by position if they have no heading. `trims` leaves out empty ones at the end."""
-    header = sheet.cells[0].tolist() if has_header else [""] * sheet.cells.shape[1]
-    names = tuple(" ".join(name.split()) or str(index) for index, name in enumerate(header))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
-    rows = slice(int(has_header), None)
-    cells = Cells(
-        sheet.cells[rows],
-        names,
-        sheet.lines[rows],
-        str(path),
-        unit=sheet.unit,
-        categorical=frozenset(names[index] for index in sheet.categorical),
-        decimal=sheet.decimal,
-        favours_commas=sheet.favours_commas,
-    )
-    for row in np.flatnonzero(cells.texts[:, 0] == header[0]) if has_header and not sheet.has_header else ():
-        if cells.texts[row].tolist() == header:
-            raise InputError(f"{sheet.unit} {cells.lines[row]} of {path} repeats the header. Remove it.")
-    width = len(names)
-    while trims and width > 1 and not header[width - 1] and (sheet.cells[:, width - 1] == "").all():
-        width -= 1  # Separators at the end of each line make no column.
-    return cells.with_columns(range(width))
-
-
-def labelled(path: Path, cells: Cells, reading: Reading, notes: Sequence[str]) -> Dataset:
-    label = position(reading.label, cells.names, "data.label")
+def labelled(cells: Cells, reading: Reading, notes: Sequence[str] = ()) -> Dataset:
+    names, source = cells.names, cells.source
+    label = position(reading.label, names, "data.label")
     ignored, categorical = (
-        set(positions(words(getattr(reading, field), cells.names), cells.names, f"data.{field}"))
+        set(positions(words(getattr(reading, field), names), names, f"data.{field}"))
         for field in ("ignore", "categorical")
     )
-    group = group_position(reading.group, cells.names, label)
-    kept = [
-        index for index in range(len(cells.names)) if index not in (label, group) and index not in ignored
-    ]
-    if not kept:
+    group = group_position(reading.group, names, label)
+    roles = {name: "ignored" if index in ignored else "input" for index, name in enumerate(names)}
+    roles |= {names[label]: "label"} | ({} if group is None else {names[group]: "group"})
+    if not (kept := [index for index, name in enumerate(names) if roles[name] == "input"]):
         beside = "the label and the group" if reading.group else "the label"
-        raise InputError(f"No column of {path} is left beside {beside}. List fewer in data.ignore.")
-    refuse_few(path, len(cells.lines))
-    what = f"The label column {cells.names[label]!r} of {path}"
-    y, class_names = classes_of(
-        cells.texts[:, label], what, lambda row: cells.place(row, label), reading.classes
-    )
-    features = cells.with_columns(
+        raise InputError(f"No column of {source} is left beside {beside}. List fewer in data.ignore.")
+    refuse_few(source, len(cells))
+    what = f"The label column {names[label]!r} of {source}"
+    y, classes = classes_of(cells.columns[label], what, lambda row: cells.place(row, label), reading.classes)
+    inputs = cells.with_columns(
         kept,
-        categorical=cells.categorical | {cells.names[index] for index in categorical},
+        categorical=cells.categorical | {names[index] for index in categorical},
         decimal=DECIMAL_MARKS[reading.decimal] or cells.decimal,
     )
-    roles = {name: "ignored" if index in ignored else "input" for index, name in enumerate(cells.names)}
-    roles[cells.names[label]] = "label"
     grouping = Grouping()
     if group is not None:
-        name = cells.names[group]
-        roles[name], what = "group", f"The group column {name!r} of {path}"
-        grouping = grouping_of(cells.texts[:, group], name, what, lambda row: cells.place(row, group))
-    dataset = Dataset(
-        Labelled(features, y), None, len(class_names), tuple(notes), class_names, roles, is_users=True
-    )
-    return with_identifier_notes(
-        dataset.grouped(grouping), zip(cells.names, cells.texts.T, strict=True), roles
-    )
+        what = f"The group column {names[group]!r} of {source}"
+        grouping = grouping_of(cells.columns[group], names[group], what, lambda row: cells.place(row, group))
+    unread = {
+        name: column for name, column in zip(names, cells.columns, strict=True) if roles[name] == "ignored"
+    }
+    return Dataset(
+        Labelled(inputs, y), None, len(classes), tuple(notes), classes, roles, is_users=True, unread=unread
+    ).grouped(grouping)
 
 
 def group_position(word: str, names: Sequence[str], label: int) -> int | None:
@@ -142,69 +115,38 @@ def words(text: str, names: Sequence[str]) -> list[str]:
     return [text] if text in names else [word.strip() for word in text.split(",") if word.strip()]
 
 
-def matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
-    """Returns the positions of each wanted name: its exact matches, or else those up to case and spaces."""
-
-    def folded(name: str) -> str:
-        return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
-
-    exact: dict[str, list[int]] = {}
-    alike: dict[str, list[int]] = {}
-    for index, name in enumerate(names):
-        exact.setdefault(name, []).append(index)
-        alike.setdefault(folded(name), []).append(index)
-    return [exact.get(word) or alike.get(folded(word), []) for word in wanted]
-
-
-def position(word: str, names: Sequence[str], field: str) -> int:
-    return positions([word], names, field)[0]
-
-
-def positions(wanted: Sequence[str], names: Sequence[str], field: str) -> list[int]:
-    pairs = zip(wanted, matches(wanted, names), strict=True)
-    return [_position(word, found, names, field) for word, found in pairs]
-
-
-def _position(word: str, found: list[int], names: Sequence[str], field: str) -> int:
-    if len(found) == 1:
-        return found[0]
-    if not found and _POSITION.fullmatch(word) and -len(names) <= int(word) < len(names):
-        return int(word) % len(names)
-    raise InputError(
-        f"{field} names {word!r}, which is {'several columns' if found else 'no column'}. Give one's name, "
-        f"or its position (0 is the first, -1 the last). The columns are: {_listed(names)}."
-    )
-
-
-def _has_header(path: Path, sheet: Sheet, reading: Reading) -> bool:
+def _has_header(sheet: Sheet, label: str) -> bool:
     """Decides whether the first row is a header, and asks for `data.header` if the signs disagree.
 
     One sign is a label that is no class, and the other is text that stands above numbers.
     """
-    if sheet.has_header:
+    cells = named_cells(sheet, has_header=False)
+    if sheet.is_named or not POSITION.fullmatch(label) or tuple(cells.row(0)) == cells.names:
         return True
-    first, below = sheet.cells[0].tolist(), sheet.cells[1:101]
-    while first and not first[-1] and (below[:, len(first) - 1] == "").all():
-        first.pop()
-    if not _POSITION.fullmatch(reading.label) or first == list(map(str, range(len(first)))):
-        return True
-    label = position(reading.label, list(map(str, range(len(first)))), "data.label")
-    is_a_class = bool((sheet.cells[1:, label] == first[label]).any())
+    labels = cells.columns[position(label, cells.names, "data.label")]
+    is_a_class = pc.index(labels[1:], labels[0]).as_py() >= 0
     numeric = [
-        top
-        for top, column in zip(first, below.T, strict=False)
-        if (present := column[~numerals.is_missing(column)].tolist())
-        and all(map(numerals.marks_that_fit, present))
+        column[:1]
+        for column in cells.columns
+        if len(below := numerals.present(column[1:101])) and numerals.are_numbers(below).all()
     ]
-    tops = np.array(numeric, sheet.cells.dtype)
-    is_text_on_top = not all(map(numerals.marks_that_fit, tops[~numerals.is_missing(tops)].tolist()))
+    is_text_on_top = not all(numerals.are_numbers(numerals.present(top)).all() for top in numeric)
     if is_a_class != is_text_on_top or not numeric:
         return not is_a_class
     raise InputError(
-        f"{sheet.unit} {sheet.lines[0]} of {path} may be a header or an example. "
+        f"{cells.unit} {cells.lines[0]} of {cells.source} may be a header or an example. "
         "Set data.header to yes or no."
     )
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:40])) + (", ..." if len(names) > 40 else "")
+def _refuse_second_header(cells: Cells) -> None:
+    """Surveys often export several headers. An example shares some value with another, or holds a number."""
+    for column in cells.columns:
+        top = numerals.present(column[:1])
+        if len(top) and (numerals.are_numbers(top)[0] or pc.index(column[3:], top[0]).as_py() >= 0):
+            return
+    raise InputError(
+        f"{cells.unit} {cells.lines[0]} of {cells.source} looks like a second header: "
+        f"{listed(cells.row(0), 3)}. Remove every header row but the first. If it is an example, declare "
+        "data.classes."
+    )

@@ -1,9 +1,7 @@
 """What a config's bound works on: its examples, their binary labels, and its kernel."""
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +13,10 @@ from pacbayes_jax._experiment.config import user_code
 from pacbayes_jax._experiment.config.fields import Fields, section
 from pacbayes_jax._experiment.methods.audit import Audit
 from pacbayes_jax.gp import _learnt_prior, _memory
-from pacbayes_jax.gp._certify import Inference, check_examples
+from pacbayes_jax.gp._certify import Inference, check_examples, naming_rows
 from pacbayes_jax.gp._kernels import choice
 from pacbayes_jax.gp._kernels.gram import Kernel
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO
-from pacbayes_jax.gp._marginal.orthant import Conflict
 from pacbayes_jax.models._flax import is_module
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 
@@ -64,6 +61,7 @@ def load_inputs(
             "them against the lower."
         )
     splits = datasets.split_by(config, dataset, prior_fraction=0)
+    of_rows = datasets.require_independence(config, dataset, splits)
     order = np.arange(len(splits.bound_set.y)) if data["shuffle"] else np.argsort(splits.bound_indices)
     all_tested = len(splits.test.y)
     test_order = np.random.RandomState([data["seed"], _TEST_ORDER]).permutation(all_tested)
@@ -95,7 +93,7 @@ def load_inputs(
         rows=rows,
         fingerprint=dataset.fingerprint(),
         notes=(*splits.notes, *warnings),
-        assumptions=(*encoding.assumptions_of(splits.encoder), *assumptions),
+        assumptions=(*encoding.assumptions_of(splits.encoder), *of_rows, *assumptions),
         encoder=splits.encoder,
     )
 
@@ -116,7 +114,7 @@ def settings_of(config: Fields) -> choice.KernelSettings:
 def checked_kernel(config: Fields, inputs: Sample, drawing: Drawing = DRAWINGS[0]) -> Kernel:
     """Meets all the bad input that shows before anything of the kernel is computed."""
     inference_of(config).check()
-    with naming_original_rows(inputs):
+    with naming_rows(inputs.rows):
         check_examples(inputs.x, inputs.labels, config["gp.likelihood"])
     source = config["kernel.name"]
     if config["sgd.runs"] and source not in choice.NETWORKS:
@@ -137,15 +135,6 @@ def _users_kernel(config: Fields) -> Any:
         return named
     offered = {name: config[f"kernel.{name}"] for name in _HANDED_ON}
     return user_code.called(config["kernel.name"], named, user_code.wanted(named, offered))
-
-
-@contextlib.contextmanager
-def naming_original_rows(inputs: Sample) -> Iterator[None]:
-    try:
-        yield
-    except Conflict as conflict:
-        *rows, why = conflict.args
-        raise Conflict(*sorted(inputs.rows[rows]), why) from None
 
 
 def peak_bytes(config: Fields, inputs: Sample, kernel: Kernel) -> int:

@@ -18,7 +18,7 @@ from pacbayes_jax._experiment.methods.interface import Prepared
 from pacbayes_jax._experiment.store.folder import FORMAT, RunFolder
 from pacbayes_jax.data._files import kernel_cache
 from pacbayes_jax.gp import _memory, _sgd
-from pacbayes_jax.gp._certify import KernelCertificate, certificate_from
+from pacbayes_jax.gp._certify import KernelCertificate, certificate_from, naming_rows
 from pacbayes_jax.gp._kernels.gram import Kernel, Workspace
 from pacbayes_jax.gp._marginal.gaussian import NotConverged
 
@@ -88,7 +88,7 @@ def _bound(config: Fields, folder: RunFolder, inputs: Sample, kernel: Kernel) ->
     levels = {name: config[f"certificate.{name}"] for name in ("delta", "gamma", "delta_mc", "num_priors")}
     problem = (gram, inputs.labels, inputs.test_labels, loading.inference_of(config), levels)
     try:
-        with loading.naming_original_rows(inputs), warnings.catch_warnings():
+        with naming_rows(inputs.rows), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "EP did not converge")  # The result and its printout say so.
             certificate = certificate_from(*problem, workspace.shows_progress, folder.path / _EP_CHECKPOINT)
         measured = dataclasses.asdict(certificate)

@@ -6,7 +6,7 @@ from typing import Any
 from pacbayes_jax._experiment.methods.interface import Record
 from pacbayes_jax._experiment.methods.weights import fitted, fixed_network, results
 from pacbayes_jax._experiment.store.stored import arrays_fingerprint
-from pacbayes_jax.data._preprocessing import TableEncoder
+from pacbayes_jax.data._preprocessing import Transform
 from pacbayes_jax.data._tables import numerals
 
 
@@ -32,8 +32,7 @@ def metadata_of(result: Record, inputs: Record, arrays: results.Arrays) -> dict[
             f"features that {encoder['name']} gives. The bound covers the two together, and no other encoder."
         )
     if preprocessing := results.group(arrays, "fixed/preprocessing/"):
-        others = [each for each in inputs["columns"] or () if each["name"] != encoder.get("column")]
-        values["encoding"] = _encoding(TableEncoder.from_arrays(preprocessing), inputs | {"columns": others})
+        values["encoding"] = _encoding(Transform.stored(inputs, preprocessing), inputs)
     elif inputs.get("names") and not encoder:
         values["columns"] = inputs["names"]
     return {
@@ -45,21 +44,13 @@ def metadata_of(result: Record, inputs: Record, arrays: results.Arrays) -> dict[
     }
 
 
-def _encoding(encoder: TableEncoder, inputs: Record) -> Record:
-    # A run that read no table knows its columns by position, with the numbers first.
-    marks = ["."] * len(encoder.mean) + [None] * len(encoder.vocabularies)
-    columns = inputs["columns"] or [
-        {"name": str(name), "decimal": mark}
-        for name, mark in zip(inputs.get("names") or range(len(marks)), marks, strict=True)
-    ]
-    numbers = zip((each for each in columns if each["decimal"]), encoder.mean, encoder.spread, strict=True)
-    categories = zip((each for each in columns if not each["decimal"]), encoder.vocabularies, strict=True)
+def _encoding(transform: Transform, inputs: Record) -> Record:
+    numbers = zip(transform.numeric, transform.mean.tolist(), transform.spread.tolist(), strict=True)
+    categories = zip(transform.categorical, transform.vocabularies, strict=True)
     return {
-        "numbers": [
-            column | {"mean": float(mean), "spread": float(spread)} for column, mean, spread in numbers
-        ],
-        "categories": [{"name": column["name"], "values": values.tolist()} for column, values in categories],
-        "limit": encoder.limit,
-        "missing": numerals._MISSING,
+        "numbers": [column.as_json() | {"mean": mean, "spread": spread} for column, mean, spread in numbers],
+        "categories": [{"name": column.name, "values": values.tolist()} for column, values in categories],
+        "limit": transform.limit,
+        "missing": numerals.MISSING,
         "from_frame": bool(inputs.get("names") and inputs["columns"]),
     }

@@ -39,7 +39,7 @@ FIELDS = {
     "model.hidden": Field((600, 600, 600), "a tuple of positive widths, such as (600,600)", _are_widths),
     "model.init_gain": number(1.0, 0, 1e6).playing(Role.TRACED),
     "model.trainable": Field("", "a regular expression"),
-    "model.pretrained": switch(False),
+    "model.pretrained": switch(False).playing(Role.SUPPLIED),
     "prior.scale": number(0.03, 1e-12, 1e6).playing(Role.TRACED | Role.SPREAD),
     "prior.scale_factors": Field("", "rules such as 'bias=0 layers/0/=2'").playing(Role.SPREAD),
     "prior.fraction": share(0.0),

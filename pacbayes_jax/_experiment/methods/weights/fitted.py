@@ -30,7 +30,7 @@ from pacbayes_jax.certificates import Distribution, Network, sample_outputs
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.certificates._network import outputs_of
 from pacbayes_jax.certificates._predictors import ensemble_probabilities
-from pacbayes_jax.data import _new_examples, _new_raw
+from pacbayes_jax.data._new_examples import NewExamples, prepared
 from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._behaviour import Match
 from pacbayes_jax.models._encoders.interface import Encoder
@@ -177,8 +177,8 @@ class Fitted(Result):
         return self._parts.network.variables({name: jnp.array(each) for name, each in weights.items()})
 
     def _logits_with_warnings(self, x: Any, predictor: str, seed: int | None) -> np.ndarray:
-        x = network_inputs(x, self._parts.inputs, self._preprocessing, self._parts.encoder)
-        for reason in self._doubts():
+        x, new = network_inputs(x, self._parts.inputs, self._preprocessing, self._parts.encoder)
+        for reason in (*self._doubts(), *new.doubts):
             warn(f"These predictions are NOT CERTIFIED: {reason}.")
         return self._logits(x, predictor, seed)
 
@@ -203,31 +203,32 @@ class Fitted(Result):
 
 
 def network_inputs(
-    x: Any, inputs: Record, preprocessing: results.Arrays, encoder: Encoder | None
-) -> np.ndarray:
-    """Prepares a Python caller's new examples as the run's own were."""
-    if not encoder:
-        return _new_examples.prepare(x, inputs, preprocessing)
-    new = _new_raw.prepare(x, inputs, preprocessing)
-    return encoding.new_inputs(encoder, inputs["encoder"], new, shows_progress=False)
+    given: Any,
+    inputs: Record,
+    preprocessing: results.Arrays,
+    encoder: Encoder | None,
+    shows_progress: bool = False,
+) -> tuple[np.ndarray, NewExamples]:
+    """Prepares a batch of new examples, or a file of them, as the run's own were."""
+    new = prepared(given, inputs, preprocessing)
+    x = encoding.new_inputs(encoder, inputs["encoder"], new, shows_progress) if encoder else new.x
+    assert x is not None
+    return x, new
 
 
 def label_file(
     fitted: Fitted, path: Path, predictor: str, seed: int | None, shows_progress: bool = False
 ) -> Labelling:
     inputs = fitted._parts.inputs
-    if encoder := fitted._parts.encoder:
-        names, new = _new_raw.read(path, inputs, fitted._preprocessing)
-        x = encoding.new_inputs(encoder, inputs["encoder"], new, shows_progress)
-    else:
-        names, x = _new_examples.read(path, inputs, fitted._preprocessing)
+    x, new = network_inputs(path, inputs, fitted._preprocessing, fitted._parts.encoder, shows_progress)
     logits = fitted._logits(x, predictor, seed)
     if fitted._parts.match is None:
         warn(NO_RECORD)
     is_plain = not fitted._parts.posterior.scale  # It has one network, whatever the predictor is called.
     statements = [each for each in fitted.statements if is_plain or each.predictor == predictor]
     doubts = [f"this run has no bound for the {predictor} predictor"] * (not statements) + fitted._doubts()
-    return Labelling(names, inputs["classes"], logits, statements, doubts)
+    names = new.names or list(map(str, range(len(x))))
+    return Labelling(names, inputs["classes"], logits, statements, [*doubts, *new.doubts])
 
 
 def required_network(config: Mapping[str, Any], result: Record) -> Record:

@@ -14,8 +14,8 @@ from pacbayes_jax._experiment.methods.weights import parts
 from pacbayes_jax.certificates import Network
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.data._dataset import Dataset
-from pacbayes_jax.data._labels import listed
 from pacbayes_jax.data._splits import Splits
+from pacbayes_jax.data._tables.cells import listed
 from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._images import Augmentation
 from pacbayes_jax.models._initialisers import unseeded_assumption
@@ -146,9 +146,18 @@ class Cautions(NamedTuple):
             warn(surprise)
 
 
-def cautions_of(config: Fields, inputs: Inputs) -> Cautions:
+def cautions_of(config: Fields, inputs: Inputs, vouches_for_weights: bool = False) -> Cautions:
+    """Raises InputError on evidence that the bounds would be false, unless the user has answered it."""
+    of_rows = datasets.require_independence(config, inputs.dataset, inputs.splits)
     of_classes, of_singletons = datasets.class_cautions(config, inputs.dataset, inputs.classes)
     of_arrays = [] if config["model.pretrained"] else unseeded_assumption(_behaviour.unseeded(inputs.network))
+    if of_arrays and not vouches_for_weights and (trained := _behaviour.look_trained(inputs.network)):
+        raise InputError(
+            f"The parameters {listed(trained)} start from many distinct values that ignore the seed, as "
+            "trained weights do. If they were trained on these examples, the bound would be false. Draw them "
+            "from the seed or, if they never saw these examples, declare that with "
+            "--config.model.pretrained=true or pretrained=True."
+        )
     declared = [_PRETRAINED] * config["model.pretrained"] + [_UNCHECKED] * (config["noise"] not in FAMILIES)
     of_outputs = [_PROBABILITIES] * _behaviour.returns_probabilities(
         inputs.network, inputs.splits.bound_set.x
@@ -156,7 +165,7 @@ def cautions_of(config: Fields, inputs: Inputs) -> Cautions:
     found = [*inputs.splits.notes, *of_outputs, *of_singletons, *_absent_classes(config, inputs)]
     notes = [*declared, *found, *_rare_classes(config, inputs)]
     return Cautions(
-        [*encoding.assumptions_of(inputs.splits.encoder), *of_classes, *of_arrays],
+        [*encoding.assumptions_of(inputs.splits.encoder), *of_rows, *of_classes, *of_arrays],
         notes,
         [*of_arrays, *found],
     )

@@ -38,7 +38,8 @@ from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._initialisers import DRAWINGS
 from pacbayes_jax.models._users import example_like
 
-_LOST_IN_SAVING = {"names", "labels_are_text"}  # What a DataFrame knows, and its .npz file may not.
+# What a DataFrame knows and its file may not, and what only guides `predict`.
+_UNCOMPARED = {"names", "labels_are_text", "separator", "unknown"}
 
 
 def check(run: StoredRun, audit: Audit) -> None:
@@ -57,6 +58,7 @@ def check(run: StoredRun, audit: Audit) -> None:
     )
     inputs = load_inputs(config, dataset, result, audit)
     _check_splits(config, result, audit, inputs, arrays)
+    cautions = cautions_of(config, inputs, vouches_for_weights=run.supplied.get("model.pretrained", False))
 
     network, family = inputs.network, parts.family_for(config)
     posterior, prior = (results.distribution(arrays, which, family) for which in ("posterior", "prior"))
@@ -83,7 +85,6 @@ def check(run: StoredRun, audit: Audit) -> None:
         "The model or noise that you named gives other outputs than the one that was certified.",
     )
 
-    cautions = cautions_of(config, inputs)
     result.update(
         with_notes(result, cautions.notes),
         assumptions=list(dict.fromkeys([*result["assumptions"], *cautions.assumptions])),
@@ -122,7 +123,7 @@ def _check_splits(
     )
     described = datasets.describe_inputs(inputs.dataset, splits, inputs.classes)
     # The encoder has checks of its own, and another device rounds its features differently.
-    skipped = _LOST_IN_SAVING | ({"encoder", "largest"} if splits.encoder else set())
+    skipped = _UNCOMPARED | ({"encoder", "largest"} if splits.encoder else set())
     audit.require(splits.encoder or "encoder" not in result.get("inputs", {}), "The config has no encoder.")
     for name in result.get("inputs", {}).keys() & described.keys() - skipped:
         audit.require_equal(result["inputs"][name], described[name], f"inputs.{name}")
