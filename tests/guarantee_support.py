@@ -15,6 +15,9 @@ QUICK = {"prior_steps": 60, "steps": 10, "mc_terms": 50, "batch_size": 32, "prog
 
 five_outputs = linen.Dense(5)
 identity = linen.Dense(2, kernel_init=lambda key, shape, dtype: jnp.eye(*shape))
+trained_start = linen.Sequential(
+    [linen.Dense(16, kernel_init=lambda key, shape, dtype: jnp.asarray(X[:16].T)), linen.Dense(2)]
+)
 linear = linen.Dense(2)
 wide = linen.Sequential([linen.Dense(200), linen.relu, linen.Dense(100), linen.relu, linen.Dense(2)])
 coarse = linen.Sequential([linen.Dense(8, dtype=jnp.bfloat16), linen.Dense(2, dtype=jnp.bfloat16)])
@@ -34,10 +37,10 @@ def fit(model, x=X, y=Y, **options):
     return pacbayes_jax.fit(model, x, y, **(QUICK | options))
 
 
-def verify_fit(folder, model, x=X, y=Y):
+def verify_fit(folder, model, x=X, y=Y, flags=()):
     np.savez(folder / "data.npz", x=x, y=y)
     supplied = [f"--config.data.path={folder / 'data.npz'}", f"--config.model.name=guarantee_support:{model}"]
-    return pacbayes("verify", f"--workdir={folder}", *supplied, "--config.runtime.progress=False")
+    return pacbayes("verify", f"--workdir={folder}", *supplied, *flags, "--config.runtime.progress=False")
 
 
 def one_line(text):

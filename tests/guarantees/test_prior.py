@@ -31,7 +31,9 @@ def test_certificates_of_a_pretrained_model_cover_classes_that_the_sample_lacks(
     gaps = []
     for seed in range(6):
         model, centres, share, y = long_tail(seed, 400)
-        fitted = fit(model, centres[y], y, pretrained=True, prior_fraction=0, mc_terms=400, seed=seed)
+        fitted = fit(
+            model, centres[y], y, pretrained=True, prior_fraction=0, mc_terms=400, seed=seed, independent=True
+        )
         draws = np.reshape(fitted.predict(np.tile(centres, (3, 1))), (3, -1))
         gaps.append(fitted.certificate.bound - share @ np.mean(draws != np.arange(300), axis=0))
         assert 1 - share[np.unique(y)].sum() > fitted.certificate.bound  # Dropped outputs would break it.
@@ -96,25 +98,15 @@ def returns_trained(rngs):
     return nnx.Sequential(first, nnx.Linear(16, 2, rngs=rngs))
 
 
-def nearly_trained(key, shape, dtype):
-    return TRAINED + 0.01 * linen.initializers.normal(1.0)(key, shape, dtype)
-
-
-@pytest.mark.parametrize(
-    ("model", "named"),
-    [
-        (returns_trained, "layers/0/kernel"),
-        (linen.Sequential([linen.Dense(16, kernel_init=nearly_trained), linen.Dense(2)]), "layers_0/kernel"),
-        (
-            linen.Sequential([lambda x: x @ TRAINED, linen.Dense(2)]),
-            "an array of shape (3, 16) in the model's code",
-        ),
-    ],
-)
-def test_arrays_that_do_not_follow_from_the_seed_are_named_and_not_refused(model, named):
+def test_an_array_in_the_models_code_is_named_and_not_refused():
     with pytest.warns(UserWarning, match="neither constant nor drawn"):
-        fitted = fit(model, prior_fraction=0)
-    assert f"from the seed: {named}. The bound assumes" in one_line(fitted)
+        fitted = fit(linen.Sequential([lambda x: x @ TRAINED, linen.Dense(2)]), prior_fraction=0)
+    assert "from the seed: an array of shape (3, 16) in the model's code. The bound" in one_line(fitted)
+
+
+def test_a_builder_that_returns_trained_weights_is_refused():
+    with pytest.raises(ValueError, match="'layers/0/kernel' start from many distinct values"):
+        fit(returns_trained, prior_fraction=0)
 
 
 def test_verify_finds_such_arrays_for_itself(tmp_path, capsys):
@@ -140,15 +132,17 @@ def test_an_ordinary_model_on_ordinary_data_gets_no_warning():
 
 def test_exact_copies_are_counted_and_kept(tmp_path, capsys):
     data = write_csv(tmp_path / "people.csv", [HEADER, *people(30) * 10])
-    assert pacbayes(*table_arguments(tmp_path / "run", data)) == 0
+    assert pacbayes(*table_arguments(tmp_path / "run", data, {"data.independent": True})) == 0
     assert "270 of the 300 examples are exact copies" in one_line(capsys.readouterr().out)
     assert read_json(tmp_path / "run" / "result.json")["certificate"]["n"] == 135
     with pytest.warns(UserWarning, match="100 of the 200 examples are exact copies"):
-        fit(linen.Dense(2), np.tile(X[:100], (2, 1)), np.tile(Y[:100], 2))
+        fit(linen.Dense(2), np.tile(X[:100], (2, 1)), np.tile(Y[:100], 2), independent=True)
     with pytest.warns(UserWarning, match="1 of the 200 examples is an exact copy .* so 199 are distinct"):
         fit(linen.Dense(2), X[np.arange(200) % 199], Y[np.arange(200) % 199])
     with pytest.warns(UserWarning, match="20 of the 40 examples are exact copies"):
-        pacbayes_jax.gp.certify("fc", np.tile(X[:20], (2, 1)), np.tile(X[:20, 0] > 0, 2), progress=False)
+        pacbayes_jax.gp.certify(
+            "fc", np.tile(X[:20], (2, 1)), np.tile(X[:20, 0] > 0, 2), independent=True, progress=False
+        )
 
 
 @pytest.mark.parametrize("ddof", [0, 1])

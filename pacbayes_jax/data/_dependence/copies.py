@@ -15,6 +15,7 @@ from pacbayes_jax.data._tables.cells import as_numpy
 from pacbayes_jax.data._tables.column_notes import numbers_rows
 
 _DEVIATIONS = 3  # How far the copies must exceed their chance count, which is itself random.
+_PAIRS_MARGIN = 1.1  # The same for pairs of equal rows, of which one common row makes very many.
 _LONG = 8  # Characters or digits. A lone column of longer values does not repeat them by chance.
 
 
@@ -39,10 +40,16 @@ def copy_signs(
     text += f"another, so {len(firsts):,} are distinct." if groups is None else "one in another group."
     copies, sizes = (np.bincount(y[each], minlength=y.max() + 1) for each in (rows[is_copy], rows))
     allowed = np.maximum(1, np.sqrt(sizes) / 2)
-    for label in np.flatnonzero(copies > allowed):
+    suspects = np.flatnonzero(copies > allowed)
+    if len(suspects) and named:  # A column that is derived from another then tends to stand next to it.
+        columns = sorted(columns, key=lambda column: len(column.unique()))
+    # Within a class, a sharp label alone makes coarse columns go together. So the inputs must repeat too
+    # often with no regard to the label, as well.
+    if len(suspects) and not _exceeds_chance(columns, hashes - _scrambled(y, -1), rows):
+        suspects = suspects[:0]
+    for label in suspects:
         members = rows[y[rows] == label]
-        distinct = len(members) - copies[label]
-        by_chance = _chance_copies(columns, members, distinct)
+        by_chance = len(members) - len(np.unique(_made_up(columns, members, len(members) - copies[label])))
         noise = _DEVIATIONS * np.sqrt(by_chance * (1 - by_chance / len(members)))
         if copies[label] - by_chance > allowed[label] + noise:
             later = np.flatnonzero(is_copy & (y[rows] == label))[0]
@@ -83,8 +90,17 @@ def _columns_and_hashes(x: Any, named: Mapping[str, pa.Array], y: np.ndarray) ->
     return columns, hashes
 
 
-def _chance_copies(columns: Any, members: np.ndarray, distinct: int) -> int:
-    """Counts the copies among made-up rows, for which each column of the class is shuffled.
+def _exceeds_chance(columns: Any, hashes: np.ndarray, rows: np.ndarray) -> bool:
+    def equal_pairs(counts: np.ndarray) -> float:
+        return float(np.sum(counts * (counts - 1.0)) / 2)
+
+    counts = np.unique(hashes[rows], return_counts=True)[1]
+    by_chance = equal_pairs(np.unique(_made_up(columns, rows, len(counts)), return_counts=True)[1])
+    return bool(equal_pairs(counts) > _PAIRS_MARGIN * by_chance + _DEVIATIONS * np.sqrt(by_chance))
+
+
+def _made_up(columns: Any, members: np.ndarray, distinct: int) -> np.ndarray:
+    """Returns the hashes of rows that chance could have given, by shuffling each column of these members.
 
     A column is shuffled only among rows that agree on the few coarse columns before it, so that columns which
     go together, such as those of a one-hot code, still do. That is too few to hold a copied row together.
@@ -104,13 +120,12 @@ def _chance_copies(columns: Any, members: np.ndarray, distinct: int) -> int:
         context += window[-1]
         made_up += window[-1][sources]
         if len(pc.unique(made_up)) == size:
-            return 0
+            return made_up
         while len(pc.unique(context)) > max(2 * np.sqrt(distinct), min(len(window) + 1, np.sqrt(size))):
             context -= window.popleft()
-    if len(varying) == 1 and not window:
-        lengths = as_numpy(pc.utf8_length(varying[0].cast(pa.string())))
-        return 0 if np.median(lengths) > _LONG else size - distinct
-    return size - len(pc.unique(made_up)) if len(columns) else 0
+    is_lone = len(varying) == 1 and not window
+    is_long = is_lone and np.median(as_numpy(pc.utf8_length(varying[0].cast(pa.string())))) > _LONG
+    return np.arange(size) if is_long or not len(columns) else made_up
 
 
 def _codes(column: pa.Array) -> np.ndarray:

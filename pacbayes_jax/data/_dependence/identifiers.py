@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pacbayes_jax.data._dependence.sign import Sign
 from pacbayes_jax.data._tables import numerals
-from pacbayes_jax.data._tables.cells import numbered, texts_of
+from pacbayes_jax.data._tables.cells import as_numpy, as_text, numbered, texts_of
 
 _UNITS = (
     "patient|subject|subj|participant|user|session|customer|client|person|individual|respondent|student|"
@@ -27,6 +26,7 @@ _NAMES_A_MEASURE = re.compile(
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 _WHOLE = re.compile(r"-?\d+(?:\.0)?")
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _QUANTITY = re.compile(r"[-+<>$\d\s.,:/%TZ]*")  # Fractions, dates, times and ranges.
 
 # Distinct values, by how much the name tells. With fewer, a column is an ordinary category.
@@ -41,16 +41,9 @@ def identifier_signs(
 ) -> Iterator[Sign]:
     """A column that is named as a unit stops the run. Any other does if its rows share their labels."""
     for name, column in columns.items():
-        top = column[:_PEEK_ROWS].cast(pa.string())
-        if numerals.are_numbers(top).all() and not all(map(_WHOLE.fullmatch, top.to_pylist())):
+        if any(_FRACTION.fullmatch(str(cell)) for cell in column[:_PEEK_ROWS].to_pylist()):
             continue  # Most columns of measurements are ruled out here, to save time.
-        if pa.types.is_floating(column.type):
-            column = pc.if_else(
-                pc.equal(column, pc.floor(column)),
-                column.cast(pa.int64(), safe=False).cast(pa.string()),
-                column.cast(pa.string()),
-            )
-        texts = column.cast(pa.string())
+        texts = column if column.type == pa.string() else as_text(as_numpy(column))
         rows = np.flatnonzero(~numerals.is_missing(texts))
         values, codes = numbered(texts.take(rows))
         if not _is_repeated_identifier(name, values, codes):

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,8 +34,14 @@ class Cells:
     is_frame: bool = False  # Whether they came from Python, where a message must name other cures.
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Cells":
-        columns = (each[rows] if isinstance(rows, slice) else each.take(rows) for each in self.columns)
-        return replace(self, columns=tuple(columns), lines=self.lines[rows])
+        if isinstance(rows, slice):
+            return replace(self, columns=tuple(each[rows] for each in self.columns), lines=self.lines[rows])
+        places = pa.array(rows)
+        return replace(
+            self,
+            columns=on_all_cores(lambda each: pc.take(each, places), self.columns),
+            lines=self.lines[rows],
+        )
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -49,6 +56,14 @@ class Cells:
 
     def place(self, row: int | np.integer, column: int) -> str:
         return f"{self.unit} {self.lines[row]} of {self.source}, column {self.names[column]!r}"
+
+
+def on_all_cores(function: Callable[[Any], Any], columns: Sequence[pa.Array]) -> tuple[Any, ...]:
+    """Arrow lets other threads run while it works on a column."""
+    if not columns or len(columns[0]) < 10**5:
+        return tuple(map(function, columns))
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        return tuple(threads.map(function, columns))
 
 
 def distinct_names(names: Iterable[str], source: object) -> tuple[str, ...]:

@@ -68,6 +68,8 @@ def numbers_rows(name: str, column: pa.Array, lines: np.ndarray) -> bool:
     """Says whether a column is named as an identifier is, counts the lines, or starts each with a code."""
     if _ID_NAME.fullmatch(name):
         return True
+    if not str(column[0]).removesuffix(".0").isdecimal():
+        return False
     numbers = numerals.values(column.cast(pa.string()), ".")[np.argsort(lines)]
     if not np.all((numbers >= 0) & (numbers == np.floor(numbers))):
         return False

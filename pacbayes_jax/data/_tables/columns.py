@@ -52,9 +52,10 @@ def fitted_columns(cells: Cells, typing: Typing) -> tuple[Column, ...]:
         if typing.converts and (order := _date_order(cells, index, texts, typing.date_order)):
             columns[index] = Column(name, ".", date_order=order)
             continue
-        unit = _shared_unit(texts) if typing.converts else ""
+        is_plain = len(texts) and numerals.fit_mark(texts, ".").all()
+        unit = _shared_unit(texts) if typing.converts and not is_plain else ""
         bare = numerals.without_unit(texts, unit)
-        if mostly_numbers(bare) and not code_among_numbers(bare):
+        if is_plain or (mostly_numbers(bare) and not code_among_numbers(bare)):
             columns[index], marks[index] = Column(name, unit=unit), best_marks(bare)
     # "1,234" is read as the file's other numbers show, if they agree.
     shown = {found for found in marks.values() if len(found) == 1}

@@ -19,6 +19,7 @@ _MOMENT = (
     r"(?::(?P<seconds>\d\d(?:\.\d+)?))?\pZ?(?P<half>[ap]m)? ?"
     r"(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
 )
+_MAY_BE_A_MOMENT = re.compile(r"(?i)\d[-/:]\d|\d\. ?\d+\. ?\d|[a-z]{3}.*\d\d|\d days?")
 # Version numbers such as 1.2.10 are no dates.
 _NUMERIC_DAY = re.compile(
     r"\d+([-/])\d+\1\d+|\d\d?\. ?\d\d?\. ?\d{4}|(?:\d\d){1,2}\.\d\d\.\d\d|\d{4}[-/]\d\d"
@@ -66,6 +67,8 @@ def _day(text: str, order: str) -> float:
 
 def fitting_orders(texts: pa.Array) -> list[str]:
     """Lists the orders in which every text is a date or time. "auto" stands for any."""
+    if not (len(texts) and _MAY_BE_A_MOMENT.search(texts[0].as_py()[:80])):
+        return []  # Nearly every other column is ruled out here, to save time.
     fitting = [order for order in ORDERS if _reads_all(texts[:5], order) and _reads_all(texts, order)]
     if "auto" in fitting and len(fitting) != 2:
         return ["auto"]
@@ -73,4 +76,4 @@ def fitting_orders(texts: pa.Array) -> list[str]:
 
 
 def _reads_all(texts: pa.Array, order: str) -> bool:
-    return len(texts) > 0 and not np.isnan(days(texts, order)).any()
+    return not np.isnan(days(texts, order)).any()

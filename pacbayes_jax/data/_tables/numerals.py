@@ -11,6 +11,7 @@ from pacbayes_jax.data._tables.cells import as_numpy
 
 MISSING = ("", "?", "na", "n/a", "nan", "null", "#n/a", "<na>")
 
+_IS_MISSING = pc.SetLookupOptions(pa.array(MISSING))
 _SPACED = " \u00a0\u202f'\u2019"  # Between groups of thousands, whatever the decimal mark.
 _GROUP_MARKS = {".": "," + _SPACED, ",": "." + _SPACED}
 _NUMERALS = {
@@ -27,11 +28,11 @@ _WITH_UNIT = re.compile(
 
 
 def is_missing(texts: pa.Array) -> np.ndarray:
-    return as_numpy(pc.is_in(pc.ascii_lower(texts), pa.array(MISSING)))
+    return as_numpy(pc.is_in(pc.ascii_lower(texts), options=_IS_MISSING))
 
 
 def present(texts: pa.Array) -> pa.Array:
-    return texts.filter(~is_missing(texts))
+    return texts.filter(~gaps) if (gaps := is_missing(texts)).any() else texts
 
 
 def fit_mark(texts: pa.Array, mark: str) -> np.ndarray:
@@ -61,8 +62,10 @@ def without_unit(texts: pa.Array, unit: str) -> pa.Array:
 
 def values(texts: pa.Array, mark: str) -> np.ndarray:
     """Returns the numbers, with NaN for any other text."""
-    if mark == ".":
-        with contextlib.suppress(pa.ArrowInvalid):  # Most columns need no more than this.
+    if mark == ".":  # Most columns need no more than this, and the others fail at their first odd cell.
+        with contextlib.suppress(pa.ArrowInvalid):
+            return as_numpy(texts.cast(pa.float64()))
+        with contextlib.suppress(pa.ArrowInvalid):
             return as_numpy(pc.if_else(is_missing(texts), None, texts).cast(pa.float64()))
     plain = pc.replace_substring_regex(texts, f"[{_GROUP_MARKS[mark]}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), "\u2212", "-")

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._tables.cells import SPACES, Cells, as_numpy, distinct_names
+from pacbayes_jax.data._tables.cells import SPACES, Cells, as_numpy, distinct_names, on_all_cores
 
 MOST_TITLE_ROWS = 20
 
@@ -46,7 +46,7 @@ class Expected(NamedTuple):
 
 
 def unnamed(columns: Iterable[pa.Array], lines: np.ndarray, source: object, unit: str) -> Cells:
-    stripped = tuple(pc.utf8_trim(column, SPACES) for column in columns)
+    stripped = on_all_cores(lambda column: pc.utf8_trim(column, SPACES), list(columns))
     return Cells(tuple(map(str, range(len(stripped)))), stripped, lines, str(source), unit)
 
 
