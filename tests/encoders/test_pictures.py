@@ -8,7 +8,7 @@ import zlib
 
 import numpy as np
 import pytest
-from encoder_support import CLASSES, arguments, write_pictures
+from encoder_support import CLASSES, arguments, trained, write_pictures, write_table
 from PIL import Image
 from support import pacbayes
 
@@ -24,8 +24,24 @@ def decoded(path):
     return np.asarray(pictures_of([path]).raw().load(0))
 
 
-def read(folder, declared=()):
-    return read_folder(folder, declared, shows_progress=False)
+def read(folder, declared=(), **settings):
+    return read_folder(folder, declared, shows_progress=False, **settings)
+
+
+def written(folder, names, pixels=lambda random: random.integers(0, 256, (8, 8, 3), np.uint8)):
+    random = np.random.default_rng(0)
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels(random)).save(folder / name)
+    return folder
+
+
+def nested(tops, inner, count=60):
+    return [f"{top}/{inner[index % len(inner)]}/{index}.png" for top in tops for index in range(count)]
+
+
+def pixels_of(dataset):
+    return np.array(list(map(dataset.train.x.raw().load, range(len(dataset.train.y)))))
 
 
 @pytest.fixture
@@ -178,9 +194,174 @@ def test_a_wrong_layout_is_explained(folder, tmp_path):
         ({"encoder.name": ""}, "--config=images"),
         ({"data.path": ""}, "folder of pictures"),
         ({"data.path": "nowhere"}, "is no folder"),
-        ({"data.group": "patient"}, "subfolders give the classes"),
+        ({"data.ignore": "patient"}, "subfolders give the classes"),
+        ({"data.label": "kind"}, "a column of metadata.csv"),
+        ({"data.group": "patient"}, "finds nothing in bleu/0000.png"),
+        ({"data.group": "(patient"}, "not a regular expression"),
+        ({"data.group": "^."}, "too few groups: 3"),
     ],
 )
 def test_settings_that_do_not_fit_a_folder(folder, tmp_path, capsys, settings, message):
     assert pacbayes(*arguments("images", tmp_path / "run", folder, settings)) == 2
     assert message in capsys.readouterr().err
+
+
+def test_every_cut_file_is_named_before_any_is_encoded(tmp_path, capsys):
+    names = [f"{kind}/{index}.jpg" for kind in "ab" for index in range(30)]
+    folder = written(tmp_path / "cut", names, lambda random: random.integers(0, 256, (300, 300, 3), np.uint8))
+    for name in names[::4]:
+        (folder / name).write_bytes((folder / name).read_bytes()[:-40])
+    assert pacbayes(*arguments("images", tmp_path / "run", folder)) == 2
+    message = capsys.readouterr().err
+    assert [name for name in names if f"{folder / name} " in message] == names[::4]
+
+
+def test_the_fingerprint_of_a_stored_run_is_kept(tmp_path):
+    for index in range(60):
+        (tmp_path / "ab"[index % 2]).mkdir(exist_ok=True)
+        (tmp_path / "ab"[index % 2] / f"{index}.pgm").write_bytes(b"P5 2 1 255 " + bytes([index, 7]))
+    write_table(tmp_path / "metadata.csv", something=["else"], entirely=["here"])
+    assert read(tmp_path).fingerprint() == read(tmp_path, white_level=65535).fingerprint()
+    assert read(tmp_path).fingerprint().startswith("sha256:0cbc9172929052920f5687be")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        nested(["training_set", "test_set"], ["disc", "square"]),
+        nested(["fold1", "fold2", "fold3"], list("0123456789")),
+        nested(["entraînement", "essai"], ["chat", "chien"]),
+        nested(["学習"], ["Cat", "Dog", "Fox"]) + nested(["評価"], ["cat", "dog"], 10),
+        nested(["a/a", "b/b"], ["sea", "street"]) + nested(["c"], ["c"]),
+        nested(["part1", "part2"], [f"{kind}/{kind}{index}" for kind in ("sick", "well") for index in "abc"]),
+        nested(["train"], ["cat", "dog"]) + nested(["test1"], ["unknown"]),
+    ],
+    ids=range(7),
+)
+def test_splits_under_any_name_are_no_classes_unless_declared(tmp_path, names):
+    with pytest.raises(InputError, match="seems to hold the splits"):
+        read(written(tmp_path, names))
+    tops = tuple(dict.fromkeys(name.split("/")[0] for name in names))
+    assert read(tmp_path, tops).class_names == tops
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        nested(["cat"], ["siamese", "tabby", "other"]) + nested(["dog"], ["pug", "collie", "other"]),
+        nested(["cat", "dog"], ["train", "test"]),
+        nested(["cat", "dog"], ["images"]),
+        nested(["sick", "well"], [f"p{index}" for index in range(20)]),
+        nested(["sick", "well"], [f"patient_{index}" for index in range(3)]),
+        nested(["bus", "car", "plane", "test tube", "train"], ["all"], 12),
+    ],
+    ids=range(6),
+)
+def test_classes_with_deeper_folders_are_no_splits(tmp_path, names):
+    assert set(read(written(tmp_path, names)).class_names) == {name.split("/")[0] for name in names}
+
+
+def deep_folder(folder, kind, largest=255, suffix="tif"):
+    names = [f"{label}/{index}.{suffix}" for label in "ab" for index in range(30)]
+    return written(folder, names, lambda random: random.integers(0, largest + 1, (40, 40)).astype(kind))
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png", "pgm"])
+def test_dim_16_bits_stop_the_run_until_their_white_level_is_given(tmp_path, suffix):
+    dim, control = deep_folder(tmp_path / "dim", "u2", 255, suffix), deep_folder(tmp_path / "control", "u1")
+    with pytest.raises(InputError, match=r"little of their range.*data\.white_level"):
+        read(dim)
+    assert np.array_equal(pixels_of(read(dim, white_level=255)), pixels_of(read(control)))
+    assert not pixels_of(read(dim, white_level=65535)).any()
+
+
+def test_another_white_level_meets_no_cached_features(tmp_path):
+    path = deep_folder(tmp_path, "u2", 4095) / "a" / "0.tif"
+    for given in (path, Image.open(path).copy()):
+        digests = {pictures_of([given], white_level=level).digests.tobytes() for level in (255, 4095, 65535)}
+        assert len(digests) == 3
+    twelve_bits = np.asarray(pictures_of([path], white_level=4095).raw().load(0))
+    assert np.array_equal(twelve_bits[..., 0], np.asarray(Image.open(path)) >> 4)
+
+
+def test_a_hot_pixel_does_not_hide_dimness_and_a_dark_picture_is_not_dimness(tmp_path):
+    dark = np.full((40, 40), 200, np.uint16)
+    dark[0, 0] = 65535
+    with pytest.raises(InputError, match="little of their range"):
+        pictures_of([Image.fromarray(dark)])
+    Image.fromarray(dark).save(deep_folder(tmp_path, "u2", 65535) / "a" / "dark.png")
+    assert len(read(tmp_path).train.y) == 61
+
+
+def test_dim_16_bits_in_colour_do_not_turn_black_in_silence(tmp_path):
+    (tmp_path / "a.ppm").write_bytes(b"P6 2 2 65535 " + np.full(12, 200, ">u2").tobytes())
+    with pytest.raises(InputError, match="little of their range"):
+        pictures_of([tmp_path / "a.ppm"])
+    with pytest.raises(InputError, match="16 bits in colour"):
+        pictures_of([tmp_path / "a.ppm"], white_level=255)
+
+
+@pytest.mark.slow
+def test_a_run_on_dim_16_bits_has_its_control_s_result(tmp_path):
+    dim, control = deep_folder(tmp_path / "dim", "u2"), deep_folder(tmp_path / "control", "u1")
+    ours = trained("images", tmp_path / "ours", dim, {"data.white_level": 255})
+    assert ours["certificate"] == trained("images", tmp_path / "theirs", control)["certificate"]
+
+
+FILES = [f"{index:02}.png" for index in range(60)]
+LABELS = ["disc", "square", "square"] * 20
+PATIENTS = [f"P{index // 2}" for index in range(60)]
+
+
+@pytest.mark.parametrize("places", [[""], ["images/"], ["train/", "test/"]])
+def test_labels_come_from_metadata_in_any_order(tmp_path, places):
+    names = [places[index * len(places) // 60] + name for index, name in enumerate(FILES)]
+    spelt = [f"./{name}".replace("/", "\\") for name in names]
+    write_table(written(tmp_path, names) / "metadata.csv", label=LABELS[::-1], file_name=spelt[::-1])
+    dataset = read(tmp_path)
+    assert (dataset.class_names, dataset.notes) == (("disc", "square"), ())
+    assert dataset.train.y.tolist() == [0, 1, 1] * 20
+
+
+@pytest.mark.slow
+def test_metadata_names_labels_and_groups(tmp_path):
+    folder = written(tmp_path / "flat", FILES)
+    write_table(folder / "metadata.csv", file_name=FILES, shape=LABELS, patient=PATIENTS)
+    with pytest.raises(InputError, match=r"data\.label.*'shape', 'patient'"):
+        read(folder)
+    assert read(folder, group="patient").groups.tolist() == [index // 2 for index in range(60)]
+    result = trained("images", tmp_path / "run", folder, {"data.label": "shape", "data.group": "patient"})
+    assert result["inputs"]["classes"] == ["disc", "square"]
+    encoder = "--config.encoder.name=encoder_support:colours"
+    assert pacbayes("verify", f"--workdir={tmp_path / 'run'}", encoder) == 0
+
+
+@pytest.mark.parametrize(
+    ("files", "labels", "message"),
+    [
+        (FILES[1:], LABELS[1:], "has no row for: '00.png'"),
+        ([*FILES, "gone.png"], [*LABELS, "disc"], "no pictures in its folder: 'gone.png'"),
+        ([*FILES, "07.png"], [*LABELS, "disc"], "several rows for: '07.png'"),
+        (FILES, ["", *LABELS[1:]], "Line 2 of .* the label is missing"),
+    ],
+    ids=range(4),
+)
+def test_metadata_must_label_each_picture_once(tmp_path, files, labels, message):
+    write_table(written(tmp_path, FILES) / "metadata.csv", file_name=files, label=labels)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path)
+
+
+def test_subfolders_that_mix_the_labels_of_metadata_are_questioned(tmp_path):
+    names = [f"batch{index // 30}/{name}" for index, name in enumerate(FILES)]
+    write_table(written(tmp_path, names) / "metadata.csv", file_name=names, label=LABELS)
+    with pytest.raises(InputError, match="give different classes"):
+        read(tmp_path)
+    assert read(tmp_path, label="label").class_names == ("disc", "square")
+    assert read(tmp_path, ("batch0", "batch1")).class_names == ("batch0", "batch1")
+
+
+@pytest.mark.parametrize("pattern", [r"p\d+", r"(\d+)_(\d)", "^(.*)_"])
+def test_a_pattern_finds_the_groups_in_the_paths(tmp_path, pattern):
+    written(tmp_path, [f"{'ab'[index // 30]}/p{index // 3:02}_{index % 3}.png" for index in range(60)])
+    assert read(tmp_path, group=pattern).groups.tolist() == [index // 3 for index in range(60)]

@@ -4,12 +4,15 @@ import contextlib
 import functools
 import hashlib
 import os
-import warnings
+import re
+import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+import joblib
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -20,16 +23,41 @@ from pacbayes_jax.models._encoders.interface import PICTURES, Raw, pixels_digest
 
 MOST_PIXELS = 80_000_000
 MOST_ASPECT = 100  # A model scales the short side up, so a thin strip would become enormous.
+WHOLE_RANGE = 65_535
+THUMBNAIL = 16
 
 # Pillow reads more, but some of those start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM", "ICO")
-_DECODING = b"file 1 "  # Starts each file's digest. Raise the number if a change here alters any pixel.
-_MOST_NAMED = 10
+_DECODING = "file 1 "  # Starts each file's digest. Raise the number if a change here alters any pixel.
+_DIM = 2**13  # A 16-bit picture that stays below this is nearly black in 8 bits.
+_ONE_AT_A_TIME = threading.Lock()  # For large pictures, so that memory does not grow with the cores.
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A path or a picture in memory, and what decoding it once has shown."""
+
+    given: Path | Image.Image
+    white_level: int
+    digest: bytes
+    thumbnail: np.ndarray
+    peak: int | None  # How bright a 16-bit picture gets, but for a few hot pixels.
+
+    def __str__(self) -> str:
+        return str(self.given) if isinstance(self.given, Path) else "one of the pictures"
+
+    def load(self) -> Image.Image:
+        if not isinstance(path := self.given, Path):
+            return as_rgb(path, self.white_level)
+        with _naming(path), path.open("rb") as file:
+            if _digest(file, self.white_level) != self.digest:
+                raise InputError(f"{path} has changed since the run began. Run the command again.")
+            return as_rgb(_opened(file, path), self.white_level)
 
 
 @dataclass(frozen=True)
 class Pictures:
-    """Each source is a path, or a picture in memory. `digests` has the 32 bytes of its hash in a row."""
+    """`sources` holds a `Source` for each picture, and `digests` the 32 bytes of its hash in a row."""
 
     sources: np.ndarray
     digests: np.ndarray
@@ -38,18 +66,10 @@ class Pictures:
         return Pictures(self.sources[rows], self.digests[rows])
 
     def raw(self) -> Raw:
-        return Raw(PICTURES, [each.tobytes() for each in self.digests], self._load, self._name)
-
-    def _name(self, row: int) -> str:
-        return str(self.sources[row]) if isinstance(self.sources[row], Path) else "one of the pictures"
-
-    def _load(self, row: int) -> Image.Image:
-        if not isinstance(path := self.sources[row], Path):
-            return as_rgb(path)
-        with _naming(path), path.open("rb") as file:
-            if _digest(file) != self.digests[row].tobytes():
-                raise InputError(f"{path} has changed since the run began. Run the command again.")
-            return as_rgb(_opened(file, path))
+        digests = [each.digest for each in self.sources]
+        return Raw(
+            PICTURES, digests, lambda row: self.sources[row].load(), lambda row: str(self.sources[row])
+        )
 
 
 def are_pictures(x: Any) -> bool:
@@ -58,56 +78,97 @@ def are_pictures(x: Any) -> bool:
     return is_listed and len(x) > 0 and isinstance(next(iter(x)), os.PathLike | Image.Image)
 
 
-def pictures_of(given: Sequence[Any], shows_progress: bool = False) -> Pictures:
-    """Hashes each picture, and reads its header. It names the bad ones together, before any is decoded."""
-    sources, digests, problems = np.empty(len(given), object), [], []
-    for row, each in enumerate(progress_bar(given, label="pictures", shown=shows_progress, delay=2)):
-        sources[row] = Path(each).absolute() if isinstance(each, os.PathLike) else each
+def pictures_of(given: Sequence[Any], shows_progress: bool = False, white_level: int = 0) -> Pictures:
+    """Decodes and hashes each picture, and names all the bad ones together.
+
+    `white_level` is the value that is white in 16-bit pictures. 0 is the whole range, unless they are dim.
+    """
+
+    def attempt(row: int) -> Source | InputError:
         try:
-            digests.append(_checked_digest(sources[row], f"Picture {row}"))
+            return _source(given[row], f"Picture {row}", white_level or WHOLE_RANGE)
         except InputError as error:
-            problems.append(str(error))
-    if problems:
-        others = [f"{len(problems) - _MOST_NAMED:,} more have problems."] * (len(problems) > _MOST_NAMED)
-        raise InputError("\n".join([*problems[:_MOST_NAMED], *others]))
-    return Pictures(sources, np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 32))
+            return InputError(str(error))  # Its traceback would keep the picture in memory.
+
+    # Pictures in memory take turns, since the same one may be given twice and still be unread.
+    cores = 1 if any(isinstance(each, Image.Image) for each in given) else joblib.cpu_count()
+    with ThreadPoolExecutor(cores) as pool:
+        attempts = pool.map(attempt, range(len(given)))
+        found = list(
+            progress_bar(attempts, label="pictures", shown=shows_progress, delay=2, total=len(given))
+        )
+    if problems := [str(each) for each in found if isinstance(each, InputError)]:
+        raise InputError("\n".join(problems))
+    deep = [each for each in found if each.peak is not None]
+    if not white_level and 2 * len(dim := [each for each in deep if each.peak < _DIM]) > len(deep):
+        raise InputError(
+            f"{len(dim):,} pictures of 16 bits, such as {dim[0]}, use little of their range, and would turn "
+            "nearly black. Set data.white_level, or fit's white_level, to the value that the camera gives "
+            f"for white, such as 4095 for 12 bits, or {WHOLE_RANGE} to keep them dark. Do not fit it to "
+            "these pictures, since the prior may not depend on them."
+        )
+    digests = np.frombuffer(b"".join(each.digest for each in found), np.uint8).reshape(-1, 32)
+    return Pictures(np.array(found, object), digests)
 
 
-def as_rgb(picture: Image.Image) -> Image.Image:
+def as_rgb(picture: Image.Image, white_level: int = WHOLE_RANGE) -> Image.Image:
     """Returns a copy as a viewer shows it: upright, on white, and with 8 bits a channel."""
     picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith("I;16"):  # Converting would clip it to white.
-        return Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8)).convert("RGB")
+    if picture.mode.startswith("I"):  # Converting would clip it to white.
+        shades = np.minimum(np.arange(WHOLE_RANGE + 1) * 256 // (white_level + 1), 255).astype(np.uint8)
+        return Image.fromarray(shades[np.asarray(picture)]).convert("RGB")
     if picture.has_transparency_data:
         layer, picture = picture.convert("RGBA"), Image.new("RGB", picture.size, "white")
         picture.paste(layer, mask=layer)
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
-def _checked_digest(source: Any, name: str) -> bytes:
-    if isinstance(source, Image.Image):
+def _source(given: Any, name: str, white_level: int) -> Source:
+    if isinstance(given, Image.Image):
         with _naming(name):
-            return pixels_digest(as_rgb(_checked(source, name)))
-    if not isinstance(source, Path):
-        raise InputError(f"{name} is a {type(source).__name__}. Give a pathlib.Path, or a Pillow picture.")
-    with _naming(source):
-        status = source.stat()
-        refuse_large(source, status.st_size)
-        if not source.is_file():
+            rgb, peak = _decoded(_checked(given, name), name, white_level)
+            return Source(given, white_level, pixels_digest(rgb), _thumbnail(rgb), peak)
+    if not isinstance(given, os.PathLike):
+        raise InputError(f"{name} is a {type(given).__name__}. Give a pathlib.Path, or a Pillow picture.")
+    with _naming(path := Path(given).absolute()):
+        status = path.stat()
+        refuse_large(path, status.st_size)
+        if not path.is_file():
             raise OSError("it is not a plain file")
-        return _digest_of_version(source, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return _source_of_version(path, white_level, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @functools.lru_cache(2**18)  # A sweep reads its folder many times.
-def _digest_of_version(path: Path, *version: int) -> bytes:
+def _source_of_version(path: Path, white_level: int, *version: int) -> Source:
     with path.open("rb") as file:
-        _opened(file, path)
-        return _digest(file)
+        picture = _opened(file, path)
+        picture.draft(None, (8 * THUMBNAIL,) * 2)  # A JPEG is still read to its end, but at a smaller scale.
+        with _ONE_AT_A_TIME if picture.width * picture.height > 2**24 else contextlib.nullcontext():
+            rgb, peak = _decoded(picture, path, white_level)
+        return Source(path, white_level, _digest(file, white_level), _thumbnail(rgb), peak)
 
 
-def _digest(file: Any) -> bytes:
+def _decoded(picture: Image.Image, name: object, white_level: int) -> tuple[Image.Image, int | None]:
+    """Returns the picture in RGB and, if it has 16 bits, its peak."""
+    is_grey = picture.mode.startswith("I")
+    # Of 16 bits in colour, Pillow keeps the upper 8. Only the layout that it is about to read shows that.
+    is_cut = not is_grey and bool(re.search(r";16[BLN]|'ppm'.*65535", str(getattr(picture, "tile", ""))))
+    if is_cut and white_level != WHOLE_RANGE:
+        raise InputError(f"{name} has 16 bits in colour, so no white level applies. Save it with 8, or grey.")
+    rgb = as_rgb(picture, white_level)
+    if not (is_grey or is_cut):
+        return rgb, None
+    return rgb, int(np.quantile(np.asarray(picture), 0.999, method="lower")) * (256 if is_cut else 1)
+
+
+def _thumbnail(rgb: Image.Image) -> np.ndarray:
+    return np.asarray(rgb.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR, reducing_gap=8))
+
+
+def _digest(file: Any, white_level: int) -> bytes:
+    start = _DECODING if white_level == WHOLE_RANGE else f"{_DECODING}white at {white_level} "
     file.seek(0)
-    return hashlib.file_digest(file, lambda: hashlib.sha256(_DECODING)).digest()
+    return hashlib.file_digest(file, lambda: hashlib.sha256(start.encode())).digest()
 
 
 def _opened(file: IO[bytes], path: Path) -> Image.Image:
@@ -124,7 +185,7 @@ def _checked(picture: Image.Image, name: object) -> Image.Image:
             f"{name} has {width:,} x {height:,} pixels, but one side may be at most {MOST_ASPECT} times the "
             "other. Crop it, or pad it."
         )
-    if picture.mode in ("I", "F"):
+    if picture.mode == "F" or (picture.mode == "I" and picture.format not in ("PPM", "PNG")):
         raise InputError(f"{name} has no fixed range of brightness. Save it as a PNG of 8 or 16 bits.")
     return picture
 
@@ -136,8 +197,7 @@ def _too_large(name: object) -> InputError:
 @contextlib.contextmanager
 def _naming(name: object) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            yield
+        yield
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:

@@ -1,32 +1,31 @@
-"""A folder of pictures, with one subfolder for each class, as a data set."""
+"""A folder of pictures as a data set. Its subfolders give the classes, or else its metadata.csv does."""
 
+import contextlib
 import mimetypes
 import os
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._dataset import Dataset, Labelled
+from pacbayes_jax.data._dataset import Cells, Dataset, Grouping, Labelled
+from pacbayes_jax.data._groups import grouping_of
 from pacbayes_jax.data._labels import listed
 from pacbayes_jax.data._pictures.decoding import pictures_of
+from pacbayes_jax.data._pictures.metadata import METADATA, labels_in, metadata_of, refuse_other_labels
+from pacbayes_jax.data._tables.numerals import TEXT
 from pacbayes_jax.data._tables.user_table import FEWEST_ROWS
 
 _SYSTEM_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")
 _SIDECARS = (".md", ".yaml", ".yml", ".xmp", ".aae", ".log")  # Python's table of types lacks these.
-_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_SPLIT = re.compile(r"(?<![a-z])(?i:train|test|val|dev)(?=(?i:ing|id|idation)?(?i:set|data)?(?![a-z]))")
+_NO_CLASS = re.compile(rf"{_SPLIT.pattern}|^(?:images|masks)$|^(?:patient|subject)\W?_?\d")
 _TYPES = mimetypes.MimeTypes()  # Python's own table, which no file on this machine changes.
-_LAYOUT = "It must hold one subfolder for each class, with that class's pictures in it."
-
-
-class Listing(NamedTuple):
-    """The pictures below a folder, by their paths within it, and a note on any other files."""
-
-    paths: dict[str, Path]
-    notes: list[str]
+_LAYOUT = f"must hold a subfolder for each of two or more classes, or a {METADATA} that labels its pictures."
 
 
 def read_folder(
@@ -37,45 +36,101 @@ def read_folder(
     group: str = "",
     white_level: int = 0,
 ) -> Dataset:
-    if label or group or white_level:
-        raise InputError(f"{folder} is a folder, whose subfolders give the classes. It names no column.")
     paths, notes = listing_of(folder)
-    if loose := [path for name, path in paths.items() if "/" not in name]:
+    names, declared = list(paths), [unicodedata.normalize("NFC", name) for name in declared]
+    fault, cells = _why_not_classes(folder, names, declared), None
+    if (folder / METADATA).is_file() and (label or fault):
+        cells = metadata_of(folder, names)
+        y, classes = labels_in(cells, label, group, declared)
+    elif label or fault:
+        raise InputError(fault or f"data.label names a column of {METADATA}, but {folder} has none.")
+    else:
+        tops = [name.partition("/")[0] for name in names]
+        classes = _classes(folder, sorted(set(tops)), declared)
+        y = np.array(list(map(classes.index, tops)), np.int32)
+        with contextlib.suppress(InputError):  # A file that is not needed may be laid out in any way.
+            cells = metadata_of(folder, names)
+        if cells and not declared:
+            refuse_other_labels(cells, y)
+        if (folder / METADATA).is_file():
+            notes.append(f"The subfolders give the classes. To take them from {METADATA}, set data.label.")
+        subfolders = {_name(each) for each in folder.iterdir() if each.is_dir() and not _is_hidden(each.name)}
+        if empty := sorted(subfolders - set(classes)):
+            notes.append(f"The subfolder {listed(empty)} holds no picture, so it is not among the classes.")
+    if len(names) < FEWEST_ROWS:
         raise InputError(
-            f"{loose[0]} is in no subfolder, so it has no class. Move it out of {folder}. {_LAYOUT}"
-        )
-    labels = [name.partition("/")[0] for name in paths]
-    classes = _classes(folder, sorted(set(labels)), declared)
-    nested = [name.rpartition("/")[0] for name in paths if name.count("/") > 1]
-    if len(nested) == len(paths) and not declared and len(_SPLITS & set(map(str.lower, classes))) > 1:
-        raise InputError(
-            f"{folder} seems to hold the splits {listed(classes)}, not classes. Name one of them as data.path"
-            ", since a run makes its own splits. If they are classes, declare them as data.classes."
-        )
-    if len(paths) < FEWEST_ROWS:
-        raise InputError(
-            f"{folder} has too few pictures: {len(paths)}. Some are set aside for the prior and for testing, "
+            f"{folder} has too few pictures: {len(names)}. Some are set aside for the prior and for testing, "
             f"so it needs {FEWEST_ROWS}, and a useful certificate takes hundreds."
         )
-    subfolders = {_name(each) for each in folder.iterdir() if each.is_dir() and not _is_hidden(each.name)}
-    if empty := sorted(subfolders - set(classes)):
-        notes.append(f"The subfolder {listed(empty)} holds no picture, so it is not among the classes.")
-    if nested:
+    if not group and (nested := [name.rpartition("/")[0] for name in names if name.count("/") > 1]):
         notes.append(
-            f"Some pictures lie in deeper folders, such as {nested[0]!r}. If each of those holds several "
-            "pictures of one person or object, they are not independent, and the bound may be false. Keep "
-            "one random picture of each, or pass their paths to fit with groups=."
+            f"Some pictures lie in deeper folders, such as {nested[0]!r}. If each holds pictures of one "
+            "person or object, the bound may be false: set data.group to '(.*)/'."
         )
-    numbers = {name: number for number, name in enumerate(classes)}
-    y = np.array([numbers[label] for label in labels], np.int32)
-    examples = Labelled(pictures_of(list(paths.values()), shows_progress), y)
-    return Dataset(examples, None, len(classes), tuple(notes), classes, is_users=True, labels_are_text=True)
+    grouping = _grouping(folder, names, cells, group) if group else Grouping()
+    examples = Labelled(pictures_of(list(paths.values()), shows_progress, white_level), y)
+    whole = Dataset(examples, None, len(classes), tuple(notes), classes, is_users=True, labels_are_text=True)
+    return whole.grouped(grouping)
 
 
-def listing_of(folder: Path) -> Listing:
-    """The order, and so the splits, are the same wherever the folder is copied to."""
+def _why_not_classes(folder: Path, names: list[str], declared: Sequence[str]) -> str:
+    """Says why the subfolders cannot be the classes, or else nothing."""
+    if loose := [name for name in names if "/" not in name]:
+        return f"{folder / loose[0]} is in no subfolder, so it has no class. The folder {_LAYOUT}"
+    tops = Counter(name.partition("/")[0] for name in names)
+    if len(set(tops) | set(declared)) < 2:
+        return f"The only subfolder of {folder} is {listed(list(tops))}. The folder {_LAYOUT}"
+    if not set(tops) <= set(declared) and (splits := _splits(names, tops)):
+        return (
+            f"{folder} seems to hold the splits {listed(splits)}, not classes. Name one of them as data.path"
+            ", since a run makes its own splits. If they are classes, declare them as data.classes."
+        )
+    return ""
+
+
+def _splits(names: list[str], tops: Counter[str]) -> list[str]:
+    """Finds top folders that are named as splits, or that share the names of their subfolders."""
+    named = {top: word[0].lower() for top in tops if (word := _SPLIT.search(top))}
+    if len(set(named.values())) > 1 and 2 * len(named) >= len(tops):
+        return list(named)
+    inner = [(name.partition("/")[0], set(name.casefold().split("/")[1:-1])) for name in names]
+    owners = Counter(each for _, each in {(top, each) for top, folders in inner for each in folders})
+    shared = {each for each, count in owners.items() if count > 1 and not _NO_CLASS.search(each)}
+    if len(shared) > max(10, len(names) / len(tops) / 20) and all(found_in(list(shared), r"\d")):
+        return []  # Many small, numbered folders are people or objects, counted afresh in each class.
+    within = Counter(top for top, folders in inner if folders & shared)
+    splits = [top for top in tops if 2 * within[top] > tops[top]]
+    return splits if len(splits) > 1 and len(shared) > 1 else []
+
+
+def _grouping(folder: Path, names: list[str], cells: Cells | None, group: str) -> Grouping:
+    columns = [name.casefold() for name in cells.names] if cells else []
+    if cells and group.casefold() in columns:
+        texts = cells.texts[:, columns.index(group.casefold())]
+    elif "" in (texts := np.array(found_in(names, group), TEXT)):
+        raise InputError(
+            f"data.group, {group!r}, finds nothing in {names[(texts == '').argmax()]}. Give a regular "
+            f"expression that finds the group in each path, or a column of a {METADATA} that lists them all."
+        )
+    return grouping_of(texts, group, f"{folder}, by {group!r},", lambda row: str(folder / names[row]))
+
+
+def found_in(paths: Sequence[str], pattern: str) -> list[str]:
+    """Returns the pattern's first capture in each path, or else its whole match, or else nothing."""
+    try:
+        matches = map(re.compile(pattern).search, paths)
+    except re.error as error:
+        raise InputError(f"data.group is not a regular expression: {error}. Correct it.") from error
+    return [next(filter(None, each.groups() or [each[0]]), "") if each else "" for each in matches]
+
+
+def listing_of(folder: Path) -> tuple[dict[str, Path], list[str]]:
+    """Returns the pictures by their paths within the folder, and a note on any other files.
+
+    The order, and so the splits, are the same wherever the folder is copied to.
+    """
     found = sorted(_files_below(folder, ()), key=lambda each: (each[0].split("/"), each[1]))
-    others = [name for name, _ in found if _is_other_kind(name)]
+    others = [name for name, _ in found if _is_other_kind(name) and name != METADATA]
     paths: dict[str, Path] = {}
     for name, path in found:
         if not _is_other_kind(name) and paths.setdefault(name, path) != path:
@@ -83,7 +138,7 @@ def listing_of(folder: Path) -> Listing:
     if not paths:
         raise InputError(f"{folder} holds no pictures.")
     note = f"Files that are no pictures, by their extensions, were left out: {listed(others, 5)}."
-    return Listing(paths, [note] * bool(others))
+    return paths, [note] * bool(others)
 
 
 def _files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
@@ -124,16 +179,14 @@ def _is_other_kind(name: str) -> bool:
 
 def _classes(folder: Path, found: list[str], declared: Sequence[str]) -> tuple[str, ...]:
     """Returns the classes in their declared order. Otherwise they are sorted, by value if all are numbers."""
-    classes = [unicodedata.normalize("NFC", name) for name in declared] or found
+    classes = declared or found
     if unknown := sorted(set(found) - set(classes)):
         raise InputError(
             f"The subfolder {unknown[0]!r} of {folder} is not among the declared classes, which are "
             f"{listed(classes)}. Rename it, or declare it too."
         )
-    if len(set(classes)) < max(2, len(classes)):
-        raise InputError(
-            f"The classes of {folder} are {listed(classes)}, but two or more are needed. {_LAYOUT}"
-        )
+    if len(set(classes)) < len(classes):
+        raise InputError(f"The declared classes are {listed(classes)}. List each once.")
     spellings: dict[str, str] = {}
     for name in classes:
         if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:

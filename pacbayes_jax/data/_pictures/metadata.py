@@ -1,0 +1,57 @@
+"""What a folder's metadata.csv says of each picture."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data._dataset import Cells
+from pacbayes_jax.data._labels import classes_of, listed
+from pacbayes_jax.data._tables.formats import read_sheet
+from pacbayes_jax.data._tables.sheet import Expected
+from pacbayes_jax.data._tables.user_table import named_cells, position
+
+METADATA = "metadata.csv"
+
+
+def metadata_of(folder: Path, names: Sequence[str]) -> Cells:
+    """Returns the columns beside file_name, with exactly one row for each of the pictures, in their order."""
+    path = folder / METADATA
+    cells = named_cells(path, read_sheet(path, Expected("file_name")), True)
+    key = position("file_name", cells.names, f"The layout of {path}")
+    files = [posixpath.normpath(each.replace("\\", "/")) for each in cells.texts[:, key].tolist()]
+    faults = {
+        "names files that are no pictures in its folder": sorted(set(files) - set(names)),
+        "has no row for": sorted(set(names) - set(files)),
+        "has several rows for": [name for name, count in Counter(files).items() if count > 1],
+    }
+    if found := [f"{fault}: {listed(which, 5)}" for fault, which in faults.items() if which]:
+        raise InputError(
+            f"{path} {'; and '.join(found)}. Give each picture one row, with its path within the folder as "
+            "file_name."
+        )
+    rows = {name: row for row, name in enumerate(files)}
+    in_order = cells[np.array([rows[name] for name in names])]
+    return in_order.with_columns(column for column in range(len(cells.names)) if column != key)
+
+
+def labels_in(cells: Cells, label: str, group: str, declared: Sequence[str]) -> tuple[np.ndarray, tuple]:
+    others = [name for name in cells.names if name.casefold() != group.casefold()]
+    if not label and len(others) != 1:
+        raise InputError(f"Name the label column of {cells.source} as data.label. It has {listed(others)}.")
+    column = position(label or others[0], cells.names, "data.label")
+    what = f"The label column {cells.names[column]!r} of {cells.source}"
+    return classes_of(cells.texts[:, column], what, lambda row: cells.place(row, column), declared)
+
+
+def refuse_other_labels(cells: Cells, y: np.ndarray) -> None:
+    """Subfolders that mix the file's labels are more likely batches of a download than classes."""
+    for name, texts in zip(cells.names, cells.texts.T.tolist(), strict=True):
+        if name.casefold() in ("label", "class") and len(set(zip(texts, y, strict=True))) > len(set(y)):
+            raise InputError(
+                f"The column {name!r} of {cells.source} and the subfolders give different classes. Name the "
+                "column as data.label, or declare the subfolders as data.classes."
+            )
