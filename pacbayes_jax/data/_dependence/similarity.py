@@ -5,6 +5,7 @@ neighbour after which the distances jump.
 """
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from pacbayes_jax.data._pictures.decoding import THUMBNAIL
 
@@ -25,6 +26,7 @@ def thumbnails_of(x: np.ndarray) -> np.ndarray | None:
     return np.concatenate([down @ part.sum(channels, np.float32) @ across.T for part in parts])[..., None]
 
 
+@threadpool_limits.wrap(1, "blas")  # On a busy machine, threads make these small products far slower.
 def near_copies(thumbnails: np.ndarray, groups: np.ndarray) -> tuple[float, list[tuple[int, int]]]:
     """Estimates from a sample how many pictures are copies of one in another group, and names some pairs."""
     size, grey = len(groups), thumbnails.mean(axis=3, dtype=np.float32)
