@@ -5,9 +5,12 @@ import re
 
 import numpy as np
 import pytest
+from encoder_support import arguments, trained, write_table
 from PIL import Image, ImageDraw
 from sklearn.datasets import load_digits
+from support import pacbayes
 
+import pacbayes_jax
 from pacbayes_jax.data._dependence.near_copies import picture_signs
 from pacbayes_jax.data._pictures.folder import read_folder
 
@@ -165,3 +168,27 @@ def test_copies_whose_names_tell_nothing_get_no_pattern(tmp_path):
 )
 def test_ordinary_names_show_no_sign(tmp_path, names):
     assert not signs_in(folder_of(tmp_path, names))
+
+
+@pytest.mark.slow
+def test_augmented_copies_stop_the_command_until_they_are_grouped(tmp_path, capsys):
+    folder = folder_of(tmp_path / "pictures", ["shot{i}_jpg.rf.{hash}.jpg"] * 5, noisy)
+    assert pacbayes(*arguments("images", tmp_path / "run", folder)) == 2
+    pattern = re.search(r"such as a/shot\d+_jpg.*pattern '(.*)' makes 40", capsys.readouterr().err)[1]
+    assert not (tmp_path / "run").exists()
+    groups = trained("images", tmp_path / "run", folder, {"data.group": pattern})["data"]["groups"]
+    assert groups.pop("column") == pattern
+    assert sum(groups.values()) == 40
+
+
+def test_augmented_arrays_stop_fit():
+    with pytest.raises(ValueError, match="near copies"):
+        pacbayes_jax.fit("mlp", with_copies(noisy), np.arange(200) % 2, progress=False)
+
+
+def test_a_repeated_patient_in_metadata_stops_the_command(tmp_path, capsys):
+    folder = folder_of(tmp_path / "pictures", ["{hash}.png"] * 2)
+    names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.png"))
+    write_table(folder / "metadata.csv", file_name=names, patient_id=[index // 2 for index in range(80)])
+    assert pacbayes(*arguments("images", tmp_path / "run", folder)) == 2
+    assert "'patient_id' looks like a repeated identifier" in capsys.readouterr().err

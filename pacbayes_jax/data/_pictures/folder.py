@@ -12,12 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._dataset import Cells, Dataset, Grouping, Labelled
+from pacbayes_jax.data._dataset import Dataset, Grouping, Labelled
 from pacbayes_jax.data._groups import grouping_of
-from pacbayes_jax.data._labels import listed
 from pacbayes_jax.data._pictures.decoding import pictures_of
 from pacbayes_jax.data._pictures.metadata import METADATA, labels_in, metadata_of, refuse_other_labels
-from pacbayes_jax.data._tables.numerals import TEXT
+from pacbayes_jax.data._tables.cells import Cells, listed, matches, texts_of
 from pacbayes_jax.data._tables.user_table import FEWEST_ROWS
 
 _SYSTEM_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")
@@ -40,8 +39,7 @@ def read_folder(
     names, declared = list(paths), [unicodedata.normalize("NFC", name) for name in declared]
     fault, cells = _why_not_classes(folder, names, declared), None
     if (folder / METADATA).is_file() and (label or fault):
-        cells = metadata_of(folder, names)
-        y, classes = labels_in(cells, label, group, declared)
+        y, classes, cells = labels_in(metadata_of(folder, names), label, group, declared)
     elif label or fault:
         raise InputError(fault or f"data.label names a column of {METADATA}, but {folder} has none.")
     else:
@@ -69,8 +67,17 @@ def read_folder(
         )
     grouping = _grouping(folder, names, cells, group) if group else Grouping()
     examples = Labelled(pictures_of(list(paths.values()), shows_progress, white_level), y)
-    whole = Dataset(examples, None, len(classes), tuple(notes), classes, is_users=True, labels_are_text=True)
-    return whole.grouped(grouping)
+    unread = dict(zip(cells.names, cells.columns, strict=True)) if cells else {}
+    return Dataset(
+        examples,
+        None,
+        len(classes),
+        tuple(notes),
+        classes,
+        is_users=True,
+        labels_are_text=True,
+        unread=unread,
+    ).grouped(grouping)
 
 
 def _why_not_classes(folder: Path, names: list[str], declared: Sequence[str]) -> str:
@@ -104,13 +111,14 @@ def _splits(names: list[str], tops: Counter[str]) -> list[str]:
 
 
 def _grouping(folder: Path, names: list[str], cells: Cells | None, group: str) -> Grouping:
-    columns = [name.casefold() for name in cells.names] if cells else []
-    if cells and group.casefold() in columns:
-        texts = cells.texts[:, columns.index(group.casefold())]
-    elif "" in (texts := np.array(found_in(names, group), TEXT)):
+    if cells and (found := matches([group], cells.names)[0]):
+        texts = cells.columns[found[0]]
+    elif all(keys := found_in(names, group)):
+        texts = texts_of(keys)
+    else:
         raise InputError(
-            f"data.group, {group!r}, finds nothing in {names[(texts == '').argmax()]}. Give a regular "
-            f"expression that finds the group in each path, or a column of a {METADATA} that lists them all."
+            f"data.group, {group!r}, finds nothing in {names[keys.index('')]}. Give a regular expression "
+            f"that finds the group in each path, or a column of a {METADATA} that lists them all."
         )
     return grouping_of(texts, group, f"{folder}, by {group!r},", lambda row: str(folder / names[row]))
 
@@ -118,10 +126,10 @@ def _grouping(folder: Path, names: list[str], cells: Cells | None, group: str) -
 def found_in(paths: Sequence[str], pattern: str) -> list[str]:
     """Returns the pattern's first capture in each path, or else its whole match, or else nothing."""
     try:
-        matches = map(re.compile(pattern).search, paths)
+        found = map(re.compile(pattern).search, paths)
     except re.error as error:
         raise InputError(f"data.group is not a regular expression: {error}. Correct it.") from error
-    return [next(filter(None, each.groups() or [each[0]]), "") if each else "" for each in matches]
+    return [next(filter(None, each.groups() or [each[0]]), "") if each else "" for each in found]
 
 
 def listing_of(folder: Path) -> tuple[dict[str, Path], list[str]]:
