@@ -55,9 +55,7 @@ def _findings(
     for rows in (np.flatnonzero(y == label) for label in np.unique(y)):
         count, pairs = near_copies(thumbnails[rows], groups[rows])
         if count > len(rows) ** 0.5 / 2:
-            finding = (
-                f"Of one class's {len(rows):,} pictures, {count:,.0f} or more are near copies of another"
-            )
+            finding = f"About {count:,.0f} or more of a class's {len(rows):,} pictures are near copies"
             yield finding, [(rows[a], rows[b]) for a, b in pairs]
     for keys in (found_in(paths, pattern) for pattern in _PATTERNS if paths):
         pairs = _pairs(keys, y, groups)

@@ -32,6 +32,7 @@ def near_copies(thumbnails: np.ndarray, groups: np.ndarray) -> tuple[float, list
     size, grey = len(groups), thumbnails.mean(axis=3, dtype=np.float32)
     middles = _standardised(_VIEWS[0, 0] @ grey @ _VIEWS[0, 0].T)
     order = np.random.default_rng(0).permutation(size)[:_MOST_TRIED]
+    by_chance = _USUAL * size + size**0.5 / 2 + 2  # A small class's share of loose copies varies widely.
     pairs, loose, tight, count = [], 0.0, 0.0, 0.0
     for start in range(0, len(order), _BATCH) if size > 5 else ():
         rows = order[start : start + _BATCH]
@@ -46,7 +47,7 @@ def near_copies(thumbnails: np.ndarray, groups: np.ndarray) -> tuple[float, list
             tight += copies / (copies + 1) * (distances[at, copies - 1] < _TIGHT)
             pairs.append((rows[at], neighbours[at, 0]))
         tried = start + len(rows)
-        count = size * max(tight / tried, loose / tried - _USUAL - 0.5 / size**0.5)
+        count = max(size * tight / tried, size * loose / tried - by_chance)
         if tried > 4 * size**0.5 and count < size**0.5 / 4:
             break  # Only a class that comes near the limit needs a larger sample.
     return count, pairs

@@ -21,7 +21,8 @@ from pacbayes_jax.data._tables.user_table import FEWEST_ROWS
 
 _SYSTEM_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")
 _SIDECARS = (".md", ".yaml", ".yml", ".xmp", ".aae", ".log")  # Python's table of types lacks these.
-_SPLIT = re.compile(r"(?<![a-z])(?i:train|test|val|dev)(?=(?i:ing|id|idation)?(?i:set|data)?(?![a-z]))")
+_SPLIT = re.compile(r"(?<![a-z])(?:train|test|val|dev)(?=(?:ing|id|idation)?(?:set|data)?(?![a-z]))")
+# Folders that may lie within every class.
 _NO_CLASS = re.compile(rf"{_SPLIT.pattern}|^(?:images|masks)$|^(?:patient|subject)\W?_?\d")
 _TYPES = mimetypes.MimeTypes()  # Python's own table, which no file on this machine changes.
 _LAYOUT = f"must hold a subfolder for each of two or more classes, or a {METADATA} that labels its pictures."
@@ -97,7 +98,7 @@ def _why_not_classes(folder: Path, names: list[str], declared: Sequence[str]) ->
 
 def _splits(names: list[str], tops: Counter[str]) -> list[str]:
     """Finds top folders that are named as splits, or that share the names of their subfolders."""
-    named = {top: word[0].lower() for top in tops if (word := _SPLIT.search(top))}
+    named = {top: word[0] for top in tops if (word := _SPLIT.search(top.lower()))}
     if len(set(named.values())) > 1 and 2 * len(named) >= len(tops):
         return list(named)
     inner = [(name.partition("/")[0], set(name.casefold().split("/")[1:-1])) for name in names]
