@@ -6,14 +6,17 @@ declares the examples independent.
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._dataset import Dataset, Table
 from pacbayes_jax.data._dependence.copies import copy_signs
 from pacbayes_jax.data._dependence.identifiers import identifier_signs
+from pacbayes_jax.data._dependence.near_copies import picture_signs
 from pacbayes_jax.data._dependence.series import series_signs
 from pacbayes_jax.data._dependence.sign import Sign
+from pacbayes_jax.data._pictures.decoding import Pictures
 from pacbayes_jax.data._tables.cells import Cells
 
 DECLARED = (
@@ -33,6 +36,8 @@ def signs_in(dataset: Dataset) -> tuple[Sign, ...]:
     columns = {**dataset.unread, **inputs}
     found = [*identifier_signs(columns, inputs, y, groups), *copy_signs(x, inputs, y, groups)]
     found += series_signs(columns, inputs, y, groups)
+    if isinstance(x, Pictures) or (dataset.is_users and isinstance(x, np.ndarray) and x.ndim > 2):
+        found += [Sign(text, True) for text in picture_signs(x, y, groups)]
     return tuple(found)
 
 
