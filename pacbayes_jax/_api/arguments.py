@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,7 @@ from pacbayes_jax._base.signatures import required_arguments
 from pacbayes_jax._experiment.config.field import Role
 from pacbayes_jax._experiment.config.fields import FIELDS, Fields, completed
 from pacbayes_jax._experiment.config.user_code import Given
-from pacbayes_jax._experiment.datasets import InMemory
+from pacbayes_jax._experiment.datasets import InMemory, white_level
 from pacbayes_jax.data import _arrays, _user_arrays
 from pacbayes_jax.data._dataset import Grouping
 from pacbayes_jax.data._groups import UNNAMED, grouping_from
@@ -74,7 +75,10 @@ class Call:
         is_frame = _arrays.column_names(x) is not None
         x = x if is_frame or are_pictures else self._x
         _user_arrays.check_lengths((len(x),) if are_pictures else tuple(x.shape), self.y, "the data")
-        x = _pictures.pictures_of(list(x)) if are_pictures else x
+        x = list(x) if are_pictures else x
+        self._pictures = (
+            functools.cache(functools.partial(_pictures.pictures_of, x, False)) if are_pictures else None
+        )
         self._encodes = is_frame and (self._x is None or bool(np.isnan(self._x).any()))
         self._has_only_gaps = self._encodes and _frames.has_only_numbers(x)
         self._categorical = ",".join(_frames.categorical_columns(x)) if is_frame else ""
@@ -86,7 +90,8 @@ class Call:
         self._has_encoder = has_encoder
         self._outputs: dict[tuple[str, bool], int] = {}
 
-    def config(self, arguments: Mapping[str, Any]) -> Fields:
+    def config(self, arguments: Mapping[str, Any], stored: Mapping[str, Any] = {}) -> Fields:
+        """`stored` holds the fields that a started folder keeps."""
         for name in arguments.keys() - PATHS.keys():
             guess = "".join(
                 f" Did you mean {match}?" for match in difflib.get_close_matches(name, PATHS, n=1)
@@ -107,7 +112,9 @@ class Call:
         data = self._data._replace(encoded_for_gaps=self._has_only_gaps and "encode" not in arguments)
         given["data.classes"] = tuple(map(str, self.declared(given).tolist()))
         count = len(given["data.classes"]) or len(set(self.y.ravel().tolist()))
-        return completed({"data.name": Given("arrays", data), "train.p_min": min(1e-3, 0.01 / count)} | given)
+        config = completed({"train.p_min": min(1e-3, 0.01 / count), **given, **stored})
+        data = data._replace(x=self._pictures(white_level(config))) if self._pictures else data
+        return config | {"data.name": Given("arrays", data)}
 
     def labels(
         self, arguments: Mapping[str, Any], classes: tuple[str, ...], numbers: np.ndarray

@@ -247,7 +247,7 @@ class _Problem:
         self, model: Any, x: Any, y: Any, groups: Any, options: dict[str, Any], stored: Fields
     ) -> None:
         call, arguments = Call(x, y, groups, options["encoder"] not in (None, "")), options | {"model": model}
-        self.config: Fields = pinned(call.config(arguments) | stored)
+        self.config: Fields = pinned(call.config(arguments, stored))
         with call.explaining_width():
             self.inputs: Inputs = checked_inputs(self.config)
         self.encoder = encoding.encoder_for(self.config) if self.config["encoder.name"] else None

@@ -59,7 +59,7 @@ def sweep(
     settings = _settings(grid, options)
     call = Call(x, y, groups, any(each.get("encoder") not in (None, "") for each in (options, *settings)))
     stored = {} if workdir is None else rules_of(local_path(workdir, "workdir"))
-    configs = [call.config(DEFAULTS | {"model": model} | options | setting) | stored for setting in settings]
+    configs = [call.config(DEFAULTS | {"model": model} | options | setting, stored) for setting in settings]
     named = {name for setting in settings for name in setting}
     named |= {follower for name, follower in _FOLLOWERS.items() if name in named and follower not in options}
     swept = [*varying(configs), *(path for name, path in PATHS.items() if name in named)]

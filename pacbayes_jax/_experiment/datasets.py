@@ -15,6 +15,7 @@ from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._dataset import Dataset, Grouping
 from pacbayes_jax.data._dependence import independence
 from pacbayes_jax.data._groups import UNNAMED
+from pacbayes_jax.data._pictures.decoding import WHOLE_RANGE, Pictures
 from pacbayes_jax.data._pictures.folder import read_folder
 from pacbayes_jax.data._splits import Splits, split
 from pacbayes_jax.data._tables import saved_frames
@@ -81,8 +82,15 @@ def _picture_folder(config: Fields) -> Dataset:
                 f"data.{name} names a column, but {path} is a folder, whose subfolders give the classes. "
                 "Remove it, or name a table's file."
             )
-    reading = {name: config[f"data.{name}"] for name in ("label", "group", "white_level")}
-    return read_folder(path, config["data.classes"], config["runtime.progress"], **reading)
+    reading = {name: config[f"data.{name}"] for name in ("label", "group", "rules")}
+    return read_folder(
+        path, config["data.classes"], config["runtime.progress"], white_level=white_level(config), **reading
+    )
+
+
+def white_level(config: Fields) -> int:
+    """0 leaves it open, so that dim pictures are questioned. Under the first rules they were not."""
+    return config["data.white_level"] or WHOLE_RANGE * (config["data.rules"] == 1)
 
 
 def dataset_of_run(config: Fields, result: Mapping[str, Any]) -> Dataset:
@@ -179,6 +187,9 @@ def describe_inputs(dataset: Dataset, splits: Splits, classes: Sequence[str]) ->
     """Records all that `predict` needs to know of the data, beside the stored preprocessing."""
     seen = [part.x for part in (splits.prior, splits.bound_set) if part.x.size]
     cells, transform = dataset.train.x if isinstance(dataset.train.x, Cells) else None, splits.transform
+    of_encoder: dict[str, Any] = {"encoder": splits.encoder} if splits.encoder else {}
+    if isinstance(dataset.train.x, Pictures):
+        of_encoder["white_level"] = dataset.train.x.sources[0].white_level
     return {
         "classes": list(classes),
         "classes_in_data": dataset.classes,
@@ -191,7 +202,7 @@ def describe_inputs(dataset: Dataset, splits: Splits, classes: Sequence[str]) ->
         "roles": dataset.roles or None,
         "separator": cells.separator if cells else "",
         "unknown": {"rows": len(splits.bound_set.y), "shares": splits.unknown} if transform else None,
-    } | ({"encoder": splits.encoder} if splits.encoder else {})
+    } | of_encoder
 
 
 def describe_groups(config: Fields, dataset: Dataset, splits: Splits) -> dict[str, Any] | None:

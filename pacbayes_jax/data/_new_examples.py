@@ -12,7 +12,7 @@ from scipy import stats
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _user_arrays as user_arrays
 from pacbayes_jax.data._arrays import like_inputs
-from pacbayes_jax.data._pictures.decoding import are_pictures, pictures_of
+from pacbayes_jax.data._pictures.decoding import WHOLE_RANGE, are_pictures, pictures_of
 from pacbayes_jax.data._pictures.folder import listing_of
 from pacbayes_jax.data._preprocessing import Transform
 from pacbayes_jax.data._tables import texts
@@ -47,7 +47,7 @@ def prepared(given: Any, inputs: Record, preprocessing: Record) -> NewExamples:
     if isinstance(given, Path) and user_arrays.holds_arrays(given):
         given = user_arrays.examples_in(given, by_column=bool(inputs.get("columns") or inputs.get("names")))
     if encoder.get("takes") == PICTURES:
-        return _for_picture_encoder(given, source, inputs.get("white_level", 0))
+        return _for_picture_encoder(given, source, inputs.get("white_level", WHOLE_RANGE))
     if encoder.get("column") and isinstance(given, str):
         raise InputError("x is one text, but must be a batch. Put it in a list.")
     if encoder.get("column") and texts.are_texts(given):
@@ -132,7 +132,7 @@ def _for_picture_encoder(given: Any, source: str, white_level: int) -> NewExampl
                 "pictures, or a uint8 array of examples x height x width x channels."
             )
         given = list(map(Image.fromarray, np.asarray(given)))
-    return NewExamples(raw=pictures_of(list(given), names is not None).raw(), names=names)
+    return NewExamples(raw=pictures_of(list(given), names is not None, white_level).raw(), names=names)
 
 
 def _pixels(path: Path, inputs: Record) -> NewExamples:

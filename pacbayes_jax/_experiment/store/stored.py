@@ -68,7 +68,7 @@ def read_config(folder: RunFolder) -> Fields:
 
 
 def rules_of(path: Path) -> Fields:
-    """Returns the rules for reading tables that a folder was started with, or nothing for a new folder."""
+    """Returns the rules for reading data that a folder was started with, or nothing for a new folder."""
     folder = RunFolder(path)
     if config := folder.read_json("config.json"):
         return {"data.rules": flattened(config).get("data.rules", 1)}

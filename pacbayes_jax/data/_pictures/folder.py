@@ -35,10 +35,12 @@ def read_folder(
     label: str = "",
     group: str = "",
     white_level: int = 0,
+    rules: int = 2,
 ) -> Dataset:
     paths, notes = listing_of(folder)
     names, declared = list(paths), [unicodedata.normalize("NFC", name) for name in declared]
-    fault, cells = _why_not_classes(folder, names, declared), None
+    # Under the first rules, the subfolders were the classes whatever they looked like.
+    fault, cells = _why_not_classes(folder, names, declared) if rules > 1 else "", None
     if (folder / METADATA).is_file() and (label or fault):
         y, classes, cells = labels_in(metadata_of(folder, names), label, group, declared)
     elif label or fault:
@@ -49,7 +51,7 @@ def read_folder(
         y = np.array(list(map(classes.index, tops)), np.int32)
         with contextlib.suppress(InputError):  # A file that is not needed may be laid out in any way.
             cells = metadata_of(folder, names)
-        if cells and not declared:
+        if cells and not declared and rules > 1:
             refuse_other_labels(cells, y)
         if (folder / METADATA).is_file():
             notes.append(f"The subfolders give the classes. To take them from {METADATA}, set data.label.")
