@@ -58,7 +58,7 @@ def encoder_for(config: Fields, record: Record | None = None) -> Encoder:
     revision = config["encoder.revision"]
     if record:
         revision = (record["revision"] or "") if name == record["name"] else ""
-    found = located(name, revision)
+    found = located(name, revision, record["hash"] if record else "")
     if record and found.hash != record["hash"]:
         raise _another(name, record, "its weights or its preprocessing have another hash")
     # A sweep counts its encoders by the hashes that it planned with.

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import importlib
 import json
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.models._encoders import hub
 
 # Nothing else is fetched, hashed or shown to the library, so no code or pickle beside them can be loaded.
 # A folder records their hash, so a new pattern must not match a file of a model that works today.
@@ -68,31 +68,31 @@ class ModelFiles(NamedTuple):
             yield Path(folder)
 
 
-def required(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"A Hugging Face encoder needs an extra ({error}). In the clone, run: pip install '.[encoders]'"
-        ) from error
-
-
 def full_name(name: str) -> str:
     """Returns a local folder's absolute path, and a hub's name as it is."""
     path = Path(name).expanduser()
     return str(path.resolve()) if name and path.is_dir() else name
 
 
-def located(name: str, revision: str = "") -> ModelFiles:
-    folder, commit = Path(name).expanduser().absolute(), None
-    if not folder.is_dir():
-        if name.startswith(("/", ".", "~")) or folder.exists():
-            raise InputError(
-                f"encoder.name is {name}, which is no folder. Name the folder that holds the model's "
-                "config.json, with --config.encoder.name=FOLDER."
-            )
-        folder = _fetched(name, revision)
-        commit = folder.name
+def located(name: str, revision: str = "", certified_hash: str = "") -> ModelFiles:
+    """Cached files that have a finished run's hash are that run's model, whatever else the hub holds."""
+    folder = Path(name).expanduser().absolute()
+    if folder.is_dir():
+        return _files_in(folder, name, None)
+    if name.startswith(("/", ".", "~")) or folder.exists():
+        raise InputError(
+            f"encoder.name is {name}, which is no folder. Name the folder that holds the model's "
+            "config.json, with --config.encoder.name=FOLDER."
+        )
+    if certified_hash and (cached := hub.cached_folder(name, revision)):
+        with contextlib.suppress(InputError):
+            if (files := _files_in(cached, name, cached.name)).hash == certified_hash:
+                return files
+    folder = hub.fetched(name, revision, PATTERNS)
+    return _files_in(folder, name, folder.name)
+
+
+def _files_in(folder: Path, name: str, commit: str | None) -> ModelFiles:
     paths = sorted({path for pattern in PATTERNS for path in folder.glob(pattern)})
     names = tuple(path.relative_to(folder).as_posix() for path in paths)
     if "config.json" not in names or not any(each.endswith(".safetensors") for each in names):
@@ -105,26 +105,6 @@ def located(name: str, revision: str = "") -> ModelFiles:
     files = ModelFiles(name, folder, names, commit, f"sha256:{hashlib.sha256(listing.encode()).hexdigest()}")
     _refuse_other_files(files)
     return files
-
-
-@functools.cache  # The hub may move on, but one process keeps to one revision.
-def _fetched(name: str, revision: str) -> Path:
-    hub = required("huggingface_hub")
-    try:
-        with hub.utils.disable_progress_bars() if _is_cached(hub, name) else contextlib.nullcontext():
-            return Path(hub.snapshot_download(name, revision=revision or None, allow_patterns=list(PATTERNS)))
-    except Exception as error:  # The hub's errors and its HTTP client's share no narrower class.
-        pinned = f" --revision {revision}" * bool(revision)
-        raise InputError(
-            f"Cannot get the encoder {name}: it is no local folder, it is not in {hub.constants.HF_HUB_CACHE}"
-            f", and the Hugging Face hub did not supply it ({type(error).__name__}). Check the name. To work "
-            f"offline, run this on a machine that is online:\n  hf download {name}{pinned} --local-dir FOLDER"
-            "\nThen copy FOLDER here, and add --config.encoder.name=FOLDER."
-        ) from error
-
-
-def _is_cached(hub: Any, name: str) -> bool:
-    return isinstance(hub.try_to_load_from_cache(name, "config.json"), str)
 
 
 def _file_hash(path: Path) -> str:

@@ -10,7 +10,8 @@ from PIL import Image
 
 from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax.models._encoders import sentences
-from pacbayes_jax.models._encoders.files import ModelFiles, required
+from pacbayes_jax.models._encoders.files import ModelFiles
+from pacbayes_jax.models._encoders.hub import required
 from pacbayes_jax.models._encoders.interface import ARRAYS, TEXTS, Encoded, resized
 
 _RECIPE = 1  # Raise it when a change here alters any model's features.
