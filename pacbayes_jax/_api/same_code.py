@@ -7,6 +7,7 @@ import jax
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.config.user_code import Given
+from pacbayes_jax._experiment.encoding import changed_variables
 from pacbayes_jax._experiment.methods.weights import parts
 from pacbayes_jax._experiment.methods.weights.inputs import Inputs
 from pacbayes_jax._experiment.store.folder import Folder
@@ -35,7 +36,7 @@ def require_same_code(folder: Folder, config: Fields, inputs: Inputs) -> None:
         found[", ".join([*(f"{path}={config[path]}" for path in shaping), *width])] = signature
     if (encoder := inputs.splits.encoder) and isinstance(config["encoder.name"], Given):
         found[f"encoder.name={encoder['name']}, encoder.size={encoder['size']}"] = {
-            key: encoder[key] for key in ("hash", "probes")
+            key: encoder[key] for key in ("hash", "probes", "state")
         }
     for path, name in config.items():
         if isinstance(name, Given) and (trace := _traced(path, name)):
@@ -63,7 +64,10 @@ def _traced(path: str, name: Given) -> Any:
 
 def _is_same(recorded: dict[str, Any], found: dict[str, Any], rounding: float) -> bool:
     if "probes" in recorded:
-        return recorded["hash"] == found["hash"] and same_signature(recorded["probes"], found["probes"])
+        is_edited = recorded["hash"] != found["hash"] or changed_variables(
+            recorded.get("state"), found["state"]
+        )
+        return not is_edited and same_signature(recorded["probes"], found["probes"])
     if "outputs" in recorded:
         return _behaviour.compare(recorded, found, rounding) is _behaviour.Match.SAME
     return recorded["traced_by"] != found["traced_by"] or recorded == found

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from pacbayes_jax._base.errors import InputError, warn
 from pacbayes_jax._base.progress import duration
 from pacbayes_jax._experiment.config import user_code
 from pacbayes_jax._experiment.config.fields import Fields
-from pacbayes_jax._experiment.methods.audit import Audit
+from pacbayes_jax._experiment.methods.audit import Audit, Refuted
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._dataset import Labelled
 from pacbayes_jax.data._new_raw import NewRaw
@@ -28,20 +29,23 @@ from pacbayes_jax.models._encoders.interface import (
     TEXTS,
     Encoder,
     Raw,
-    differing_rows,
     raw_arrays,
     raw_texts,
 )
 from pacbayes_jax.models._encoders.pretrained import pretrained
+from pacbayes_jax.models._encoders.state import CODE
 
 Record = Mapping[str, Any]  # What result.json holds of an encoder.
 
 ROUNDING = 1e-4  # How far features that another device computed may move a logit, relatively.
 UNSEEN = "that the encoder never saw these examples"
 
-_SAMPLE = 256  # It finds a cache with 1.8% of its rows wrong 99 times in 100.
 _TIMED = 16
+_HARDLY_KNOWN, _WELL_KNOWN = 0.25, 0.75  # Shares of a text's characters that the encoder has tokens for.
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
+_sampled_in_process: set[Any] = set()
+_earlier_cache: contextvars.ContextVar[Path | None] = contextvars.ContextVar("earlier_cache", default=None)
 _rehearsed: contextvars.ContextVar[dict[Any, tuple[int, float, int]] | None] = contextvars.ContextVar(
     "rehearsed", default=None
 )
@@ -67,13 +71,18 @@ def encoder_for(config: Fields, record: Record | None = None) -> Encoder:
             f"The files of the encoder {name} changed after the command had started, so the bound would not "
             "pay for them. Run the command again."
         )
-    return pretrained(found, size)
+    return pretrained(found, size, not record or "padded" in record)
 
 
 def is_edited(encoder: Encoder, record: Record) -> bool:
     """Says whether a function's text, or a file that defines it, has changed since the run."""
     now = encoder.identity()
     return any(now.get(key) and record.get(key) and now[key] != record[key] for key in ("hash", "code"))
+
+
+def changed_variables(recorded: Record | None, found: Record | None) -> list[str]:
+    """The first folders record no variables, and a function's own counts and memos are never recorded."""
+    return [name for name, each in (found or {}).items() if (recorded or {}).get(name, each) != each]
 
 
 def with_features(
@@ -89,10 +98,22 @@ def with_features(
     if config["encoder.size"] and (raw.kind == TEXTS or (raw.kind == ARRAYS and encoder.is_opaque)):
         raise InputError(f"encoder.size resizes pictures, but the encoder gets {raw.kind}. Set it to 0.")
     folder = files.feature_cache(config["runtime.feature_cache"])
-    if (rehearsed := _rehearsed.get()) is not None:
+    rehearsed = _rehearsed.get()
+    # A finished run's bound is true however little its encoder knew, so only a new run is stopped.
+    known = 1.0 if record else features.known_share(encoder, raw, folder if rehearsed is None else None)
+    if known < _HARDLY_KNOWN:
+        raise InputError(_unknown_tokens(encoder, known))
+    if rehearsed is not None:
         found = _stand_ins(encoder, raw, folder, rehearsed)
     else:
-        found = features.features_of(encoder, raw, folder, config["runtime.progress"])
+        found = features.features_of(
+            encoder,
+            raw,
+            folder,
+            config["runtime.progress"],
+            checks_sample=not record and _is_first_use(config["encoder.name"], encoder, raw, folder),
+            earlier_folder=_earlier_cache.get(),
+        )
     if record:
         _require_same_features(encoder, record, found)
     if audit:
@@ -109,6 +130,7 @@ def with_features(
         "normalised": not encoder.is_opaque if setting == "auto" else setting == "yes",
         "cut_short": int(found.is_cut.sum()) if raw.kind == TEXTS else None,
         "probes": found.signature,
+        "state": found.state or None,
     }
     if audit and record:
         used = {key: described[key] for key in ("takes", "column", "size", "normalised")}
@@ -117,7 +139,11 @@ def with_features(
     prior, bound, test = (
         Labelled(_inputs(own, part.x, described), part.y) for own, part in zip(by_part, parts, strict=True)
     )
-    notes = (*splits.notes, *_cut_short(found.is_cut))
+    notes = (
+        *splits.notes,
+        *_cut_short(found.is_cut),
+        *[_unknown_tokens(encoder, known)] * (known < _WELL_KNOWN),
+    )
     return dataclasses.replace(
         splits, prior=prior, bound_set=bound, test=test, notes=notes, encoder=described
     )
@@ -129,6 +155,11 @@ def new_inputs(encoder: Encoder, record: Record, new: NewRaw, shows_progress: bo
     _require_same_features(encoder, record, found)
     for note in _cut_short(found.is_cut):
         warn(note)
+    if (known := features.known_share(encoder, new.raw, None)) < _HARDLY_KNOWN:
+        warn(
+            f"The encoder has tokens for only {known:.0%} of these texts' characters, so their labels are "
+            "guesses. The bound covers only texts like the run's own."
+        )
     return _inputs(found.values, new.beside, record)
 
 
@@ -163,6 +194,25 @@ def rehearsal() -> Iterator[list[str]]:
         )
 
 
+@contextlib.contextmanager
+def reading_cache(folder: str) -> Iterator[None]:
+    """Reads features from the cache that a stored run names. A stranger may have, so it is never written."""
+    token = _earlier_cache.set(Path(os.path.expanduser(folder)) if folder else None)
+    try:
+        yield
+    finally:
+        _earlier_cache.reset(token)
+
+
+def _is_first_use(name: str, encoder: Encoder, raw: Raw, folder: Path) -> bool:
+    """A sweep reads its features many times, and one sample serves a whole command or Python call."""
+    is_given = isinstance(name, user_code.Given)  # Each call makes its own.
+    sampled = vars(name).setdefault("sampled", set()) if is_given else _sampled_in_process
+    is_first = (use := (encoder.key, folder, hash(frozenset(raw.digests)))) not in sampled
+    sampled.add(use)
+    return is_first
+
+
 def _joined(parts: tuple[Any, ...]) -> Raw:
     if isinstance(parts[0], Pictures):
         return Pictures(
@@ -189,6 +239,14 @@ def _cut_short(is_cut: np.ndarray) -> list[str]:
     ] * bool(is_cut.any())
 
 
+def _unknown_tokens(encoder: Encoder, known: float) -> str:
+    example = f", such as the multilingual {_MULTILINGUAL}" * (encoder.name != _MULTILINGUAL)
+    return (
+        f"The encoder {encoder.name} has tokens for only {known:.0%} of the texts' characters, and reads the "
+        f"rest as unknown. Set encoder.name to a model for their language{example}."
+    )
+
+
 def _require_same_features(encoder: Encoder, record: Record, found: features.Features) -> None:
     is_alike = found.values.shape[1] == record["features"]
     if not (is_alike and features.same_signature(found.signature, record["probes"])):
@@ -196,6 +254,10 @@ def _require_same_features(encoder: Encoder, record: Record, found: features.Fea
         raise _another(encoder.name, record, f"it gives other features, so {cause} changed")
     if record["probes"] is None and is_edited(encoder, record):
         raise _another(encoder.name, record, "its code has been edited")
+    for name in changed_variables(record.get("state"), found.state):
+        # Edited code is already marked as not certified, and `verify` can check it.
+        if not (name.startswith(CODE) and is_edited(encoder, record)):
+            raise _another(encoder.name, record, f"what it reads has changed ({name})")
 
 
 def _another(name: str, record: Record, reason: str) -> InputError:
@@ -207,25 +269,18 @@ def _another(name: str, record: Record, reason: str) -> InputError:
 
 
 def _check_sample(encoder: Encoder, raw: Raw, found: features.Features, folder: Path, audit: Audit) -> None:
-    """The sample is drawn now, from the system's entropy, so nobody can prepare a cache for it."""
     audit.cannot_check(UNSEEN)
-    cached = np.flatnonzero(found.was_cached)
-    rows = np.random.default_rng().permutation(cached)[:_SAMPLE]
-    for part in np.array_split(rows, range(encoder.window(raw.kind), len(rows), encoder.window(raw.kind))):
-        if len(part):
-            is_wrong = differing_rows(
-                found.values[part], features.computed(encoder, raw, part.tolist()).features
-            )
-            audit.require(
-                not is_wrong.any(),
-                f"The cached features of {raw.name(part[is_wrong.argmax()])} are not the encoder's. Delete "
-                f"{folder}, and verify again.",
-            )
-    fresh = len(raw.digests) - len(cached)
+    cached = {row: found.values[row] for row in np.flatnonzero(found.was_cached).tolist()}
+    if (wrong := features.first_wrong_row(encoder, raw, cached)) is not None:
+        raise Refuted(
+            f"The cached features of {raw.name(wrong)} are not the encoder's. Delete {folder}, and "
+            "verify again."
+        )
+    fresh, sampled = len(raw.digests) - len(cached), min(len(cached), features.SAMPLE)
     checked = [f"The features of {fresh:,} examples were computed afresh."] * bool(fresh)
     checked += [
-        f"Of the {len(cached):,} in the cache, a random {len(rows):,} were computed again, and agree."
-    ] * bool(len(rows))
+        f"Of the {len(cached):,} in the cache, a random {sampled:,} were computed again, and agree."
+    ] * bool(sampled)
     audit.passed.append(" ".join(["The encoder is the one that the run recorded.", *checked]))
 
 
@@ -240,4 +295,4 @@ def _stand_ins(
         each = (time.perf_counter() - started) / len(rows)
         rehearsed[key] = (len(features.uncached_rows(encoder, raw, folder)), each, width)
     values = np.random.default_rng(0).standard_normal((count, rehearsed[key][2]), np.float32)
-    return features.Features(values, np.zeros(count, bool), np.zeros(count, bool), None)
+    return features.Features(values, np.zeros(count, bool), np.zeros(count, bool), None, {})

@@ -1,5 +1,6 @@
 """Features are computed once, survive a stop, and never outlive the encoder that gave them."""
 
+import os
 import sqlite3
 
 import encoder_support
@@ -32,17 +33,17 @@ def test_only_new_content_is_computed_in_whatever_order_it_comes(feature_cache):
     assert not through(word_counts, feature_cache)[1]
 
 
-def test_a_stopped_run_keeps_its_finished_windows(feature_cache):
-    stops = [TEXTS[130]]
+def test_a_stopped_run_keeps_its_finished_windows(feature_cache, monkeypatch):
+    monkeypatch.setenv("STOP_AT", TEXTS[130])  # A variable that changed would make it another encoder.
 
     def stopping(texts):
-        if set(stops) & set(texts):
+        if os.getenv("STOP_AT") in texts:
             raise KeyboardInterrupt
         return word_counts(texts)
 
     with pytest.raises(KeyboardInterrupt):
         through(stopping, feature_cache)
-    stops.clear()
+    monkeypatch.delenv("STOP_AT")
     values, computed = through(stopping, feature_cache)
     assert computed == set(TEXTS[128:])
     assert np.array_equal(values, word_counts(TEXTS))

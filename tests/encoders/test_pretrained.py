@@ -22,7 +22,7 @@ from support import pacbayes, read_json, running
 
 import pacbayes_jax
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment import datasets
+from pacbayes_jax._experiment import datasets, encoding
 from pacbayes_jax.configs._heads import TEXT, VISION
 from pacbayes_jax.data._pictures.decoding import pictures_of
 from pacbayes_jax.models._encoders import cache
@@ -307,3 +307,95 @@ def test_without_the_extra_the_message_names_it(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert pacbayes(*arguments("images", tmp_path / "run", tmp_path, {"encoder.name": "some/model"})) == 2
     assert "pip install '.[encoders]'" in capsys.readouterr().err
+
+
+def test_a_model_that_is_random_in_evaluation_mode_is_refused(library, tmp_path, feature_cache):
+    model = library.ViTMAEModel(
+        library.ViTMAEConfig(image_size=32, patch_size=8, initializer_range=0.5, **TINY)
+    )
+    folder = saved_to(tmp_path / "model", model, library.ViTImageProcessorPil(size=32))
+    x, y = np.random.default_rng(0).integers(256, size=(60, 8, 8, 3), dtype=np.uint8), np.arange(60) % 2
+    encoder, raw = Pretrained(located(str(folder)), 0), raw_arrays(x)
+    for _ in ("with an empty cache", "with every feature cached, as an earlier version left them"):
+        with pytest.raises(ValueError, match="is random"):
+            pacbayes_jax.fit("mlp", x, y, encoder=folder)
+        with cache.opened(cache.cache_path(feature_cache, encoder.key)) as stored:
+            stored.write(raw.digests, encoder.encode(raw.kind, x))
+
+
+def test_a_timm_model_is_refused_for_its_format(tmp_path):
+    (tmp_path / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
+    (tmp_path / "model.safetensors").touch()
+    with pytest.raises(ValueError, match="format of the timm library"):
+        pacbayes_jax.fit("mlp", PICTURES * 10, [0, 1] * 30, encoder=tmp_path)
+
+
+def test_siglip_s_texts_are_padded_unless_a_stored_run_s_were_not(library, tmp_path, monkeypatch):
+    tokenizer = library.AutoTokenizer.from_pretrained(
+        text_model(library, tmp_path / "bert"), model_input_names=["input_ids"]
+    )
+    text = TINY | {"vocab_size": 20, "max_position_embeddings": 24}
+    config = library.SiglipConfig(text_config=text, vision_config=TINY | {"image_size": 16, "patch_size": 8})
+    folder = saved_to(tmp_path / "model", model := library.SiglipModel(config).eval(), tokenizer)
+    padded = tokenizer(TEXTS, padding="max_length", truncation=True, return_tensors="pt")
+    found = encoded(folder, raw_texts(TEXTS))
+    np.testing.assert_allclose(
+        found.values, model.get_text_features(**padded).pooler_output.detach(), atol=1e-5
+    )
+    assert found.is_cut.tolist() == [False] * 5 + [True]
+
+    texts, labels = sentences()
+    table = write_table(tmp_path / "a.csv", body=texts, label=labels)
+    trained("text", tmp_path / "padded", table, {"encoder.name": folder})
+    with monkeypatch.context() as earlier:
+        earlier.setattr(encoding, "pretrained", lambda files, size, _: Pretrained(files, size, False))
+        trained("text", tmp_path / "unpadded", table, {"encoder.name": folder})
+    for run in ("padded", "unpadded"):
+        assert pacbayes("verify", f"--workdir={tmp_path / run}") == 0
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_long_text_is_cut_before_tokenising_and_keeps_its_features(library, tmp_path, monkeypatch, side):
+    tokenizer = library.AutoTokenizer.from_pretrained(text_model(library, tmp_path), truncation_side=side)
+    model = library.AutoModel.from_pretrained(saved_to(tmp_path, tokenizer))
+    monkeypatch.setattr("pacbayes_jax.models._encoders.sentences._MOST_CHARACTERS", 2**15, raising=False)
+    texts = [
+        "great " + "it was fine " * 20_000 + "dull",
+        "great" + " " * 200_000 + "dull",
+        "poor " + "a" * 200_000 + ",fine",
+        ("lovely" + " " * 300) * 700 + "dull",
+    ]
+    alone = [
+        model(**tokenizer(each, truncation=True, return_tensors="pt"))[0].mean(1)[0].detach()
+        for each in texts
+    ]
+    lengths, call = [], type(tokenizer).__call__
+    monkeypatch.setattr(
+        type(tokenizer),
+        "__call__",
+        lambda self, text, **more: lengths.append(len(text)) or call(self, text, **more),
+    )
+    found = encoded(tmp_path, raw_texts(texts))
+    np.testing.assert_allclose(found.values, alone, atol=1e-5)
+    assert found.is_cut.tolist() == [True, False, False, True]
+    assert max(lengths) <= 2**15
+
+
+def test_texts_in_an_unknown_script_stop_a_new_run_whatever_is_cached(
+    library, tmp_path, capsys, feature_cache
+):
+    folder, (texts, labels) = text_model(library, tmp_path / "model"), sentences()
+    thai = [f"ฉันชอบ{'สนามบิน' * (1 + row % 9)}{'ผลไม้' * (row // 9)} and" for row in range(200)]
+    table, settings = write_table(tmp_path / "a.csv", body=thai, label=labels), {"encoder.name": folder}
+    encoded(folder, raw_texts(thai), folder=feature_cache)
+    for command, *more in (["train", "--dry_run"], ["train"], ["gp"], ["sweep", "--sweep=seed=0,1"]):
+        assert pacbayes(*arguments("text", tmp_path / "run", table, settings, command), *more) == 2
+        assert "paraphrase-multilingual-MiniLM" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="has tokens for only"):
+        pacbayes_jax.fit("mlp", thai, labels, encoder=folder)
+
+    half = write_table(tmp_path / "half.csv", body=texts[:100] + thai[100:], label=labels)
+    trained("text", tmp_path / "half", half, settings)
+    assert "has tokens for only 41% of the texts' characters" in " ".join(capsys.readouterr().out.split())
+    with pytest.warns(UserWarning, match="their labels are guesses"):
+        pacbayes_jax.load(tmp_path / "half").network.predict(thai)

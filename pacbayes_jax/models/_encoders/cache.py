@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +21,20 @@ def cache_path(folder: Path, key: str) -> Path:
 
 
 @contextlib.contextmanager
-def opened(path: Path | None) -> Iterator["FeatureCache"]:
-    """Without a path, the cache lasts only as long as the block."""
+def opened(path: Path | None, is_read_only: bool = False) -> Iterator["FeatureCache"]:
+    """Without a path, or if it is read-only, what is written lasts only as long as the block."""
     cure = "Delete it if it is damaged, free some space, or set runtime.feature_cache to another folder."
+    written = None if is_read_only else path
     try:
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.closing(sqlite3.connect(path or ":memory:", timeout=_WAIT_SECONDS)) as connection:
+        if written:
+            written.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.closing(sqlite3.connect(written or ":memory:", timeout=_WAIT_SECONDS)) as connection:
+            if is_read_only and path and path.is_file():
+                # Unless it is immutable, SQLite may make files beside even a read-only one.
+                with contextlib.closing(
+                    sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)
+                ) as file:
+                    file.backup(connection)
             connection.execute(_TABLE)
             yield FeatureCache(connection)
     except (sqlite3.Error, OSError) as error:
@@ -56,6 +63,16 @@ class FeatureCache:
         ]
         with self._connection:
             self._connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?, ?)", rows)
+
+    def remembered(self, question: bytes, answer: Callable[[], float]) -> float:
+        """Keeps a number about the encoder, so that a later run need not load the model to learn it."""
+        digest = hashlib.sha256(b"question " + question).digest()
+        if found := self.read([digest]):
+            return float(found[digest][0][0])
+        value = np.array([[answer()]], np.float32)
+        with contextlib.suppress(sqlite3.OperationalError):  # A full cache is of use even if it is read-only.
+            self.write([digest], Encoded(value, np.zeros(1, bool)))
+        return float(value[0, 0])
 
     def clear(self) -> None:
         with self._connection:

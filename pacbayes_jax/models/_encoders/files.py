@@ -101,13 +101,13 @@ def _files_in(folder: Path, name: str, commit: str | None) -> ModelFiles:
             "pytorch_model.bin are a pickle, which can run code, and are never loaded. If you trust them, "
             "load the model in transformers, and give the folder that its save_pretrained writes."
         )
-    listing = json.dumps(dict(zip(names, map(_file_hash, paths), strict=True)))
+    listing = json.dumps(dict(zip(names, map(file_hash, paths), strict=True)))
     files = ModelFiles(name, folder, names, commit, f"sha256:{hashlib.sha256(listing.encode()).hexdigest()}")
     _refuse_other_files(files)
     return files
 
 
-def _file_hash(path: Path) -> str:
+def file_hash(path: Path) -> str:
     try:
         status = path.stat()
         return _hash_of_version(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -12,6 +12,7 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax.models._encoders.interface import ARRAYS, PICTURES, Encoded, resized
+from pacbayes_jax.models._encoders.state import state_of
 
 _BATCH = 64
 _BATCH_PIXELS = 2**25  # A batch of pictures ends once it has this many.
@@ -34,6 +35,12 @@ class UsersFunction:
 
     def identity(self) -> dict[str, Any]:
         return {"name": self.name, "revision": None, "hash": self._source, "code": self._code or None}
+
+    def state(self) -> dict[str, str]:
+        return state_of(self._function)
+
+    def known_share(self, texts: Iterable[str]) -> float:
+        return 1.0  # Its tokens cannot be seen.
 
     def window(self, kind: str) -> int:
         return _BATCH

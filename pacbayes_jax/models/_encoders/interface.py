@@ -44,6 +44,12 @@ class Encoder(Protocol):
     def identity(self) -> dict[str, Any]:
         """Returns what a run records of it."""
 
+    def state(self) -> dict[str, str]:
+        """Returns a hash of each variable that it reads, which may change at any time."""
+
+    def known_share(self, texts: Iterable[str]) -> float:
+        """Returns the share of a text's characters that it has tokens for, on average."""
+
     def window(self, kind: str) -> int:
         """Returns how many examples one call should get."""
 
@@ -66,11 +72,11 @@ def pixels_digest(picture: Image.Image) -> bytes:
     return hashlib.sha256(f"pixels {picture.mode} {picture.size} ".encode() + picture.tobytes()).digest()
 
 
-def probes_like(raw: Raw) -> Raw:
+def probes_like(raw: Raw, seed: int = 0) -> Raw:
     """Makes up two examples of the same kind. Their features identify an encoder, and reveal no data."""
     if raw.kind == TEXTS:
-        return raw_texts(_PROBE_TEXTS)
-    random = np.random.RandomState(0)
+        return raw_texts([text + f" {seed}" * bool(seed) for text in _PROBE_TEXTS])
+    random = np.random.RandomState(seed)
     if raw.kind == PICTURES:
         coarse = random.randint(0, 256, (2, 4, 4, 3)).astype(np.uint8)
         pictures = [

@@ -24,45 +24,71 @@ Inputs = dict[str, np.ndarray]  # The model's arguments for one example, without
 
 
 @functools.lru_cache(2)  # A sweep asks for the same one many times.
-def pretrained(files: ModelFiles, size: int) -> "Pretrained":
-    return Pretrained(files, size)
+def pretrained(files: ModelFiles, size: int, may_pad: bool = True) -> "Pretrained":
+    return Pretrained(files, size, may_pad)
 
 
 class Pretrained:
-    """Nothing is imported or loaded until an example is encoded."""
+    """Nothing is imported or loaded until an example is encoded.
+
+    `may_pad` is false for a stored run that was certified on texts without the padding that its model needs.
+    """
 
     is_opaque = False
 
-    def __init__(self, files: ModelFiles, size: int) -> None:
-        self._files, self._size = files, size
-        self.name, self.key = files.name, f"{files.hash} size={size} recipe={_RECIPE}"
+    def __init__(self, files: ModelFiles, size: int, may_pad: bool = True) -> None:
+        self._files, self._size, self._config = files, size, files.read("config.json")
+        # SigLIP pools its last position, and was trained with every text padded to one length.
+        self._pads = may_pad and str(self._config.get("model_type")).startswith("siglip")
+        self.name = files.name
+        self.key = f"{files.hash} size={size} recipe={_RECIPE}" + " padded" * self._pads
 
     def identity(self) -> dict[str, Any]:
-        return {"name": self.name, "revision": self._files.revision, "hash": self._files.hash}
+        padded = {"padded": True} if self._pads else {}
+        return {"name": self.name, "revision": self._files.revision, "hash": self._files.hash, **padded}
+
+    def state(self) -> dict[str, str]:
+        return {}
+
+    def known_share(self, texts: Iterable[str]) -> float:
+        with self._running(TEXTS):
+            return sentences.known_share(self._tokenizer, texts)
 
     def window(self, kind: str) -> int:
         return _WINDOWS[kind == TEXTS]
 
     def encode(self, kind: str, examples: Iterable[Any]) -> Encoded:
-        self._check_kind(kind)
-        cure = "Name a vision or text model that transformers can run, or give a function of your own."
-        with blaming_user(f"Cannot run the encoder {self.name}", cure):
+        with self._running(kind):
             if kind == TEXTS:
-                inputs, is_cut = self._reader.tokenised(self._tokenizer, self._model.config, list(examples))
+                inputs, is_cut = self._reader.tokenised(
+                    self._tokenizer, self._model.config, list(examples), self._pads
+                )
             else:
                 pictures = map(_as_picture, examples) if kind == ARRAYS else examples
                 inputs = [self._preprocessed(each) for each in pictures]
                 is_cut = np.zeros(len(inputs), bool)
             return Encoded(self._in_batches(inputs, kind == TEXTS), is_cut)
 
+    def _running(self, kind: str) -> contextlib.AbstractContextManager[None]:
+        self._check_kind(kind)
+        cure = "Name a vision or text model that transformers can run, or give a function of your own."
+        return blaming_user(f"Cannot run the encoder {self.name}", cure)
+
     def _check_kind(self, kind: str) -> None:
         names = self._files.names
+        has_processor = any("processor_config" in each for each in names)
+        if not has_processor and ("pretrained_cfg" in self._config or "architecture" in self._config):
+            raise InputError(
+                f"The encoder {self.name} is in the format of the timm library, which is not supported. Name "
+                "a model in the format of transformers, such as microsoft/resnet-50, or run it with timm in "
+                "a function of your own, and give that as encoder.name=MODULE:FUNCTION."
+            )
         if kind == TEXTS and not any(each.startswith(("tokenizer", "vocab")) for each in names):
             raise InputError(
                 f"The examples are texts, but the encoder {self.name} has no tokenizer. Name a text model, "
                 "as --config=text does. From Python, give pictures as pathlib.Path objects, not as strings."
             )
-        if kind != TEXTS and not any("processor_config" in each for each in names):
+        if kind != TEXTS and not has_processor:
             raise InputError(
                 f"The examples are no texts, but the encoder {self.name} has no preprocessor_config.json for "
                 "pictures. Name a vision model, as --config=images does, or a table's column as data.text."
@@ -75,7 +101,7 @@ class Pretrained:
         return {name: array[0] for name, array in found.items()}
 
     def _in_batches(self, inputs: list[Inputs], is_text: bool) -> np.ndarray:
-        """Only examples of one shape share a batch. Nothing is padded, so none can affect another."""
+        """Only examples of one shape share a batch, so none is padded to suit another, or affects it."""
         torch, features, by_shape = required("torch"), dict[int, np.ndarray](), dict[Any, list[int]]()
         for row, each in enumerate(inputs):
             by_shape.setdefault(tuple(array.shape for array in each.values()), []).append(row)
@@ -99,7 +125,7 @@ class Pretrained:
         if hasattr(model, "get_text_features"):
             return model.get_text_features(**batch).pooler_output
         tokens = (model.get_encoder() if model.config.is_encoder_decoder else model)(**batch)
-        return self._reader.pooled(tokens.last_hidden_state)
+        return tokens.pooler_output if self._pads else self._reader.pooled(tokens.last_hidden_state)
 
     def _of_pictures(self, batch: dict[str, Any]) -> Any:
         if hasattr(self._model, "get_image_features"):

@@ -16,7 +16,7 @@ import numpy as np
 
 from pacbayes_jax._base.atomic import atomic_write
 from pacbayes_jax._base.errors import InputError, RunError, warn
-from pacbayes_jax._experiment import datasets
+from pacbayes_jax._experiment import datasets, encoding
 from pacbayes_jax._experiment.methods.interface import Record, with_notes
 from pacbayes_jax._experiment.methods.weights import fitted, fixed_network, results
 from pacbayes_jax._experiment.methods.weights.export_metadata import metadata_of
@@ -121,7 +121,9 @@ def _certified_inputs(run: StoredRun, arrays: results.Arrays) -> Inputs:
             "The data are not those of the run, and the file must be checked on its bound examples. Name the "
             "run's own data, with --config.data.path or --config.data.dir."
         )
-    inputs = load_inputs(config, dataset, run.result)
+    is_named = config["runtime.feature_cache"]
+    with encoding.reading_cache("" if is_named else run.stored_config["runtime.feature_cache"]):
+        inputs = load_inputs(config, dataset, run.result)
     if not np.array_equal(inputs.splits.bound_indices, arrays["bound_indices"]):
         raise _refused("The run's bound examples are not those that its config gives.")
     return inputs
