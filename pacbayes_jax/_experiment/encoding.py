@@ -41,7 +41,7 @@ ROUNDING = 1e-4  # How far features that another device computed may move a logi
 UNSEEN = "that the encoder never saw these examples"
 
 _TIMED = 16
-_HARDLY_KNOWN, _WELL_KNOWN = 0.25, 0.75  # Shares of a text's characters that the encoder has tokens for.
+_HARDLY_KNOWN, _WELL_KNOWN = 1 / 3, 3 / 4  # Shares of a text's characters that the encoder has tokens for.
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _sampled_in_process: set[Any] = set()
@@ -155,6 +155,11 @@ def new_inputs(encoder: Encoder, record: Record, new: NewRaw, shows_progress: bo
     _require_same_features(encoder, record, found)
     for note in _cut_short(found.is_cut):
         warn(note)
+    if encoder.is_opaque and "state" not in record:
+        warn(
+            "This run has no record of the variables that its encoder reads, so an edit to those would go "
+            "unnoticed here. pacbayes verify checks the bound for the encoder as it is now."
+        )
     if (known := features.known_share(encoder, new.raw, None)) < _HARDLY_KNOWN:
         warn(
             f"The encoder has tokens for only {known:.0%} of these texts' characters, so their labels are "

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import os
 import re
 import shutil
@@ -18,7 +19,7 @@ import pytest
 from encoder_support import sentences, trained, write_table
 from flax import nnx
 from sklearn.feature_extraction.text import CountVectorizer
-from support import pacbayes
+from support import pacbayes, read_json
 
 import pacbayes_jax
 from pacbayes_jax.models._encoders.features import features_of
@@ -171,6 +172,12 @@ def test_a_run_refuses_its_encoder_once_it_is_edited(tmp_path):
     assert fit().network.bound > 0.3  # Its words no longer tell the classes apart.
     WORDS[:] = [OLD]
     assert np.array_equal(fitted.network.predict(ORDERS), LABELS)
+
+    result = read_json(path := tmp_path / "run" / "result.json")
+    del result["inputs"]["encoder"]["state"]  # As in the first folders.
+    path.write_text(json.dumps(result))
+    with pytest.warns(UserWarning, match="no record of the variables"):
+        assert np.array_equal(pacbayes_jax.load(path.parent, encoder=encoder).network.predict(ORDERS), LABELS)
 
 
 @pytest.mark.slow

@@ -112,7 +112,10 @@ class _Walk:
         self._add(name, "a function")
         # Under the variable's name, so that one function in another's place is a change.
         title = f"{CODE}{name}, in {_PYTHON}"
-        self._pending.append((f"the defaults of {name}", [function.__defaults__, function.__kwdefaults__]))
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+        self._pending.extend(
+            (each.name, each.default) for each in parameters if each.default is not each.empty
+        )
         for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # It has no value yet.
                 self._pending.append((variable, cell.cell_contents))
