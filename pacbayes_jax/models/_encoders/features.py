@@ -5,16 +5,19 @@ import logging
 import os
 import secrets
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.models._encoders import cache
 from pacbayes_jax.models._encoders.interface import (
+    PICTURES,
     TEXTS,
     Encoded,
     Encoder,
@@ -138,13 +141,23 @@ def uncached_rows(encoder: Encoder, raw: Raw, folder: Path) -> list[int]:
 
 
 def computed(encoder: Encoder, raw: Raw, rows: Sequence[int]) -> Encoded:
-    encoded = encoder.encode(raw.kind, map(raw.load, rows))
+    encoded = encoder.encode(raw.kind, _loaded(raw, rows))
     if not (is_finite := np.isfinite(encoded.features).all(axis=1)).all():
         raise InputError(
             f"The encoder {encoder.name} gives NaN or infinity for {raw.name(rows[is_finite.argmin()])}. It "
             "must give finite features for every example."
         )
     return encoded
+
+
+def _loaded(raw: Raw, rows: Sequence[int]) -> Iterator[Any]:
+    """Decodes one picture on each core at a time, so that few are in memory at once."""
+    if raw.kind != PICTURES:
+        yield from map(raw.load, rows)
+        return
+    with ThreadPoolExecutor(cores := joblib.cpu_count()) as threads:
+        for start in range(0, len(rows), cores):
+            yield from threads.map(raw.load, rows[start : start + cores])
 
 
 def same_signature(ours: list[list[float]] | None, theirs: list[list[float]] | None) -> bool:
