@@ -35,7 +35,8 @@ class Result:
         plain = {path: str(value) if isinstance(value, str) else value for path, value in config.items()}
         self.config: Mapping[str, Any] = plain
         self.assumptions: tuple[str, ...] = tuple(record["assumptions"])
-        self.notes: tuple[str, ...] = tuple(record["data"]["notes"])
+        notes = [*record["data"]["notes"], *(note for each in statements for note in each.notes)]
+        self.notes: tuple[str, ...] = tuple(dict.fromkeys(notes))
         self._summary = summary
 
     @property

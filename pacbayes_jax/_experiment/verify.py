@@ -12,9 +12,7 @@ from pacbayes_jax._experiment.store.stored import StoredRun, read_run
 from pacbayes_jax._experiment.sweep import selection
 from pacbayes_jax._experiment.sweep.selection import Pool
 from pacbayes_jax._experiment.sweep.standing import in_pool, standing, sweep_around
-from pacbayes_jax.bounds._statement import Statement, in_words, paragraph, percentage, rounded_up
-
-_LARGEST_USUAL_DELTA = 0.1001
+from pacbayes_jax.bounds._statement import LOW_CONFIDENCE, Statement, in_words, paragraph, percentage, rounded_up
 
 Verified = list[tuple[str, list[Statement]]]  # Each run's place in its sweep, if any, and its statements.
 
@@ -45,7 +43,7 @@ def verify(workdir: Path, supplied: Fields) -> str:
 
 
 def _headline(statement: Statement) -> str:
-    alarm = ", which is LOW" if sum(statement.deltas) > _LARGEST_USUAL_DELTA else ""
+    alarm = ", which is LOW" if (statement.confidence or 0) < LOW_CONFIDENCE else ""
     level = percentage(*statement.deltas)
     return f"{statement.name} {rounded_up(statement.bound)}, at a confidence of {level}{alarm}"
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
+LOW_CONFIDENCE = 0.9  # Anything less is pointed out.
+
 
 @dataclass(frozen=True, repr=False)
 class Statement:
@@ -37,7 +39,7 @@ class Statement:
     @property
     def confidence(self) -> float | None:
         """The probability with which the bound holds, or None if it is no guarantee."""
-        return 1 - sum(self.deltas) if self.deltas and self.pays_for_search else None
+        return float(_left_by(self.deltas)) if self.deltas and self.pays_for_search else None
 
     def __repr__(self) -> str:
         return in_words([self])
@@ -83,13 +85,23 @@ def rounded_up(bound: float) -> Decimal:
 
 def percentage(*deltas: float) -> str:
     """Returns the confidence that these chances of failure leave."""
-    percent = 100 * (Decimal(1) - sum(Decimal(repr(delta)) for delta in deltas))
-    rounded = min(percent.quantize(Decimal("1e-8"), ROUND_FLOOR), Decimal("99.99999999"))
+    rounded = min((100 * _left_by(deltas)).quantize(Decimal("1e-8"), ROUND_FLOOR), Decimal("99.99999999"))
     return f"{rounded.normalize():f}%"
+
+
+def guessing_notes(name: str, bound: float, guessing: float) -> tuple[str, ...]:
+    """Warns of a bound that is no lower than the error of always answering the commonest class."""
+    note = f"The {name} does NOT beat always guessing the commonest class, which errs on {guessing:.2%}."
+    return (note,) if bound >= guessing else ()
 
 
 def paragraph(text: str) -> str:
     return textwrap.fill(text, width=100, break_on_hyphens=False, break_long_words=False)
+
+
+def _left_by(deltas: Iterable[float]) -> Decimal:
+    """Reads 15 digits of each, since the rest is the error of a float sum such as 0.05 + 0.01."""
+    return Decimal(1) - sum(Decimal(f"{delta:.15g}") for delta in deltas)
 
 
 def _title(statement: Statement) -> str:

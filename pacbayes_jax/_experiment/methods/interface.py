@@ -14,7 +14,7 @@ from pacbayes_jax._experiment.report.blocks import Account, Predictor
 from pacbayes_jax._experiment.result import Result
 from pacbayes_jax._experiment.store.folder import RunFolder
 from pacbayes_jax._experiment.store.stored import StoredRun
-from pacbayes_jax.bounds._statement import Statement, paragraph
+from pacbayes_jax.bounds._statement import Statement, guessing_notes, paragraph
 
 Record = dict[str, Any]  # The content of a run's result.json.
 
@@ -159,10 +159,12 @@ class Method(abc.ABC):
 
 
 def qualified(claim: Statement, result: Record) -> Statement:
+    """Every statement that is shown comes through here, so what qualifies it travels with its number."""
+    of_guessing = guessing_notes(claim.name, claim.bound, result["majority_class_error"])
     return dataclasses.replace(
         claim,
         assumptions=tuple(result["assumptions"]),
-        notes=(*result["data"]["notes"], *claim.notes),
+        notes=(*result["data"]["notes"], *claim.notes, *of_guessing),
         pays_for_search=not result.get("adaptive"),
     )
 

@@ -23,15 +23,18 @@ def below_table(pools: Sequence[Pool]) -> dict[str, str]:
 
 
 def of_run(pool: Pool, run: Entry) -> list[str]:
-    if not run.result:
+    if not (result := pool.corrected(run)):
         return []
-    lines = qualifications(pool.method.statements(run.result))
-    return list(dict.fromkeys([*lines, *(f"Note: {note}" for note in run.result["data"]["notes"])]))
+    lines = qualifications(pool.method.statements(result))
+    return list(dict.fromkeys([*lines, *(f"Note: {note}" for note in result["data"]["notes"])]))
 
 
 def of_runs(listed: Iterable[tuple[Pool, Entry]]) -> dict[str, str]:
     """Maps each note of the finished runs to its wording. One that some bounds lack says whose it is."""
-    runs = {run.id: (pool, run) for pool, run in listed if status(run) == "finished"}
+    runs: dict[str, tuple[Pool, Entry]] = {}
+    for pool, run in listed:
+        if status(run) == "finished":
+            runs.setdefault(run.id, (pool, run))  # Its overall pool comes first, and gives its highest bound.
     bounded = {name for name, (pool, run) in runs.items() if pool.statement(run)} or set(runs)
     owners: dict[str, list[Entry]] = {}
     for pool, run in runs.values():

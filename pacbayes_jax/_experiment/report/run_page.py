@@ -19,7 +19,7 @@ from pacbayes_jax._experiment.report.blocks import (
     is_long,
 )
 from pacbayes_jax._experiment.store.manifest import Entry
-from pacbayes_jax.bounds._statement import Statement, leading_with_network, percentage
+from pacbayes_jax.bounds._statement import LOW_CONFIDENCE, Statement, leading_with_network, percentage
 
 _PARTS = {"prior": "Prior", "bound_set": "Bound", "test": "Test"}
 _PURPOSES = {
@@ -27,7 +27,6 @@ _PURPOSES = {
     "bound_set": "The bounds are measured on these.",
     "test": "Give estimates only, and choose nothing.",
 }
-_LOW_CONFIDENCE = 0.8999
 _INDEPENDENCE = (
     "The {units} here and the new ones are independent draws from one distribution. No program can check "
     "that. The bounds say nothing of data from another place, time or instrument."
@@ -94,7 +93,7 @@ def run_page(entry: Entry, title: str = "", has_check: bool = True) -> RunPage:
 def standing_of(statement: Statement) -> str:
     if statement.confidence is None:
         return "NOT GUARANTEED" if statement.deltas else "an estimate, NOT GUARANTEED"
-    is_low = statement.confidence < _LOW_CONFIDENCE
+    is_low = statement.confidence < LOW_CONFIDENCE
     return f"with {percentage(*statement.deltas)} confidence" + ", which is LOW" * is_low
 
 
@@ -136,14 +135,7 @@ def _reading(result: Record, statements: Sequence[Statement]) -> list[str]:
 
 
 def _cautions(result: Record, statements: Sequence[Statement]) -> list[tuple[str, str]]:
-    guessing = result["majority_class_error"]
     notes = [*result["data"]["notes"], *(note for each in statements for note in each.notes)]
-    notes += [
-        f"The {each.name} does NOT beat always guessing the commonest class, which errs on "
-        f"{estimate(guessing)}."
-        for each in statements
-        if each.bound >= guessing
-    ]
     assumptions = [text for each in statements for text in each.assumptions]
     if result["data"].get("groups"):
         independence = _INDEPENDENCE.format(units="groups")

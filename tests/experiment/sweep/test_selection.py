@@ -22,7 +22,8 @@ def made_up(errors, fields, round=0):
     """`errors` is a count, "diverged" or "pending"."""
     fields = DEFAULTS | fields
     result = {"certificate": None, "holdout": None, "diverged": {"step": 1} if errors == "diverged" else None}
-    result |= {"assumptions": [], "data": {"fingerprint": fields["data.name"], "notes": []}}
+    result |= {"majority_class_error": 0.9, "assumptions": []}
+    result |= {"data": {"fingerprint": fields["data.name"], "notes": []}}
     declared = fields["certificate.num_priors"]
     if isinstance(errors, int) and fields["objective"] == "sgd":
         result["holdout"] = dataclasses.asdict(holdout_bound(errors, N, delta=0.035))

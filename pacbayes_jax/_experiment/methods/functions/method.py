@@ -112,16 +112,16 @@ class FunctionSpace(Method):
         return {"certificate" if result["rigorous"] else "estimate": bound}
 
     def opened(self, run: StoredRun) -> Result:
-        result = run.result
+        result, statements = run.result, self.statements(run.result)
         stated: Record = result | {
             "prior_size": result.get("prior_size", 0),
             "assumptions": tuple(result["assumptions"]),
-            "notes": tuple(result["data"]["notes"]),
+            "notes": statements[0].notes,
         }
         certificate = KernelCertificate(
             **{each.name: stated[each.name] for each in dataclasses.fields(KernelCertificate)}
         )
-        return Result(run.stored_config, result, self.statements(result), certificate, self.summary(result))
+        return Result(run.stored_config, result, statements, certificate, self.summary(result))
 
     def setting_columns(
         self, config: Fields | None, results: Sequence[Record], bound: dict[str, Any]
