@@ -46,7 +46,7 @@ class PredictFlags(NamedTuple):
     workdir: Path
     source: Path
     supplied: Fields
-    predictor: str
+    predictor: str | None
     seed: int | None
     probabilities: bool
 
@@ -105,7 +105,7 @@ def parse_verify_flags(arguments: list[str]) -> tuple[Path, Fields]:
 def parse_predict_flags(arguments: list[str]) -> PredictFlags:
     values = _flag_values()
     flags.DEFINE_string("input", None, "The new examples.", flag_values=values)
-    flags.DEFINE_string("predictor", "stochastic", "What gives the labels.", flag_values=values)
+    flags.DEFINE_string("predictor", None, "What gives the labels.", flag_values=values)
     flags.DEFINE_boolean("probabilities", False, "Adds a column for each class.", flag_values=values)
     flags.DEFINE_integer("seed", None, "Makes the draws repeatable.", flag_values=values)
     supplied = _supplied(values, arguments)

@@ -17,7 +17,9 @@ _log = logging.getLogger(__name__)
 def predict(flags: PredictFlags) -> str:
     run = trained_run(flags.workdir, flags.supplied, "Predicting with")
     fitted = Fitted(run.stored_config, run.result, run)
-    found = label_file(fitted, flags.source, flags.predictor, flags.seed, flags.supplied["runtime.progress"])
+    network = fitted.network
+    predictor = flags.predictor or ("network" if network else "stochastic")
+    found = label_file(fitted, flags.source, predictor, flags.seed, flags.supplied["runtime.progress"])
 
     if found.doubts:
         _log.info("%s\n", "\n".join(map(paragraph, qualifications(fitted.statements))))
@@ -25,7 +27,6 @@ def predict(flags: PredictFlags) -> str:
         _log.info("%s\n", in_words(found.statements))
     for doubt in found.doubts:
         _log.warning("These predictions are NOT CERTIFIED: %s.", doubt)
-    network = fitted.network
     if network and network.statement.pays_for_search and network.statement not in found.statements:
         _log.info("--predictor=network uses the fixed network, whose bound is %s.", rounded_up(network.bound))
     if flags.probabilities:

@@ -76,13 +76,13 @@ Usage: pacbayes predict --workdir=DIR --input=FILE [--config=CONFIG] [--predicto
 
 {_SUPPLIED}
   --input           a table (CSV, Parquet, Excel, ARFF), an .npz or .npy file, an image or a folder of them
-  --predictor       stochastic (the default), which draws fresh weights for each example; network, the
-                    run's one fixed network; or one that is not certified: mean or ensemble
+  --predictor       network, the run's one fixed network (the default, if it has one); stochastic, which
+                    draws fresh weights for each example; or one that is not certified: mean or ensemble
   --probabilities   adds a column for each class
   --seed            makes the weight draws repeatable
 
 Example:
-  pacbayes predict --workdir=runs/mine --input=new.csv --predictor=network > labels.csv""",
+  pacbayes predict --workdir=runs/mine --input=new.csv > labels.csv""",
     "export": f"""\
 Writes the certified fixed network as an ONNX file, with its classes and its statement.
 

@@ -58,3 +58,22 @@ def test_a_bound_that_loses_to_guessing_says_so_everywhere(tmp_path, capsys):
     tables = [(run / "report" / name).read_text(encoding="utf-8") for name in ("table.md", "runs.csv")]
     for text in (metadata["statement"], metadata["notes"], fitted.network, fitted.notes, *tables):
         assert f"The hold-out bound {USELESS}" in one_line(text)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "predictor", "title"),
+    [("auto", "network", "Hold-out bound"), ("none", "stochastic", "Risk certificate")],
+)
+def test_the_command_predicts_by_the_fixed_network_if_there_is_one(
+    tmp_path, capsys, method, predictor, title
+):
+    small_run(tmp_path / "run", {"network.method": method, "prior.scale": 0.3})
+    x = np.random.default_rng(0).random((200, 8, 8), np.float32)
+    np.save(tmp_path / "new.npy", x)
+    capsys.readouterr()
+    assert pacbayes("predict", f"--workdir={tmp_path}/run", f"--input={tmp_path}/new.npy", "--seed=0") == 0
+    out, err = capsys.readouterr()
+    expected = pacbayes_jax.load(tmp_path / "run").predict(x, predictor=predictor, seed=0)
+    assert out.split() == ["example,label", *(f"{row},{label}" for row, label in enumerate(expected))]
+    assert err.startswith(title)
