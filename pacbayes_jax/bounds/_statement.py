@@ -95,8 +95,9 @@ def guessing_notes(name: str, bound: float, guessing: float) -> tuple[str, ...]:
     return (note,) if bound >= guessing else ()
 
 
-def paragraph(text: str) -> str:
-    return textwrap.fill(text, width=100, break_on_hyphens=False, break_long_words=False)
+def paragraph(text: str, indent: int = 0) -> str:
+    filled = textwrap.fill(text, width=100 - indent, break_on_hyphens=False, break_long_words=False)
+    return textwrap.indent(filled, " " * indent)
 
 
 def _left_by(deltas: Iterable[float]) -> Decimal:

@@ -1,5 +1,6 @@
 """A statement says no more than was proven, and what qualifies it goes wherever its number does."""
 
+import html
 import json
 
 import numpy as np
@@ -77,3 +78,40 @@ def test_the_command_predicts_by_the_fixed_network_if_there_is_one(
     expected = pacbayes_jax.load(tmp_path / "run").predict(x, predictor=predictor, seed=0)
     assert out.split() == ["example,label", *(f"{row},{label}" for row, label in enumerate(expected))]
     assert err.startswith(title)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("classes", [2, 3])
+def test_with_groups_a_class_is_bounded_on_average_over_the_groups_that_have_it(tmp_path, capsys, classes):
+    """Most sick patients have one sick row, which shows. A few have ten, which do not."""
+    rng, run, patient = np.random.default_rng(0), tmp_path / "run", np.arange(10_000) // 10
+    kind = rng.choice(3, 1000, p=[0.45, 0.45, 0.1])[patient]
+    shows = (kind == 1) & (np.arange(10_000) % 10 == 0)
+    x = np.float32(rng.normal(size=(10_000, 2)) + 10 * shows[:, None])
+    y = np.where(shows | (kind == 2), "sick", np.where(patient % 20 < classes - 2, "unsure", "well"))
+    np.savez(tmp_path / "rows.npz", x=x, y=y, patient=patient)
+    data = {"data.path": tmp_path / "rows.npz", "data.group": "patient", "data.train_size": 0}
+    small_run(run, data | {"certificate.per_class": True})
+
+    network = pacbayes_jax.load(run).network
+    assert np.mean(network.predict(x)[y == "sick"] != "sick") > 0.6 > 0.4 > network.per_class["sick"].bound
+    wording = {
+        2: "the share of a group's 'sick' rows that it gets right, on average over groups that have any",
+        3: "misclassifies, on average over the groups that have each class, at most",
+    }[classes]
+    for text in (
+        one_line(network),
+        printed(capsys, "verify", f"--workdir={run}"),
+        printed(capsys, "export", f"--workdir={run}", f"--output={tmp_path / 'model.onnx'}"),
+    ):
+        assert wording in text and "of a group's rows, on average over 400 groups" in text
+        assert "the share of 'sick'" not in text
+
+    assert pacbayes("report", f"--workdir={run}") == 0
+    page, *tables = (
+        html.unescape((run / "report" / name).read_text(encoding="utf-8"))
+        for name in ("certificate.html", "table.md", "runs.csv")
+    )
+    assert "the share of 'sick'" not in page and "every error is an average over groups" in one_line(tables[0])
+    for text in (page, *tables, metadata_of(tmp_path / "model.onnx")["notes"]):
+        assert "an average over the groups that have that class" in one_line(text)

@@ -175,9 +175,15 @@ def with_notes(result: Record, notes: Sequence[str]) -> Record:
     }
 
 
+def over_groups(result: Record) -> str:
+    """Follows any error rate, since with groups none is a plain share of the rows."""
+    return ", on average over groups" if result["data"].get("groups") else ""
+
+
 def baseline(result: Record, statements: Sequence[Statement]) -> str:
     error = result["majority_class_error"]
-    text = f"Always guessing the majority class errs on {error:.4f}. A bound must beat that to be of use"
+    guessing = f"Always guessing the majority class errs on {error:.4f}{over_groups(result)}"
+    text = f"{guessing}. A bound must beat that to be of use"
     verdicts = (
         f", and the {each.name} {'does' if each.bound < error else 'does NOT'}" for each in statements
     )

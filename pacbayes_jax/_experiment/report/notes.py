@@ -16,10 +16,19 @@ _MOST_NAMED = 6
 
 def below_table(pools: Sequence[Pool]) -> dict[str, str]:
     """Maps each note to the same note as a table shows it, where it names its runs."""
-    independence = "Each assumes that all examples are drawn independently from one distribution."
-    general = [f"{pool.method.table_note} {independence}" for pool in pools[:1]]
+    general = [f"{pool.method.table_note} {how_to_read(pools)}" for pool in pools[:1]]
     general += [ADAPTIVE_NOTE for pool in pools if pool.kind.listed_under and pool.is_adaptive]
     return {note: note for note in general} | of_runs((pool, run) for pool in pools for run in pool.entries)
+
+
+def how_to_read(pools: Sequence[Pool]) -> str:
+    """Says what all the bounds of a table rest on."""
+    text = "Each assumes that all examples are drawn independently from one distribution."
+    if any(run.fields["data.group"] for pool in pools for run in pool.entries):
+        text += " With data.group, that is assumed of the groups, and every error is an average over groups."
+    if any(pool.scope == "cell" for pool in pools):
+        text += " Only an overall winner pays for a choice among the other rows."
+    return text
 
 
 def of_run(pool: Pool, run: Entry) -> list[str]:

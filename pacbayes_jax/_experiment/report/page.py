@@ -119,11 +119,9 @@ def _overview(winners: Sequence[Winner]) -> list[Block]:
             (title, f"{pool.method.predictor_of(each).name}, {standing_of(each)}", at_most(each.bound))
             for each in leading_with_network(pool.method.statements(entry.result))
         ]
-    has_cells = any(pool.scope == "cell" for pool, _ in winners)
     return [
         Table("The winners", ("Winner", "Predictor", "Error at most"), rows, text_columns=2).shortened(),
-        "Each row is a statement of its own, and assumes that all examples are drawn independently from one "
-        "distribution." + " Only an overall winner pays for a choice among the other rows." * has_cells,
+        f"Each row is a statement of its own. {notes.how_to_read([pool for pool, _ in winners])}",
         *notes.of_runs((pool, run) for pool, _ in winners for run in pool.winner()).values(),
     ]
 

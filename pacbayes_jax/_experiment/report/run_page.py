@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pacbayes_jax._experiment.config.fields import DEFAULTS, FIELDS
 from pacbayes_jax._experiment.config.identity import given_fields
 from pacbayes_jax._experiment.methods import method_for
-from pacbayes_jax._experiment.methods.interface import Record
+from pacbayes_jax._experiment.methods.interface import Record, over_groups
 from pacbayes_jax._experiment.report import checking
 from pacbayes_jax._experiment.report.blocks import (
     Alarm,
@@ -117,7 +117,7 @@ def _card(statement: Statement, predictor: Predictor) -> Card:
 
 def _reading(result: Record, statements: Sequence[Statement]) -> list[str]:
     error = estimate(result["majority_class_error"])
-    guessing = f"For comparison, always guessing the commonest class errs on {error}."
+    guessing = f"For comparison, always guessing the commonest class errs on {error}{over_groups(result)}."
     if any(each.confidence is None for each in statements):
         return [guessing]
     lines = [

@@ -11,7 +11,11 @@ from pacbayes_jax.bounds import Statement
 
 
 class ClassBound(NamedTuple):
-    """The bound on the share of one class that the network gets wrong, and the counts behind it."""
+    """The bound on the share of one class that the network gets wrong, and the counts behind it.
+
+    With groups, `bound` and `test_error` are averages over the groups that have the class, and `n` counts
+    those. Each weighs the same, so the share of all the rows of the class that are wrong may be far higher.
+    """
 
     bound: float
     errors: float
@@ -25,10 +29,12 @@ class FixedNetwork:
     If the run is part of a sweep, every bound here is corrected for that search.
 
     Attributes:
-        bound: The upper limit on its error on new examples.
+        bound: The upper limit on its error on new examples. With groups, that is the share of a new group's
+            rows that it gets wrong, on average over groups.
         per_class: For each label, the `.bound` on the share of that class which it gets wrong, with
             `.errors`, `.n` and `.test_error`. They hold together with `bound`. It is empty unless the run
-            had `per_class=True`.
+            had `per_class=True`. With groups, each is an average over the groups that have the class, and
+            no bound on the share of all its rows.
         statement: The bound with its confidence, its assumptions and its notes.
         method: "holdout" for a network that never saw the bound examples, or "draw" for one that was drawn
             from the posterior.

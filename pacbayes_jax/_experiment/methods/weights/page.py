@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pacbayes_jax._experiment.methods.interface import Record
+from pacbayes_jax._experiment.methods.interface import Record, over_groups
 from pacbayes_jax._experiment.methods.weights import fixed_network
-from pacbayes_jax._experiment.methods.weights.wording import positive_and_negative
+from pacbayes_jax._experiment.methods.weights.wording import positive_and_negative, recall_of
 from pacbayes_jax._experiment.report.blocks import (
     Account,
     Alarm,
@@ -110,8 +110,8 @@ def _per_class(result: Record, network: Record) -> list[Block]:
     )
     blocks: list[Block] = [f"{level} The test errors are only estimates."]
     if len(classes) == 2:
-        blocks.append(_sensitivity_and_specificity(classes, is_prominent=not result.get("adaptive")))
-    blocks.append(_class_bounds(classes, "Bound groups" if is_grouped else "Bound examples"))
+        blocks.append(_sensitivity_and_specificity(classes, is_grouped, is_prominent=not result.get("adaptive")))
+    blocks.append(_class_bounds(classes, is_grouped))
     if is_grouped:
         blocks.append(
             "Each group that has the class counts once, with the share of those rows that it errs on."
@@ -121,19 +121,17 @@ def _per_class(result: Record, network: Record) -> list[Block]:
     return blocks
 
 
-def _sensitivity_and_specificity(classes: Record, is_prominent: bool) -> Table:
+def _sensitivity_and_specificity(classes: Record, is_grouped: bool, is_prominent: bool) -> Table:
     rows = [
-        (
-            f"{measure}: the share of {name!r} that it gets right",
-            f"at least {at_least(classes[name]['bound'])}",
-        )
+        (f"{measure}: {recall_of(name, is_grouped)}", f"at least {at_least(classes[name]['bound'])}")
         for measure, name in zip(("Sensitivity", "Specificity"), positive_and_negative(classes), strict=True)
     ]
     return Table("", (), rows, is_prominent=is_prominent)
 
 
-def _class_bounds(classes: Record, units: str) -> Table:
-    listed, caption = list(classes.items()), "The fixed network, class by class"
+def _class_bounds(classes: Record, is_grouped: bool) -> Table:
+    listed, units = list(classes.items()), "Bound groups" if is_grouped else "Bound examples"
+    caption = "The fixed network, class by class" + ", on average over the groups that have it" * is_grouped
     if is_long(len(listed)):
         listed.sort(key=lambda pair: -pair[1]["bound"])
         caption += ", the worst first"
@@ -154,8 +152,8 @@ def _divisions(result: Record, network: Record | None) -> list[Block]:
     if holdout and not is_holdout:
         blocks.append(_holdout_division("prior mean" if certificate else "mean", holdout))
     lead = (
-        "A bound is a measured error plus margins, which also pay for any search. More bound examples make "
-        "the margins smaller."
+        f"A bound is a measured error{over_groups(result)}, plus margins that also pay for any search. "
+        "More bound examples make the margins smaller."
     )
     return [lead, *blocks] if blocks else []
 
@@ -199,7 +197,7 @@ def _test_errors(result: Record, network: Record | None) -> list[Block]:
     rows = [(name, estimate(error)) for name, error in named.items() if error is not None]
     if not rows:
         return ["No examples were kept for testing."]
-    return [Table("Estimates, not guarantees", ("Predictor", "Test error"), rows)]
+    return [Table(f"Estimates{over_groups(result)}, not guarantees", ("Predictor", "Test error"), rows)]
 
 
 def _confusions(result: Record, network: Record) -> list[Block]:
@@ -210,6 +208,8 @@ def _confusions(result: Record, network: Record) -> list[Block]:
         "across. Right answers lie on the diagonal. They are counts, not guarantees."
         + " The network learnt from the bound examples, so those flatter it."
         * (network["method"] == "draw")
+        + " The bounds count groups, not rows, so they do not limit these shares."
+        * fixed_network.is_grouped(result)
     ]
     for part, caption in {"bound_set": "Bound examples", "test": "Test examples"}.items():
         if counts := network["confusion"][part]:

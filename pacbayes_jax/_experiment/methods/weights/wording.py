@@ -4,7 +4,7 @@ import dataclasses
 from decimal import Decimal
 from typing import Any
 
-from pacbayes_jax._experiment.methods.interface import Record, baseline, qualified
+from pacbayes_jax._experiment.methods.interface import Record, baseline, over_groups, qualified
 from pacbayes_jax._experiment.methods.weights import fixed_network
 from pacbayes_jax._experiment.methods.weights.estimates import AVERAGED_MINIBATCHES
 from pacbayes_jax.bounds._statement import Statement, in_words, leading_with_network, paragraph, rounded_up
@@ -13,6 +13,10 @@ from pacbayes_jax.certificates._predictors import ENSEMBLE_SIZE
 _MOST_CLASSES = 12
 _POSITIVE = ("1", "true", "yes", "positive")  # Failing one of these, the rarer class is the positive one.
 _PLAIN = "No PAC-Bayes certificate: sgd trains a plain network, which has no posterior to certify."
+_CLASSES_IN_GROUPS = (
+    "Each class's bound is on an average over the groups that have that class. Such a group counts once, "
+    "however many of those rows it has, so the error on all the rows of a class together may be far higher."
+)
 
 
 def claims(result: Record) -> list[Statement]:
@@ -53,7 +57,7 @@ def _certificate(result: Record) -> Statement:
         f"{_errs_at_most(result, certificate)} {_assumed(result, certificate, 'prior')}"
     )
     detail = f"""\
-    {empirical}  empirical error on the bound examples
+    {empirical}  empirical error on the bound examples{over_groups(result)}
   + {upper - empirical}  Monte Carlo slack ({certificate["mc_terms"]:,} independent weight draws)
   + {bound - upper}  complexity (KL = {certificate["kl"]:,.1f} nats)
   = {bound}  certificate"""
@@ -62,15 +66,21 @@ def _certificate(result: Record) -> Statement:
 
 
 def _network(result: Record, network: Record) -> Statement:
-    if network["method"] == "holdout":
-        return dataclasses.replace(_holdout(result, network, "network"), detail=_per_class(network))
+    is_grouped = fixed_network.is_grouped(result)
+    return dataclasses.replace(
+        _holdout(result, network, "network") if network["method"] == "holdout" else _draw(result, network),
+        detail=_per_class(network, is_grouped),
+        notes=(_CLASSES_IN_GROUPS,) if is_grouped and network["per_class"] else (),
+    )
+
+
+def _draw(result: Record, network: Record) -> Statement:
     claim = (
         f"the fixed network, one draw from the posterior, {_errs_at_most(result, network)} It erred on "
         f"{_errors(result, network)}, and its draw and its choice cost "
         f"{network['log_ratio'] + network['log_choices']:,.1f} nats. {_assumed(result, network, 'prior')}"
     )
-    deltas, detail = (network["delta"],), _per_class(network)
-    return Statement("fixed-network certificate", network["bound"], "network", deltas, claim, detail=detail)
+    return Statement("fixed-network certificate", network["bound"], "network", (network["delta"],), claim)
 
 
 def _holdout(result: Record, holdout: Record, predictor: str) -> Statement:
@@ -96,7 +106,7 @@ def _errs_at_most(result: Record, stated: Record) -> str:
 
 def _errors(result: Record, stated: Record) -> str:
     if fixed_network.is_grouped(result):
-        return f"{stated['errors'] / stated['n']:.2%} of the rows of {stated['n']:,} groups"
+        return f"{stated['errors'] / stated['n']:.2%} of a group's rows, on average over {stated['n']:,} groups"
     return f"{stated['errors']:,} of {stated['n']:,}"
 
 
@@ -117,19 +127,27 @@ def positive_and_negative(per_class: Record) -> list[str]:
     return sorted(later_first, key=lambda name: (name.casefold() not in _POSITIVE, per_class[name]["n"]))
 
 
-def _per_class(network: Record) -> str:
+def recall_of(name: str, is_grouped: bool) -> str:
+    """Says what a sensitivity or a specificity is the share of."""
+    if not is_grouped:
+        return f"the share of {name!r} that it gets right"
+    return f"the share of a group's {name!r} rows that it gets right, on average over groups that have any"
+
+
+def _per_class(network: Record, is_grouped: bool) -> str:
     bounds = {name: rounded_up(each["bound"]) for name, each in (network["per_class"] or {}).items()}
     if len(bounds) == 2:
         names = positive_and_negative(network["per_class"])
         rows = [
-            f"    {measure} at least {1 - bounds[name]:.2%}: the share of {name!r} that it gets right"
+            paragraph(f"{measure} at least {1 - bounds[name]:.2%}: {recall_of(name, is_grouped)}", indent=4)
             for measure, name in zip(("sensitivity", "specificity"), names, strict=True)
         ]
         return "\n".join(["With the same probability, and all together:", *rows])
     worst = sorted(bounds, key=bounds.__getitem__, reverse=True)[:_MOST_CLASSES]
     shown = ", ".join(f"{bounds[name]:.2%} of {name!r}" for name in worst)
     rest = f", and no more of the {len(bounds) - len(worst):,} other classes, which result.json lists"
-    text = f"With the same probability, and all together, it misclassifies at most {shown}"
+    averaged = ", on average over the groups that have each class," * is_grouped
+    text = f"With the same probability, and all together, it misclassifies{averaged} at most {shown}"
     return paragraph(f"{text}{rest * (len(worst) < len(bounds))}.") if bounds else ""
 
 
@@ -157,7 +175,8 @@ def _test_errors(result: Record) -> str:
         "ensemble": f"ensemble of {ENSEMBLE_SIZE} draws",
     }
     rows = [f"    {errors[name]:.4f}  {label}" for name, label in labels.items() if errors[name] is not None]
-    return "\n".join([f"Errors on {test_size:,} test examples (estimates, not guarantees):", *rows])
+    heading = f"Errors on {test_size:,} test examples{over_groups(result)} (estimates, not guarantees):"
+    return "\n".join([heading, *rows])
 
 
 def _menu(size: int, subject: str = "prior") -> str:
