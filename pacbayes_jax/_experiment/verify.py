@@ -93,10 +93,8 @@ def _sweep(workdir: Path, supplied: Fields, audit: Audit) -> Verified:
     for entry in entries:
         folder.run(entry.id).result()  # It names a damaged file.
     pools = selection.pools(entries, cells)
-    if "charges" in stated:
-        audit.require_equal(stated, selection.sweep_result(entries, cells), "result")
-    else:  # What is printed is today's count either way.
-        audit.require_equal(stated, selection.first_sweep_result(entries, cells), "result")
+    # An earlier release may have counted less. What is printed is today's count either way.
+    audit.require_equal(stated, selection.stored_sweep_result(entries, cells, stated.get("charges")), "result")
     audit.passed.append(
         f"The winners, and what they pay for the search, follow from all {len(entries):,} runs."
     )

@@ -2,12 +2,16 @@
 
 import csv
 import math
+import re
 import shutil
 
 import numpy as np
 import pytest
 from guarantee_support import edit_json, one_line
+from scipy import stats
 from support import pacbayes, read_json, run_folders, sweep_arguments
+
+import pacbayes_jax
 
 pytestmark = pytest.mark.slow
 
@@ -56,7 +60,7 @@ def test_screening_with_sgd_is_paid_for(tmp_path):
     assert pacbayes(*sweep_arguments(tmp_path, screening)) == 0
     assert pacbayes(*sweep_arguments(tmp_path, {"objective": "pb_quad", "train.learning_rate": "0.01"})) == 0
     [best] = read_json(tmp_path / "result.json")["best"]
-    assert (best["certificate"]["num_priors"], best["adaptive"]) == (3, False)
+    assert (best["certificate"]["num_priors"], best["adaptive"]) == (4, False)  # Three networks and a prior.
     assert pacbayes(*sweep_arguments(tmp_path, {"objective": "pb_quad", "prior.learning_rate": "0.03"})) == 0
     assert read_json(tmp_path / "result.json")["best"][0]["adaptive"]
 
@@ -112,3 +116,27 @@ def test_a_truncated_prior_is_named(sweep, capsys):
     path.write_bytes(path.read_bytes()[:500])
     assert pacbayes(*sweep_arguments(sweep, SCALES | {"train.eta": "0.5"})) == 2
     assert f"Cannot read {path}" in capsys.readouterr().err
+
+
+def test_fixed_networks_of_both_kinds_pay_for_each_other(tmp_path, capsys):
+    assert pacbayes(*sweep_arguments(tmp_path, {"objective": "sgd,pb_quad"})) == 0
+    networks = [run.network for run in pacbayes_jax.load(tmp_path).runs.values()]
+    assert len(networks) == 2
+    for network in networks:
+        expected = stats.beta.isf(0.035 / 2, network.errors + 1, network.n - network.errors)
+        assert network.bound == pytest.approx(expected, rel=1e-6)
+
+    # The release stated each winner as it stands alone. Such a folder verifies, at today's count.
+    def as_released(result):
+        result["charges"] = "sample"
+        for best in (*result["best"], *result["best_holdout"]):
+            alone = read_json(tmp_path / "runs" / best["run"] / "result.json")
+            best.update({name: alone[name] for name in ("certificate", "holdout", "network")})
+
+    edit_json(tmp_path / "result.json", as_released)
+    capsys.readouterr()
+    assert pacbayes("verify", f"--workdir={tmp_path}") == 0
+    verified = re.findall(r"VERIFIED: hold-out bound ([\d.]+)", capsys.readouterr().out)
+    assert sorted(verified) == sorted(shown(network.bound) for network in networks)
+    edit_json(tmp_path / "result.json", lambda result: result.update(charges="networks"))
+    assert pacbayes("verify", f"--workdir={tmp_path}") == 1

@@ -98,7 +98,24 @@ class Pool:
 
 
 def pools(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
-    """Returns the overall pools, which between them hold each run once, and then those of the cells."""
+    """Returns the overall pools, which between them hold each run once, and then those of the cells.
+
+    Each kind of run is ranked apart. But a reader may pick a fixed network from any, so they share one J.
+    """
+    found, samples = _pools_of_each_kind(entries, cells), _samples(entries)
+    bounded = [pool for pool in found if pool.kind.is_guarantee]
+    for rivals in grouped(bounded, lambda pool: (pool.scope, _values(pool.entries[0], [*_TASK, *pool.labels]))):
+        if len(rivals) > 1:
+            runs = [entry for pool in rivals for entry in pool.entries]
+            seen = samples[_source(runs[0])]
+            choices = _networks(seen if _joined_later(runs, seen) else runs)
+            num_priors = max(choices, *(pool.num_priors for pool in rivals))
+            for pool in rivals:
+                pool.num_priors = num_priors
+    return found
+
+
+def _pools_of_each_kind(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
     task_labels = [path for path in varying([entry.fields for entry in entries]) if path in _TASK]
     shared = [path for path in cells if path not in paths_playing(Role.SCREEN)]
     overall, per_cell, samples = [], [], _samples(entries)
@@ -116,15 +133,21 @@ def pools(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
 
 def sweep_result(entries: Sequence[Entry], cells: Sequence[str]) -> dict[str, Any]:
     """Returns the content of a sweep's result.json."""
-    return _result(entries, pools(entries, cells)) | {"charges": "sample"}
+    return _result(entries, pools(entries, cells)) | {"charges": "networks"}
 
 
-def first_sweep_result(entries: Sequence[Entry], cells: Sequence[str]) -> dict[str, Any]:
-    """The first folders lack "charges", and shared a cell's Monte Carlo level among its own runs alone."""
-    found = pools(entries, cells)
-    return _result(
-        entries, [dataclasses.replace(pool, num_candidates=_candidates(pool.entries)) for pool in found]
-    )
+def stored_sweep_result(entries: Sequence[Entry], cells: Sequence[str], charges: object) -> dict[str, Any]:
+    """Returns what a result.json should hold, by the count that its "charges" names.
+
+    Under "sample", each kind had a J of its own. The first folders, which lack the key, also shared a cell's
+    Monte Carlo level among its own runs alone.
+    """
+    if charges not in ("sample", None):
+        return sweep_result(entries, cells)
+    found = _pools_of_each_kind(entries, cells)
+    if charges is None:
+        found = [dataclasses.replace(pool, num_candidates=_candidates(pool.entries)) for pool in found]
+    return _result(entries, found)
 
 
 def sole_winner(found: Sequence[Pool], workdir: Path) -> tuple[Pool, Entry]:
@@ -207,7 +230,7 @@ def _pool(
     """The winner is one of `entries`, picked in sight of `compared`. `seen` are all runs on their sample."""
     kind, first_round = _kind(entries[0]), min(entry.round for entry in seen)
     # Whatever joined later was chosen in sight of every earlier result, so it pays for all of them.
-    is_extended = any(entry.round > first_round for entry in compared)
+    is_extended = _joined_later(compared, seen)
     charged = seen if is_extended else compared
     declared = max(entry.fields["certificate.num_priors"] for entry in charged)
     is_beyond_plan = is_extended and _menu(seen, kind) > max(
@@ -226,6 +249,17 @@ def _pool(
         num_candidates=max([_candidates(drawn), *(candidates for _, candidates in paid)]),
         is_adaptive=is_beyond_plan or any(result.get("adaptive") for result in results),
     )
+
+
+def _joined_later(runs: Sequence[Entry], seen: Sequence[Entry]) -> bool:
+    return max(entry.round for entry in runs) > min(entry.round for entry in seen)
+
+
+def _networks(entries: Sequence[Entry]) -> int:
+    """Counts the plain networks, and every prior, since any that they screened could have been certified."""
+    configs = [(without(entry.fields, Role.TASK), _kind(entry)) for entry in entries]
+    plain = {run_id(config) for config, kind in configs if kind.is_own_choice}
+    return len(plain) + len({method_for(config).prior_id(config) for config, _ in configs})
 
 
 def _menu(entries: Sequence[Entry], kind: Kind) -> int:

@@ -159,6 +159,22 @@ def test_a_hold_out_bound_pays_for_every_network():
     assert best["holdout"]["bound"] == pytest.approx(stats.beta.isf(0.035 / 3, 41, N - 40), rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("certified", "round"),
+    [([(8,), (9,)], 0), ([(8,)], 1)],
+    ids=["one grid", "after a screening"],
+)
+def test_plain_networks_and_priors_share_one_count(certified, round):
+    learnt = {"prior.fraction": 0.5}
+    runs = [made_up(50, learnt | {"objective": "sgd", "model.hidden": each}) for each in ((8,), (9,))]
+    runs += [made_up(300, learnt | {"model.hidden": each}, round) for each in certified]
+    result = sweep_result([*runs, made_up(300, {"data.name": "digits"})], [])
+    [best, other_task], [plain] = result["best"], result["best_holdout"]
+    assert best["certificate"]["num_priors"] == plain["holdout"]["num_priors"] == 4
+    assert other_task["certificate"]["num_priors"] == 1
+    assert not (best["adaptive"] or plain["adaptive"])
+
+
 def test_only_runs_that_cannot_win_anywhere_are_beaten():
     unbounded = made_up("diverged", {"objective": "sgd"})
     assert beaten([*GRID, unbounded], ["objective"]) == [GRID[0], GRID[2]]
