@@ -49,25 +49,24 @@ def table_command(path: Path, label: str, ignore: str = "") -> list[str]:
     return ["train", "--config=table", *(f"--config.data.{name}={value}" for name, value in fields.items())]
 
 
-def uci_config(name: str, variant: str = "latest") -> Fields:
+def uci_config(name: str) -> Fields:
     label, ignore = UCI_FILES[name]
     data = {"data.path": str(files.data_root("") / "uci" / name), "data.label": label, "data.ignore": ignore}
-    return completed(flattened(table.get_config(variant).to_dict()) | data)
+    return completed(flattened(table.get_config().to_dict()) | data)
 
 
 def rivals_errors(
-    name: str, inputs: Inputs, seen: Labelled[np.ndarray], unseen: Labelled[np.ndarray], variants: list[str]
+    inputs: Inputs, seen: Labelled[np.ndarray], unseen: Labelled[np.ndarray], config: Fields | None = None
 ) -> dict[str, int]:
-    """Trains the baselines and these variants' prior networks on `seen`, and counts errors on `unseen`."""
+    """Trains the baselines and any config's prior network on `seen`, and counts errors on `unseen`."""
     labels = {title: make().fit(*seen).predict(unseen.x) for title, make in BASELINES.items()}
-    for variant in variants:
-        config = uci_config(name, variant)
+    if config:
         network, _ = parts.network_for(config, example_like(seen.x), inputs.classes)
         own = inputs._replace(network=network, splits=dataclasses.replace(inputs.splits, prior=seen))
         stage = protocol.centre_stage(config, own, protocol.centre_data(config, own))
         [trained] = train([stage], Observer(), Pace(), Layout())
-        assert isinstance(trained, Trained), f"table:{variant} diverged on {name}"
-        labels[f"table:{variant}"] = outputs_of(network, trained.weights.loc, unseen.x).argmax(axis=1)
+        assert isinstance(trained, Trained), f"table diverged on {config['data.path']}"
+        labels["table"] = outputs_of(network, trained.weights.loc, unseen.x).argmax(axis=1)
     return {title: int(np.sum(predicted != unseen.y)) for title, predicted in labels.items()}
 
 
@@ -80,7 +79,7 @@ def tables_validation() -> None:
         for fold in range(folds):
             is_held = np.arange(len(y)) // size == fold
             seen, unseen = (Labelled(x[rows], y[rows]) for rows in (~is_held, is_held))
-            errors.update(rivals_errors(name, inputs, seen, unseen, ["first", "latest"]))
+            errors.update(rivals_errors(inputs, seen, unseen, uci_config(name)))
         print(f"  {name}, of {size * folds:,}: {dict(errors)}", flush=True)
 
 
@@ -105,7 +104,7 @@ def tables_uci() -> None:
             f"test error {network['test_error']:.4f}"
         )
         inputs = load_inputs(uci_config(name))
-        rivals = rivals_errors(name, inputs, inputs.splits.prior, inputs.splits.bound_set, ["first"])
+        rivals = rivals_errors(inputs, inputs.splits.prior, inputs.splits.bound_set)
         for title, errors in rivals.items():
             bound = holdout_bound(errors, network["n"], delta=network["delta"]).bound
             print(f"    {title}: {rounded_up(bound)}, {errors:,} errors", flush=True)

@@ -13,8 +13,8 @@ from ml_collections import ConfigDict, config_flags
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.paths import local_path
-from pacbayes_jax._cli.earlier_recipe import as_started
 from pacbayes_jax._cli.grid_flags import grid_from
+from pacbayes_jax._cli.resuming import resumed
 from pacbayes_jax._experiment.config.field import Role
 from pacbayes_jax._experiment.config.fields import (
     DEFAULTS,
@@ -34,12 +34,20 @@ _SUPPLIED = paths_playing(Role.SUPPLIED)
 _OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")
 
 
+class RunFlags(NamedTuple):
+    config: Fields
+    workdir: Path
+    dry_run: bool
+    is_print_only: bool = False
+
+
 class SweepFlags(NamedTuple):
     config: Fields
     workdir: Path
     grid: list[Fields]
     dry_run: bool
     scheduler: str | None
+    is_print_only: bool = False
 
 
 class PredictFlags(NamedTuple):
@@ -52,18 +60,28 @@ class PredictFlags(NamedTuple):
 
 
 class _ConfigFile(NamedTuple):
+    """Without --config, `is_named` is false, and only the `overridden` fields mean anything."""
+
     config: Fields
     get_sweep: Any
     argument: str
     overridden: set[str]
-    path: Path
+    is_named: bool
+
+    @property
+    def overrides(self) -> Fields:
+        return {path: self.config[path] for path in self.overridden}
 
 
-def parse_run_flags(arguments: list[str], space: str) -> tuple[Fields, Path, bool]:
+def parse_run_flags(arguments: list[str], space: str) -> RunFlags:
     """A config of the default space will do for any bound, so that each can be had for one config's data."""
     values = _flag_values()
     flags.DEFINE_boolean("dry_run", False, "Only say what would be needed.", flag_values=values)
     file = _parse_with_config(values, arguments)
+    if not file.is_named:
+        workdir = _folder_to_resume(values)
+        stored = resumed(workdir, COMMANDS[space], [file.overrides])
+        return RunFlags(stored.config, workdir, values.dry_run, stored.is_print_only)
     if (own := file.config.get("space", space)) not in (space, DEFAULTS["space"]) and own in COMMANDS:
         raise InputError(
             f"This config is for the bound over {own}. Use pacbayes {COMMANDS[own]} or pacbayes sweep."
@@ -74,8 +92,7 @@ def parse_run_flags(arguments: list[str], space: str) -> tuple[Fields, Path, boo
             "This config defines a grid, which %s ignores. Use pacbayes sweep to run it.", COMMANDS[space]
         )
     config = completed(file.config | {"space": own if own not in COMMANDS else space})
-    workdir = _workdir(values)
-    return as_started(config, file.path, file.overridden, workdir), workdir, values.dry_run
+    return RunFlags(config, _workdir(values), values.dry_run)
 
 
 def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
@@ -89,11 +106,15 @@ def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
             "--scheduler is empty. Give an address such as tcp://HOST:8786, or leave the flag out."
         )
     grid = grid_from(file.get_sweep, file.argument, values.sweep, file.overridden)
+    if not file.is_named:
+        workdir = _folder_to_resume(values)
+        stored = resumed(workdir, "sweep", [file.overrides | each for each in grid or [{}]])
+        return SweepFlags(
+            stored.config, workdir, stored.grid, values.dry_run, values.scheduler, stored.is_print_only
+        )
     varied = {path for overrides in grid for path in overrides}
     refuse_unread(sorted(file.overridden | varied), file.config.get("space", "weights"))
-    workdir = _workdir(values)
-    config = as_started(file.config, file.path, file.overridden, workdir)
-    return SweepFlags(config, workdir, grid, values.dry_run, values.scheduler)
+    return SweepFlags(file.config, _workdir(values), grid, values.dry_run, values.scheduler)
 
 
 def parse_verify_flags(arguments: list[str]) -> tuple[Path, Fields]:
@@ -128,7 +149,7 @@ def parse_export_flags(arguments: list[str]) -> tuple[Path, Path, Fields]:
 
 def _supplied(values: flags.FlagValues, arguments: list[str]) -> Fields:
     """Returns the fields of --config, which is optional here, and its overrides."""
-    file = _parse_with_config(values, ["--config=table", *arguments])
+    file = _parse_with_config(values, arguments)
     if unread := sorted(file.overridden - set(_SUPPLIED)):
         raise InputError(
             f"{unread[0]} comes from the folder. Only these can be set here: {', '.join(_SUPPLIED)}."
@@ -155,6 +176,12 @@ def _workdir(values: flags.FlagValues) -> Path:
     return local_path(values.workdir, "--workdir")
 
 
+def _folder_to_resume(values: flags.FlagValues) -> Path:
+    if not values.workdir:
+        raise InputError("--config is missing, and so is --workdir. Give both, or only a folder to resume.")
+    return _workdir(values)
+
+
 def _with_flag_files(arguments: list[str]) -> list[str]:
     try:
         return flags.FlagValues().read_flags_from_files(arguments)
@@ -177,7 +204,8 @@ def _parse(values: flags.FlagValues, argv: list[str]) -> None:
 
 def _parse_with_config(values: flags.FlagValues, arguments: list[str]) -> _ConfigFile:
     chosen, rest = _take_config(_with_flag_files(arguments))
-    name, colon, argument = chosen.partition(":")
+    # Any shipped config tells config_flags the fields' types.
+    name, colon, argument = ("table" if chosen is None else chosen).partition(":")
     path = _config_path(name)
     overridden = {override[1] for override in map(_OVERRIDE.match, rest) if override}
     for field in sorted(overridden):
@@ -198,12 +226,14 @@ def _parse_with_config(values: flags.FlagValues, arguments: list[str]) -> _Confi
         ) from error
     if not isinstance(values.config, ConfigDict):
         raise InputError(f"Cannot use {argv[1]}: its get_config() must return a ConfigDict.")
-    return _ConfigFile(flattened(values.config.to_dict()), get_sweep, argument, overridden, path)
+    return _ConfigFile(
+        flattened(values.config.to_dict()), get_sweep, argument, overridden, chosen is not None
+    )
 
 
-def _take_config(arguments: list[str]) -> tuple[str, list[str]]:
-    """Returns the value of --config, and the other arguments."""
-    rest, chosen = [], ""
+def _take_config(arguments: list[str]) -> tuple[str | None, list[str]]:
+    """Returns the value of --config, if there is one, and the other arguments."""
+    rest, chosen = [], None
     remaining = iter(arguments)
     for argument in remaining:
         name, has_value, value = argument.partition("=")
@@ -224,7 +254,7 @@ def _config_path(name: str) -> Path:
     path = Path(name).expanduser()
     if path.suffix == ".py" and path.is_file():
         return path
-    problem = f"There is no config {name!r}" if name else "--config is missing"
+    problem = f"There is no config {name!r}" if name else "--config is empty"
     raise InputError(f"{problem}. Give the path of a .py file, or one of: {', '.join(shipped)}.")
 
 

@@ -6,6 +6,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TextIO
 
 from pacbayes_jax._base.errors import InputError, RunError
@@ -81,17 +82,17 @@ def _abandon(stream: TextIO) -> None:
 def _single(space: str, arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_run_flags
     from pacbayes_jax._experiment import encoding, single
-    from pacbayes_jax._experiment.store.manifest import data_key
     from pacbayes_jax._experiment.sweep.standing import standing
 
-    config, workdir, is_dry = parse_run_flags(arguments, space)
-    method = method_for(config)
+    config, workdir, is_dry, is_print_only = parse_run_flags(arguments, space)
+    if is_print_only:
+        return _as_stored(workdir)
     if is_dry:
-        phases = method.jobs(workdir, [config], {data_key(config): ""})
         with encoding.rehearsal() as of_features:
-            needs = method.needs([job for jobs in phases.values() for job in jobs])
+            needs = single.dry_run(config, workdir)
         return "\n".join([needs, *of_features])
-    return f"{method.summary(standing(workdir, single.run(config, workdir)))}\n\nResults are in {workdir}"
+    result = standing(workdir, single.run(config, workdir))
+    return f"{method_for(config).summary(result)}\n\nResults are in {workdir}"
 
 
 def _sweep(arguments: list[str]) -> str:
@@ -103,15 +104,27 @@ def _sweep(arguments: list[str]) -> str:
     from pacbayes_jax._experiment.sweep.runner import dry_run, require_a_result, run_sweep
 
     flags = parse_sweep_flags(arguments)
+    if flags.is_print_only:
+        return _as_stored(flags.workdir)
     plan = make_plan(flags.config, flags.grid)
     if flags.dry_run:
         with encoding.rehearsal() as of_features:
-            needs = dry_run(plan, flags.workdir)
+            needs = dry_run(plan, flags.workdir, flags.scheduler)
         return "\n".join([needs, *of_features])
     entries = run_sweep(plan, flags.workdir, flags.scheduler)
     write_report(flags.workdir, entries, plan.cells)
     require_a_result(entries)
     return f"{sweep_summary(entries, plan.cells)}\n\nResults and report/ are in {flags.workdir}"
+
+
+def _as_stored(workdir: Path) -> str:
+    from pacbayes_jax._experiment.report.files import read_runs
+    from pacbayes_jax._experiment.sweep.printout import sweep_summary
+    from pacbayes_jax._experiment.sweep.runner import require_a_result
+
+    entries, cells = read_runs(workdir)
+    require_a_result(entries)
+    return f"{sweep_summary(entries, cells)}\n\nResults are in {workdir}"
 
 
 def _report(arguments: list[str]) -> str:

@@ -3,7 +3,8 @@
 _CONFIG = """\
   --config          a shipped config (see docs/reference/config.md) or a .py file; may end in :ARGUMENT
   --config.FIELD    overrides one field
-  --workdir         the folder of the results; the same command resumes it, or prints it if it is finished"""
+  --workdir         the folder of the results; the same command resumes it, or prints it if it is finished.
+                    Without --config, it is resumed from the config that it stores"""
 
 _SUPPLIED = """\
   --workdir         the folder of a finished run or sweep
@@ -15,10 +16,10 @@ _COMMANDS = {
     "train": f"""\
 Trains one network and certifies it.
 
-Usage: pacbayes train --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--dry_run]
+Usage: pacbayes train [--config=CONFIG] --workdir=DIR [--config.FIELD=VALUE ...] [--dry_run]
 
 {_CONFIG}
-  --dry_run         only estimates the memory, disk and time that it needs
+  --dry_run         only shows how the data are read, and estimates the memory, disk and time
 
 Examples:
   pacbayes train --config=quickstart --workdir=runs/quickstart
@@ -28,12 +29,12 @@ Examples:
     "sweep": f"""\
 Runs a grid on all devices, and corrects the best certificate for the search.
 
-Usage: pacbayes sweep --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--sweep=FIELD=A,B ...]
+Usage: pacbayes sweep [--config=CONFIG] --workdir=DIR [--config.FIELD=VALUE ...] [--sweep=FIELD=A,B ...]
                       [--dry_run] [--scheduler=ADDRESS]
 
 {_CONFIG}
   --sweep           adds a field to the grid
-  --dry_run         only lists the runs, and estimates what they need
+  --dry_run         only shows how the data are read, lists the runs, and estimates what they need
   --scheduler       hands the runs to a Dask cluster
 
 Example:
@@ -41,10 +42,10 @@ Example:
     "gp": f"""\
 Computes the function-space bound from a network's Gaussian-process kernel.
 
-Usage: pacbayes gp --config=CONFIG --workdir=DIR [--config.FIELD=VALUE ...] [--dry_run]
+Usage: pacbayes gp [--config=CONFIG] --workdir=DIR [--config.FIELD=VALUE ...] [--dry_run]
 
 {_CONFIG}
-  --dry_run         only estimates the memory and disk that it needs
+  --dry_run         only shows how the data are read, and estimates the memory and disk
 
 Example:
   pacbayes gp --config=gp_mnist --workdir=runs/gp --config.data.train_size=1000""",

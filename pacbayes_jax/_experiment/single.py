@@ -9,6 +9,7 @@ from pacbayes_jax._experiment.methods import method_for
 from pacbayes_jax._experiment.methods.interface import Prepared, Record
 from pacbayes_jax._experiment.report.withdrawal import withdraw_pages
 from pacbayes_jax._experiment.store.folder import RunFolder
+from pacbayes_jax._experiment.store.manifest import data_key
 
 
 def run(given: Fields, workdir: Path, prepared: Prepared | None = None) -> Record:
@@ -25,6 +26,18 @@ def run(given: Fields, workdir: Path, prepared: Prepared | None = None) -> Recor
     if result["diverged"]:
         raise RunError(f"{method.failure(result)} Then choose another --workdir.")
     return result
+
+
+def dry_run(given: Fields, workdir: Path) -> str:
+    """Reads the data and refuses bad input as `run` does, and then estimates its needs. It writes nothing."""
+    config, folder = pinned(completed(given)), RunFolder(workdir)
+    method = method_for(config)
+    folder.finished_result(config)
+    fingerprint = method.prepare(config, must_fit_here=False).fingerprint
+    if (workdir / "config.json").exists():
+        folder.claim(config, fingerprint)  # A folder that has started is only compared.
+    phases = method.jobs(workdir, [config], {data_key(config): fingerprint})
+    return method.preview([job for jobs in phases.values() for job in jobs])
 
 
 def finish(config: Fields, folder: RunFolder, prepared: Prepared, in_sweep: bool) -> Record:

@@ -12,7 +12,14 @@ from pacbayes_jax._experiment.store.stored import StoredRun, read_run
 from pacbayes_jax._experiment.sweep import selection
 from pacbayes_jax._experiment.sweep.selection import Pool
 from pacbayes_jax._experiment.sweep.standing import in_pool, standing, sweep_around
-from pacbayes_jax.bounds._statement import LOW_CONFIDENCE, Statement, in_words, paragraph, percentage, rounded_up
+from pacbayes_jax.bounds._statement import (
+    LOW_CONFIDENCE,
+    Statement,
+    in_words,
+    paragraph,
+    percentage,
+    rounded_up,
+)
 
 Verified = list[tuple[str, list[Statement]]]  # Each run's place in its sweep, if any, and its statements.
 
@@ -94,7 +101,9 @@ def _sweep(workdir: Path, supplied: Fields, audit: Audit) -> Verified:
         folder.run(entry.id).result()  # It names a damaged file.
     pools = selection.pools(entries, cells)
     # An earlier release may have counted less. What is printed is today's count either way.
-    audit.require_equal(stated, selection.stored_sweep_result(entries, cells, stated.get("charges")), "result")
+    audit.require_equal(
+        stated, selection.stored_sweep_result(entries, cells, stated.get("charges")), "result"
+    )
     audit.passed.append(
         f"The winners, and what they pay for the search, follow from all {len(entries):,} runs."
     )

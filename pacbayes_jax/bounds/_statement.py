@@ -75,8 +75,13 @@ def leading_with_network(statements: Iterable[Statement]) -> list[Statement]:
 
 def qualifications(statements: Iterable[Statement]) -> list[str]:
     listed = list(statements)
-    lines = [f"Assumption: {text}" for each in listed for text in each.assumptions]
-    return list(dict.fromkeys([*lines, *(f"Note: {text}" for each in listed for text in each.notes)]))
+    assumptions = [text for each in listed for text in each.assumptions]
+    return labelled(assumptions, [text for each in listed for text in each.notes])
+
+
+def labelled(assumptions: Iterable[str], notes: Iterable[str]) -> list[str]:
+    lines = [*(f"Assumption: {text}" for text in assumptions), *(f"Note: {text}" for text in notes)]
+    return list(dict.fromkeys(lines))
 
 
 def rounded_up(bound: float) -> Decimal:

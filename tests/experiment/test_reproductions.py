@@ -1,4 +1,3 @@
-import json
 import math
 import os
 import subprocess
@@ -11,7 +10,6 @@ from support import pacbayes, read_json, saved, small_arguments
 
 import pacbayes_jax
 from pacbayes_jax._cli.flags import parse_run_flags, parse_sweep_flags
-from pacbayes_jax._experiment.config.fields import nested
 from pacbayes_jax._experiment.sweep.plan import make_plan
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 
@@ -89,16 +87,9 @@ def test_each_sampled_kernel_has_draws_enough_for_its_examples(name, shape, size
         assert kernel.draws(m) * kernel._network.width >= 1.9 * m
 
 
-def test_a_folder_of_the_first_mnist_as_published_keeps_its_settings(tmp_path):
-    def config(workdir):
-        return parse_run_flags(["--config=mnist_as_published", f"--workdir={workdir}"], "weights")[0]
-
-    today = config(tmp_path / "new")
-    assert values([today], "train.softplus", "certificate.delta", "data.shuffle") == {(True, 0.05, False)}
-    first = today | {"certificate.delta": 0.025, "data.shuffle": True}
-    del first["train.softplus"]
-    (tmp_path / "config.json").write_text(json.dumps(nested(first)))
-    assert config(tmp_path) == first | {"train.softplus": False}
+def test_mnist_as_published_has_the_released_procedures_settings():
+    config = parse_run_flags(["--config=mnist_as_published", "--workdir=unused"], "weights").config
+    assert values([config], "train.softplus", "certificate.delta", "data.shuffle") == {(True, 0.05, False)}
 
 
 def test_the_released_procedure_is_never_called_a_certificate(tmp_path, capsys):

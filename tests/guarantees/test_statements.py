@@ -112,6 +112,8 @@ def test_with_groups_a_class_is_bounded_on_average_over_the_groups_that_have_it(
         html.unescape((run / "report" / name).read_text(encoding="utf-8"))
         for name in ("certificate.html", "table.md", "runs.csv")
     )
-    assert "the share of 'sick'" not in page and "every error is an average over groups" in one_line(tables[0])
+    assert "the share of 'sick'" not in page and "every error is an average over groups" in one_line(
+        tables[0]
+    )
     for text in (page, *tables, metadata_of(tmp_path / "model.onnx")["notes"]):
         assert "an average over the groups that have that class" in one_line(text)

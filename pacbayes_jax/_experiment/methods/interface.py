@@ -14,7 +14,7 @@ from pacbayes_jax._experiment.report.blocks import Account, Predictor
 from pacbayes_jax._experiment.result import Result
 from pacbayes_jax._experiment.store.folder import RunFolder
 from pacbayes_jax._experiment.store.stored import StoredRun
-from pacbayes_jax.bounds._statement import Statement, guessing_notes, paragraph
+from pacbayes_jax.bounds._statement import Statement, guessing_notes, labelled, paragraph
 
 Record = dict[str, Any]  # The content of a run's result.json.
 
@@ -59,8 +59,8 @@ class Method(abc.ABC):
     # Running
 
     @abc.abstractmethod
-    def prepare(self, config: Fields) -> Prepared:
-        """Meets all bad input, and writes nothing."""
+    def prepare(self, config: Fields, must_fit_here: bool = True) -> Prepared:
+        """Meets all bad input, logs how the data were read, and writes nothing."""
 
     def check_finished(self, folder: RunFolder, result: Record) -> None:  # noqa: B027
         """Refuses a finished folder that has lost a part."""
@@ -92,6 +92,15 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def needs(self, jobs: Sequence[Job]) -> str:
         """Estimates memory, disk and time, for a dry run."""
+
+    @abc.abstractmethod
+    def cautions(self, config: Fields) -> tuple[Sequence[str], Sequence[str]]:
+        """Returns the assumptions and the notes that are known before the run starts."""
+
+    def preview(self, jobs: Sequence[Job]) -> str:
+        """Returns what a dry run prints: what will qualify the bounds, and then what the jobs need."""
+        lines = [line for job in jobs for line in labelled(*self.cautions(job.members[0]))]
+        return "\n\n".join([*map(paragraph, dict.fromkeys(lines)), self.needs(jobs)])
 
     # Correcting for a search
 

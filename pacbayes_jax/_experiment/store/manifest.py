@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment.config.fields import DEFAULTS, Fields, flattened
+from pacbayes_jax._experiment.config.field import Role
+from pacbayes_jax._experiment.config.fields import DEFAULTS, Fields, completed, flattened, paths_playing
 from pacbayes_jax._experiment.config.identity import given_fields, run_id, varying
 from pacbayes_jax._experiment.store.folder import FORMAT, Folder, RunFolder
 
@@ -34,6 +35,12 @@ def data_key(fields: Fields) -> str:
     reading += [f"group={fields['data.group']}"] if fields["data.group"] else []
     name = ", ".join([fields["data.path"], *reading]) if fields["data.path"] else fields["data.name"]
     return name + (", binary" if fields["data.binary"] else "")
+
+
+def operational_fields(config: Fields) -> Fields:
+    """Keeps what is no part of a run's identity, where it is not at its default."""
+    paths = paths_playing(Role.OPERATIONAL)
+    return {path: value for path, value in config.items() if path in paths and value != DEFAULTS[path]}
 
 
 def check_same_data(name: str, found: str, started_on: str) -> None:
@@ -66,6 +73,15 @@ class SweepFolder(Folder):
             Entry(name, _fields(run), run["round"], self.run(name).sound_result(), self.run(name).path)
             for name, run in self.manifest()["runs"].items()
         ]
+
+    def configs(self) -> list[Fields]:
+        """Returns each run's whole config, with the operational fields that the sweep was last run with."""
+        manifest = self.manifest()
+        if (settings := manifest.get("operational")) is None:  # Earlier sweeps have them only in their runs.
+            started = (self.run(name).read_json("config.json") for name in reversed(manifest["runs"]))
+            settings = flattened(next(filter(None, started), {}))
+        shared = operational_fields(settings) | {"sweep.cells": ",".join(manifest["cells"])}
+        return [completed(_fields(run) | shared) for run in manifest["runs"].values()]
 
     def extended(self, plan: Plan, fingerprints: dict[str, str]) -> dict[str, Any]:
         """Returns the manifest with the plan's runs added. No run ever leaves it, since each was a choice."""

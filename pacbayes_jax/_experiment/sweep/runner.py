@@ -15,7 +15,7 @@ from pacbayes_jax._experiment.devices import check_devices
 from pacbayes_jax._experiment.methods import method_for
 from pacbayes_jax._experiment.methods.interface import Job
 from pacbayes_jax._experiment.report.withdrawal import withdraw_pages
-from pacbayes_jax._experiment.store.manifest import Entry, Plan, SweepFolder, data_key
+from pacbayes_jax._experiment.store.manifest import Entry, Plan, SweepFolder, data_key, operational_fields
 from pacbayes_jax._experiment.store.metrics import require_tensorboard
 from pacbayes_jax._experiment.sweep import cluster, selection
 
@@ -47,7 +47,7 @@ def run_sweep(plan: Plan, workdir: Path, scheduler: str | None = None) -> list[E
         if pending or manifest != folder.manifest():
             (workdir / "result.json").unlink(missing_ok=True)  # It no longer pays for the whole search.
             withdraw_pages(workdir)
-            folder.write_json("sweep.json", manifest)
+            folder.write_json("sweep.json", manifest | {"operational": operational_fields(settings)})
         for fields in pending:
             folder.run(run_id(fields)).set_damaged_result_aside()
         _log.info("%s", plan_in_brief(plan, pending))
@@ -87,11 +87,13 @@ def require_a_result(entries: Sequence[Entry]) -> None:
         raise RunError(f"Every run diverged. {method_for(entries[0].fields).failure(entries[0].result)}")
 
 
-def dry_run(plan: Plan, workdir: Path) -> str:
-    """Lists the runs and estimates what they need. It writes nothing."""
+def dry_run(plan: Plan, workdir: Path, scheduler: str | None = None) -> str:
+    """Refuses what `run_sweep` would, lists the runs and estimates what they need. It writes nothing."""
     folder, runs = SweepFolder(workdir), list(plan.runs.values())
     pending, method = pending_runs(plan, folder), method_for(runs[0])
-    check_devices(require_accelerator=False, uses_all=True)
+    if pending and runs[0]["runtime.tensorboard"]:
+        require_tensorboard()
+    check_devices(bool(pending) and not scheduler and runs[0]["runtime.require_accelerator"], uses_all=True)
     fingerprints = method.check_runs(pending, must_fit_here=False)
     folder.extended(plan, fingerprints)
 
@@ -105,7 +107,7 @@ def dry_run(plan: Plan, workdir: Path) -> str:
             state = "to do" if run_id(config) in left else "done "
             lines.append(f"  {run_id(config)}  {state}  {describe(config, own)}".rstrip())
     jobs = [job for phase in method.jobs(workdir, pending, fingerprints).values() for job in phase]
-    return "\n".join([*lines, "", method.needs(jobs)] if jobs else lines)
+    return "\n".join([*lines, "", method.preview(jobs)] if jobs else lines)
 
 
 def pending_runs(plan: Plan, folder: SweepFolder) -> list[Fields]:

@@ -104,7 +104,9 @@ def pools(entries: Sequence[Entry], cells: Sequence[str]) -> list[Pool]:
     """
     found, samples = _pools_of_each_kind(entries, cells), _samples(entries)
     bounded = [pool for pool in found if pool.kind.is_guarantee]
-    for rivals in grouped(bounded, lambda pool: (pool.scope, _values(pool.entries[0], [*_TASK, *pool.labels]))):
+    for rivals in grouped(
+        bounded, lambda pool: (pool.scope, _values(pool.entries[0], [*_TASK, *pool.labels]))
+    ):
         if len(rivals) > 1:
             runs = [entry for pool in rivals for entry in pool.entries]
             seen = samples[_source(runs[0])]

@@ -13,6 +13,7 @@ from pacbayes_jax._experiment.config.fields import Fields
 from pacbayes_jax._experiment.config.identity import run_id
 from pacbayes_jax._experiment.devices import check_devices
 from pacbayes_jax._experiment.methods.functions import needs, page, runs, verify, wording
+from pacbayes_jax._experiment.methods.functions.inputs import load_inputs
 from pacbayes_jax._experiment.methods.interface import Job, Kind, Method, Prepared, Record
 from pacbayes_jax._experiment.report.spread import spread
 from pacbayes_jax._experiment.result import Result
@@ -54,9 +55,9 @@ class FunctionSpace(Method):
     account = staticmethod(page.account)
     predictors = page.PREDICTORS
 
-    def prepare(self, config: Fields) -> Prepared:
+    def prepare(self, config: Fields, must_fit_here: bool = True) -> Prepared:
         check_devices(config["runtime.require_accelerator"], uses_all=True)
-        return runs.prepare(config, is_logged=True)
+        return runs.prepare(config, is_logged=True, must_fit_here=must_fit_here)
 
     def failure(self, result: Record) -> str:
         return f"There is no bound. {result['diverged']['reason']}"
@@ -67,6 +68,10 @@ class FunctionSpace(Method):
             key = data_key(config)
             fingerprints[key] = runs.prepare(config, key not in fingerprints, must_fit_here).fingerprint
         return fingerprints
+
+    def cautions(self, config: Fields) -> tuple[Sequence[str], Sequence[str]]:
+        sample = load_inputs(config)
+        return sample.assumptions, sample.notes
 
     def groups(self, configs: Sequence[Fields]) -> list[list[Fields]]:
         return []

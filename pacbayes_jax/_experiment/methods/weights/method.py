@@ -98,7 +98,7 @@ class WeightSpace(Method):
     account = staticmethod(page.account)
     predictors = page.PREDICTORS
 
-    def prepare(self, config: Fields) -> Prepared:
+    def prepare(self, config: Fields, must_fit_here: bool = True) -> Prepared:
         return prepared(config, checked_inputs(config))
 
     def check_finished(self, folder: RunFolder, result: Record) -> None:
@@ -124,6 +124,10 @@ class WeightSpace(Method):
             fingerprints[data_key(config)] = inputs.fingerprint
             cautions_of(config, inputs).warn()
         return fingerprints
+
+    def cautions(self, config: Fields) -> tuple[Sequence[str], Sequence[str]]:
+        found = cautions_of(config, load_inputs(config))
+        return found.assumptions, found.notes
 
     def groups(self, runs: Sequence[Fields]) -> list[list[Fields]]:
         return grouped(runs, group_id)

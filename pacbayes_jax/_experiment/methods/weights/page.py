@@ -110,7 +110,9 @@ def _per_class(result: Record, network: Record) -> list[Block]:
     )
     blocks: list[Block] = [f"{level} The test errors are only estimates."]
     if len(classes) == 2:
-        blocks.append(_sensitivity_and_specificity(classes, is_grouped, is_prominent=not result.get("adaptive")))
+        blocks.append(
+            _sensitivity_and_specificity(classes, is_grouped, is_prominent=not result.get("adaptive"))
+        )
     blocks.append(_class_bounds(classes, is_grouped))
     if is_grouped:
         blocks.append(
@@ -206,8 +208,7 @@ def _confusions(result: Record, network: Record) -> list[Block]:
     blocks: list[Block] = [
         "These count rows by their true class, downward, and by the class that the network gave them, "
         "across. Right answers lie on the diagonal. They are counts, not guarantees."
-        + " The network learnt from the bound examples, so those flatter it."
-        * (network["method"] == "draw")
+        + " The network learnt from the bound examples, so those flatter it." * (network["method"] == "draw")
         + " The bounds count groups, not rows, so they do not limit these shares."
         * fixed_network.is_grouped(result)
     ]

@@ -106,7 +106,9 @@ def _errs_at_most(result: Record, stated: Record) -> str:
 
 def _errors(result: Record, stated: Record) -> str:
     if fixed_network.is_grouped(result):
-        return f"{stated['errors'] / stated['n']:.2%} of a group's rows, on average over {stated['n']:,} groups"
+        return (
+            f"{stated['errors'] / stated['n']:.2%} of a group's rows, on average over {stated['n']:,} groups"
+        )
     return f"{stated['errors']:,} of {stated['n']:,}"
 
 
