@@ -45,8 +45,9 @@ def learnt(data: str) -> ConfigDict:
 
 
 def data_free(data: str, model: str) -> ConfigDict:
-    """A linear classifier on fixed features, under a prior centred on 0."""
+    """A linear classifier on fixed features, under a prior centred on 0, which no seed changes."""
     config = on_the_certificate(data)
+    config.seed = 3  # The search ran at 0 to 2, so these Monte Carlo draws played no part in it.
     config.model.name = model
     config.model.hidden = ()
     config.model.init_gain = 0.0

@@ -4,7 +4,9 @@ from ml_collections import ConfigDict
 
 from pacbayes_jax.configs import _heads, _records, gp_mnist
 
-_MENU = 1000  # It covers the preprocessing and the features that were compared on some of these images.
+# It covers the preprocessing and the features that were compared on some of these images. It was sized after
+# that comparison, and a menu must be fixed before: see docs/results/encoders.md.
+_MENU = 1000
 
 
 def get_config(variant: str = "learnt") -> ConfigDict:
@@ -36,6 +38,7 @@ def _learnt() -> ConfigDict:
 
 def _data_free() -> ConfigDict:
     config = _records.data_free("cifar10", "mlp")
+    config.seed = 0  # That search was on other data.
     config.certificate.num_priors = _MENU
     return config
 
