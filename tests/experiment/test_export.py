@@ -82,7 +82,8 @@ def test_a_tables_file_makes_the_certified_errors_by_group_and_class(run, tmp_pa
         errors = own.groupby("patient").wrong.mean().sum()
         assert errors == pytest.approx(file["network"]["per_class"][name]["errors"])
     assert (file["bound"], file["confidence"]) == (stated["bound"], pytest.approx(1 - stated["delta"]))
-    assert (file["assumptions"], file["notes"]) == (result["assumptions"], result["data"]["notes"])
+    assert (file["assumptions"], file["notes"][:-1]) == (result["assumptions"], result["data"]["notes"])
+    assert "an average over the groups that have that class" in file["notes"][-1]
     assert file.text["statement"] == repr(pacbayes_jax.load(run).network)
     assert file.text["data_fingerprint"] == result["data"]["fingerprint"]
     assert file.text["weights_fingerprint"] == result["weights_fingerprint"]
@@ -110,7 +111,7 @@ NA,x, Zu\u0308rich ,1e6
     np.testing.assert_allclose(np.array(rows)[:, 2:].astype(float), special.softmax(logits, 1), rtol=1e-4)
     assert "the fixed network, one draw" in one_line(printed.err) and "stochastic" not in printed.err
 
-    assert pacbayes("predict", *flags) == 0
+    assert pacbayes("predict", *flags, "--predictor=stochastic") == 0
     printed = capsys.readouterr()
     assert "the stochastic network" in one_line(printed.err) and "one draw" not in one_line(printed.err)
     for row in list(csv.reader(io.StringIO(printed.out)))[1:]:

@@ -135,7 +135,7 @@ def test_a_kernels_module_with_trained_weights_is_named_too():
 def test_an_ordinary_model_on_ordinary_data_gets_no_warning():
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        assert not fit(linen.Dense(2)).notes
+        assert not fit(linen.Dense(2), mc_terms=5000).notes  # With few draws, it loses to guessing.
 
 
 def test_exact_copies_are_counted_and_kept(tmp_path, capsys):

@@ -75,7 +75,7 @@ def test_a_run_inside_a_sweep_is_only_ever_shown_corrected(sweep, original, caps
     scale = read_json(run / "config.json")["prior"]["scale"]
     _, *again = sweep_arguments(run, {}, {"prior.scale": scale})
     new = f"--input={original.parent / 'new.npy'}"
-    for command in (["verify"], ["report"], ["predict", new], ["train", *again]):
+    for command in (["verify"], ["report"], ["predict", new, "--predictor=stochastic"], ["train", *again]):
         capsys.readouterr()
         assert pacbayes(*command, f"--workdir={run}") == 0
         printed = one_line(" ".join(capsys.readouterr()))

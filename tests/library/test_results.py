@@ -130,6 +130,8 @@ def test_fit_reaches_a_record_recipe_as_its_config_does(tmp_path):
         steps=50,
         mc_terms=5000,
         num_priors=10**12,
+        seed=3,
+        data_seed=0,
         test_fraction=0.2,
     )
     assert (
