@@ -12,9 +12,14 @@ from pacbayes_jax._experiment.store.stored import StoredRun, read_run
 from pacbayes_jax._experiment.sweep import selection
 from pacbayes_jax._experiment.sweep.selection import Pool
 from pacbayes_jax._experiment.sweep.standing import in_pool, standing, sweep_around
-from pacbayes_jax.bounds._statement import Statement, in_words, paragraph, percentage, rounded_up
-
-_LARGEST_USUAL_DELTA = 0.1001
+from pacbayes_jax.bounds._statement import (
+    LOW_CONFIDENCE,
+    Statement,
+    in_words,
+    paragraph,
+    percentage,
+    rounded_up,
+)
 
 Verified = list[tuple[str, list[Statement]]]  # Each run's place in its sweep, if any, and its statements.
 
@@ -45,7 +50,7 @@ def verify(workdir: Path, supplied: Fields) -> str:
 
 
 def _headline(statement: Statement) -> str:
-    alarm = ", which is LOW" if sum(statement.deltas) > _LARGEST_USUAL_DELTA else ""
+    alarm = ", which is LOW" if (statement.confidence or 0) < LOW_CONFIDENCE else ""
     level = percentage(*statement.deltas)
     return f"{statement.name} {rounded_up(statement.bound)}, at a confidence of {level}{alarm}"
 
@@ -95,10 +100,10 @@ def _sweep(workdir: Path, supplied: Fields, audit: Audit) -> Verified:
     for entry in entries:
         folder.run(entry.id).result()  # It names a damaged file.
     pools = selection.pools(entries, cells)
-    if "charges" in stated:
-        audit.require_equal(stated, selection.sweep_result(entries, cells), "result")
-    else:  # What is printed is today's count either way.
-        audit.require_equal(stated, selection.first_sweep_result(entries, cells), "result")
+    # An earlier release may have counted less. What is printed is today's count either way.
+    audit.require_equal(
+        stated, selection.stored_sweep_result(entries, cells, stated.get("charges")), "result"
+    )
     audit.passed.append(
         f"The winners, and what they pay for the search, follow from all {len(entries):,} runs."
     )

@@ -14,7 +14,7 @@ from pacbayes_jax._experiment.report.blocks import Account, Predictor
 from pacbayes_jax._experiment.result import Result
 from pacbayes_jax._experiment.store.folder import RunFolder
 from pacbayes_jax._experiment.store.stored import StoredRun
-from pacbayes_jax.bounds._statement import Statement, paragraph
+from pacbayes_jax.bounds._statement import Statement, guessing_notes, labelled, paragraph
 
 Record = dict[str, Any]  # The content of a run's result.json.
 
@@ -59,8 +59,8 @@ class Method(abc.ABC):
     # Running
 
     @abc.abstractmethod
-    def prepare(self, config: Fields) -> Prepared:
-        """Meets all bad input, and writes nothing."""
+    def prepare(self, config: Fields, must_fit_here: bool = True) -> Prepared:
+        """Meets all bad input, logs how the data were read, and writes nothing."""
 
     def check_finished(self, folder: RunFolder, result: Record) -> None:  # noqa: B027
         """Refuses a finished folder that has lost a part."""
@@ -92,6 +92,15 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def needs(self, jobs: Sequence[Job]) -> str:
         """Estimates memory, disk and time, for a dry run."""
+
+    @abc.abstractmethod
+    def cautions(self, config: Fields) -> tuple[Sequence[str], Sequence[str]]:
+        """Returns the assumptions and the notes that are known before the run starts."""
+
+    def preview(self, jobs: Sequence[Job]) -> str:
+        """Returns what a dry run prints: what will qualify the bounds, and then what the jobs need."""
+        lines = [line for job in jobs for line in labelled(*self.cautions(job.members[0]))]
+        return "\n\n".join([*map(paragraph, dict.fromkeys(lines)), self.needs(jobs)])
 
     # Correcting for a search
 
@@ -159,10 +168,12 @@ class Method(abc.ABC):
 
 
 def qualified(claim: Statement, result: Record) -> Statement:
+    """Every statement that is shown comes through here, so what qualifies it travels with its number."""
+    of_guessing = guessing_notes(claim.name, claim.bound, result["majority_class_error"])
     return dataclasses.replace(
         claim,
         assumptions=tuple(result["assumptions"]),
-        notes=(*result["data"]["notes"], *claim.notes),
+        notes=(*result["data"]["notes"], *claim.notes, *of_guessing),
         pays_for_search=not result.get("adaptive"),
     )
 
@@ -173,9 +184,15 @@ def with_notes(result: Record, notes: Sequence[str]) -> Record:
     }
 
 
+def over_groups(result: Record) -> str:
+    """Follows any error rate, since with groups none is a plain share of the rows."""
+    return ", on average over groups" if result["data"].get("groups") else ""
+
+
 def baseline(result: Record, statements: Sequence[Statement]) -> str:
     error = result["majority_class_error"]
-    text = f"Always guessing the majority class errs on {error:.4f}. A bound must beat that to be of use"
+    guessing = f"Always guessing the majority class errs on {error:.4f}{over_groups(result)}"
+    text = f"{guessing}. A bound must beat that to be of use"
     verdicts = (
         f", and the {each.name} {'does' if each.bound < error else 'does NOT'}" for each in statements
     )

@@ -16,22 +16,34 @@ _MOST_NAMED = 6
 
 def below_table(pools: Sequence[Pool]) -> dict[str, str]:
     """Maps each note to the same note as a table shows it, where it names its runs."""
-    independence = "Each assumes that all examples are drawn independently from one distribution."
-    general = [f"{pool.method.table_note} {independence}" for pool in pools[:1]]
+    general = [f"{pool.method.table_note} {how_to_read(pools)}" for pool in pools[:1]]
     general += [ADAPTIVE_NOTE for pool in pools if pool.kind.listed_under and pool.is_adaptive]
     return {note: note for note in general} | of_runs((pool, run) for pool in pools for run in pool.entries)
 
 
+def how_to_read(pools: Sequence[Pool]) -> str:
+    """Says what all the bounds of a table rest on."""
+    text = "Each assumes that all examples are drawn independently from one distribution."
+    if any(run.fields["data.group"] for pool in pools for run in pool.entries):
+        text += " With data.group, that is assumed of the groups, and every error is an average over groups."
+    if any(pool.scope == "cell" for pool in pools):
+        text += " Only an overall winner pays for a choice among the other rows."
+    return text
+
+
 def of_run(pool: Pool, run: Entry) -> list[str]:
-    if not run.result:
+    if not (result := pool.corrected(run)):
         return []
-    lines = qualifications(pool.method.statements(run.result))
-    return list(dict.fromkeys([*lines, *(f"Note: {note}" for note in run.result["data"]["notes"])]))
+    lines = qualifications(pool.method.statements(result))
+    return list(dict.fromkeys([*lines, *(f"Note: {note}" for note in result["data"]["notes"])]))
 
 
 def of_runs(listed: Iterable[tuple[Pool, Entry]]) -> dict[str, str]:
     """Maps each note of the finished runs to its wording. One that some bounds lack says whose it is."""
-    runs = {run.id: (pool, run) for pool, run in listed if status(run) == "finished"}
+    runs: dict[str, tuple[Pool, Entry]] = {}
+    for pool, run in listed:
+        if status(run) == "finished":
+            runs.setdefault(run.id, (pool, run))  # Its overall pool comes first, and gives its highest bound.
     bounded = {name for name, (pool, run) in runs.items() if pool.statement(run)} or set(runs)
     owners: dict[str, list[Entry]] = {}
     for pool, run in runs.values():

@@ -22,7 +22,8 @@ def made_up(errors, fields, round=0):
     """`errors` is a count, "diverged" or "pending"."""
     fields = DEFAULTS | fields
     result = {"certificate": None, "holdout": None, "diverged": {"step": 1} if errors == "diverged" else None}
-    result |= {"assumptions": [], "data": {"fingerprint": fields["data.name"], "notes": []}}
+    result |= {"majority_class_error": 0.9, "assumptions": []}
+    result |= {"data": {"fingerprint": fields["data.name"], "notes": []}}
     declared = fields["certificate.num_priors"]
     if isinstance(errors, int) and fields["objective"] == "sgd":
         result["holdout"] = dataclasses.asdict(holdout_bound(errors, N, delta=0.035))
@@ -156,6 +157,22 @@ def test_a_hold_out_bound_pays_for_every_network():
     [best] = result["best_holdout"]
     assert (result["best"], best["run"]) == ([], runs[1].id)
     assert best["holdout"]["bound"] == pytest.approx(stats.beta.isf(0.035 / 3, 41, N - 40), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("certified", "round"),
+    [([(8,), (9,)], 0), ([(8,)], 1)],
+    ids=["one grid", "after a screening"],
+)
+def test_plain_networks_and_priors_share_one_count(certified, round):
+    learnt = {"prior.fraction": 0.5}
+    runs = [made_up(50, learnt | {"objective": "sgd", "model.hidden": each}) for each in ((8,), (9,))]
+    runs += [made_up(300, learnt | {"model.hidden": each}, round) for each in certified]
+    result = sweep_result([*runs, made_up(300, {"data.name": "digits"})], [])
+    [best, other_task], [plain] = result["best"], result["best_holdout"]
+    assert best["certificate"]["num_priors"] == plain["holdout"]["num_priors"] == 4
+    assert other_task["certificate"]["num_priors"] == 1
+    assert not (best["adaptive"] or plain["adaptive"])
 
 
 def test_only_runs_that_cannot_win_anywhere_are_beaten():
