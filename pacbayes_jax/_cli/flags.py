@@ -26,6 +26,7 @@ from pacbayes_jax._experiment.config.fields import (
     refuse_unread,
 )
 from pacbayes_jax._experiment.methods import COMMANDS
+from pacbayes_jax._experiment.store.stored import rules_of
 
 _log = logging.getLogger(__name__)
 
@@ -92,7 +93,8 @@ def parse_run_flags(arguments: list[str], space: str) -> RunFlags:
             "This config defines a grid, which %s ignores. Use pacbayes sweep to run it.", COMMANDS[space]
         )
     config = completed(file.config | {"space": own if own not in COMMANDS else space})
-    return RunFlags(config, _workdir(values), values.dry_run)
+    workdir = _workdir(values)
+    return RunFlags(config | rules_of(workdir), workdir, values.dry_run)
 
 
 def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
@@ -114,7 +116,8 @@ def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
         )
     varied = {path for overrides in grid for path in overrides}
     refuse_unread(sorted(file.overridden | varied), file.config.get("space", "weights"))
-    return SweepFlags(file.config, _workdir(values), grid, values.dry_run, values.scheduler)
+    workdir = _workdir(values)
+    return SweepFlags(file.config | rules_of(workdir), workdir, grid, values.dry_run, values.scheduler)
 
 
 def parse_verify_flags(arguments: list[str]) -> tuple[Path, Fields]:

@@ -13,7 +13,7 @@ from pacbayes_jax._experiment.config.user_code import is_named_code, is_referenc
 from pacbayes_jax._experiment.methods import COMMANDS
 from pacbayes_jax._experiment.store.folder import RunFolder
 from pacbayes_jax._experiment.store.manifest import SweepFolder
-from pacbayes_jax._experiment.store.stored import read_config
+from pacbayes_jax._experiment.store.stored import read_config, rules_of
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def resumed(workdir: Path, command: str, flags: Sequence[Fields]) -> Resumed:
     runs, swept = _stored_runs(workdir, command)
     named = {(path, value) for given in flags for path, value in _confirmed(given, runs, workdir).items()}
     operational = {path: value for path, value in flags[0].items() if path in _OPERATIONAL}
-    runs = [completed(run | operational) for run in _without_places(runs, operational)]
+    runs = [completed(run | operational | rules_of(workdir)) for run in _without_places(runs, operational)]
 
     lack = next(filter(None, (_lack(run, named, swept) for run in runs)), "")
     # A sweep would take edited code for new runs, and resuming adds none.

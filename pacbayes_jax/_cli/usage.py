@@ -64,6 +64,8 @@ Checks a stated certificate against its folder and the data.
 Usage: pacbayes verify --workdir=DIR [--config=CONFIG]
 
 {_SUPPLIED}
+  --config.data.independent, --config.model.pretrained
+                    your word on a stored run whose examples look dependent, or whose weights look trained
 
 The exit status is 0 only if the certificate stands. No code or pickle in the folder is run.
 
@@ -76,7 +78,7 @@ Usage: pacbayes predict --workdir=DIR --input=FILE [--config=CONFIG] [--predicto
                         [--seed=N]
 
 {_SUPPLIED}
-  --input           a table (CSV, Parquet, Excel, ARFF), an .npz or .npy file, an image or a folder of them
+  --input           a table in any format that train reads, an .npz or .npy file, an image or a folder of them
   --predictor       network, the run's one fixed network (the default, if it has one); stochastic, which
                     draws fresh weights for each example; or one that is not certified: mean or ensemble
   --probabilities   adds a column for each class

@@ -31,8 +31,8 @@ class Entry(NamedTuple):
 
 def data_key(fields: Fields) -> str:
     reading = [f"{name}={fields[f'data.{name}']}" for name in ("label", "ignore", "header", "encode")]
-    reading += [f"classes={fields['data.classes']}"] if fields["data.classes"] else []
-    reading += [f"group={fields['data.group']}"] if fields["data.group"] else []
+    optional = ("classes", "group", "separator", "white_level")
+    reading += [f"{name}={value}" for name in optional if (value := fields[f"data.{name}"])]
     name = ", ".join([fields["data.path"], *reading]) if fields["data.path"] else fields["data.name"]
     return name + (", binary" if fields["data.binary"] else "")
 
@@ -79,7 +79,7 @@ class SweepFolder(Folder):
         manifest = self.manifest()
         if (settings := manifest.get("operational")) is None:  # Earlier sweeps have them only in their runs.
             started = (self.run(name).read_json("config.json") for name in reversed(manifest["runs"]))
-            settings = flattened(next(filter(None, started), {}))
+            settings = flattened(next(filter(None, started), {})) | {"data.rules": 1}
         shared = operational_fields(settings) | {"sweep.cells": ",".join(manifest["cells"])}
         return [completed(_fields(run) | shared) for run in manifest["runs"].values()]
 

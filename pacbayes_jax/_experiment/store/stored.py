@@ -9,7 +9,14 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._experiment.config.field import Role
-from pacbayes_jax._experiment.config.fields import FIELDS, Fields, completed, flattened, paths_playing
+from pacbayes_jax._experiment.config.fields import (
+    DEFAULTS,
+    FIELDS,
+    Fields,
+    completed,
+    flattened,
+    paths_playing,
+)
 from pacbayes_jax._experiment.config.user_code import is_reference
 from pacbayes_jax._experiment.store.folder import RunFolder
 from pacbayes_jax.data._dependence import DECLARED
@@ -73,7 +80,10 @@ def rules_of(path: Path) -> Fields:
     if config := folder.read_json("config.json"):
         return {"data.rules": flattened(config).get("data.rules", 1)}
     manifest = folder.read_json("sweep.json")
-    return {"data.rules": manifest.get("rules", 1)} if manifest else {}
+    if not manifest:
+        return {}
+    # Only later sweeps list their operational fields, and then leave the defaults out.
+    return {"data.rules": (DEFAULTS | manifest.get("operational", {"data.rules": 1}))["data.rules"]}
 
 
 def arrays_fingerprint(arrays: Mapping[str, Any]) -> str:
