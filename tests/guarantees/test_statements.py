@@ -77,7 +77,7 @@ def test_the_command_predicts_by_the_fixed_network_if_there_is_one(
     out, err = capsys.readouterr()
     expected = pacbayes_jax.load(tmp_path / "run").predict(x, predictor=predictor, seed=0)
     assert out.split() == ["example,label", *(f"{row},{label}" for row, label in enumerate(expected))]
-    assert err.startswith(title)
+    assert f"{title}: " in err
 
 
 @pytest.mark.slow
