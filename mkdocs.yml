@@ -48,6 +48,7 @@ nav:
   - Guides:
       - guides/own_data.md
       - guides/encoders.md
+      - guides/pictures.md
       - guides/own_model.md
       - guides/fixed_network.md
       - guides/predicting.md

@@ -37,6 +37,7 @@ UCI_FILES = {
     "ionosphere.data": ("-1", ""),
     "Skin_NonSkin.txt.gz": ("-1", ""),
 }
+DECLARED_INDEPENDENT = ("breast-cancer-wisconsin.data", "letter-recognition.data", "Skin_NonSkin.txt.gz")
 BASELINES = {
     "logistic regression": LogisticRegression,
     "gradient boosting": functools.partial(HistGradientBoostingClassifier, random_state=0),
@@ -45,7 +46,7 @@ FOLDS, FEW_ROWS = 4, 1000  # A prior with more rows than this is validated on th
 
 
 def table_command(path: Path, label: str, ignore: str = "") -> list[str]:
-    fields = {"path": path, "label": label, "ignore": ignore}
+    fields = {"path": path, "label": label, "ignore": ignore, "independent": path.name in DECLARED_INDEPENDENT}
     return ["train", "--config=table", *(f"--config.data.{name}={value}" for name, value in fields.items())]
 
 
