@@ -7,10 +7,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import timeit
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from benchmark_sweeps import cost_of
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -24,6 +26,7 @@ from pacbayes_jax.certificates._network import outputs_of
 from pacbayes_jax.configs import table
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._dataset import Labelled
+from pacbayes_jax.data._tables.user_table import Reading, read_table
 from pacbayes_jax.models._users import example_like
 from pacbayes_jax.training._driver import Observer, Pace, Trained, train
 from pacbayes_jax.training._grid import Layout
@@ -46,7 +49,12 @@ FOLDS, FEW_ROWS = 4, 1000  # A prior with more rows than this is validated on th
 
 
 def table_command(path: Path, label: str, ignore: str = "") -> list[str]:
-    fields = {"path": path, "label": label, "ignore": ignore, "independent": path.name in DECLARED_INDEPENDENT}
+    fields = {
+        "path": path,
+        "label": label,
+        "ignore": ignore,
+        "independent": path.name in DECLARED_INDEPENDENT,
+    }
     return ["train", "--config=table", *(f"--config.data.{name}={value}" for name, value in fields.items())]
 
 
@@ -121,6 +129,15 @@ def tables_large() -> None:
             cells = np.column_stack([numbers, categories, numbers[:, 0] > 0])
             np.savetxt(path, cells, ["%.5f"] * 10 + ["kind%d"] * 5 + ["%d"], delimiter=",")
             cost, megabytes = cost_of(table_command(path, "-1")), path.stat().st_size / 1e6
+            readers = (
+                functools.partial(read_table, path, Reading(label="-1")),
+                functools.partial(pd.read_csv, path, header=None),
+            )
+            ours, theirs = np.median(
+                [[timeit.timeit(each, number=1) for each in readers] for _ in range(7)], axis=0
+            )
         print(
-            f"  {rows:,} rows, {megabytes:.0f} MB: {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB", flush=True
+            f"  {rows:,} rows, {megabytes:.0f} MB: {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB; reading "
+            f"alone {ours:.2f} s, {ours / theirs:.1f} x pandas.read_csv",
+            flush=True,
         )

@@ -88,6 +88,7 @@ def fit(
             assumption.
         class_weight: "balanced" makes every class weigh the same in training, however rare it is.
         per_class: Whether to bound each class's error too, for the fixed network. The bounds hold together.
+            With groups, each is an average over the groups that have the class.
         encoder: A frozen encoder, whose features `model` then takes: a Hugging Face model's name, its local
             folder, or a function from a batch of examples to their features. It must never have seen these
             examples. `x` may then also be a list of texts, of pictures' `pathlib.Path`s or of Pillow

@@ -11,7 +11,7 @@ from pacbayes_jax._base.paths import user_cache
 MOST_BYTES = 2 * 10**9
 
 _SUFFIXES = ("", ".gz", ".xz", ".bz2", ".zst")
-_BLOCK_BYTES = 10**7
+_BLOCK_BYTES = 2**28  # Most files are one block, which is then never copied.
 _FETCH_AGAIN = "Replace it with the original file, or delete it to have it downloaded."
 
 
@@ -45,15 +45,15 @@ def read_unpacked(path: Path, cure: str = _FETCH_AGAIN) -> bytes:
         packed = io.BytesIO(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its name and permissions.") from error
-    content = io.BytesIO()
+    blocks: list[bytes] = []
     try:
         with xopen(packed, "rb", threads=0) as file:
-            while content.tell() <= MOST_BYTES and (block := file.read(_BLOCK_BYTES)):
-                content.write(block)
+            while sum(map(len, blocks)) <= MOST_BYTES and (block := file.read(_BLOCK_BYTES)):
+                blocks.append(block)
     except Exception as error:  # Each packer's library has its own kinds of error.
         raise damaged(path, str(error), cure) from error
-    refuse_large(path, content.tell())
-    return content.getvalue()
+    refuse_large(path, sum(map(len, blocks)))
+    return b"".join(blocks)
 
 
 def in_utf8(path: Path, content: bytes) -> tuple[bytes, str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._cautions import standardised_notes
@@ -133,6 +134,7 @@ def split(
         parts = [Labelled(each.x, y) for each, y in zip(encoded, labels, strict=True)]
         unknown = {name: count / len(labels[1]) for name, count in encoded[1].unknown.items()}
         notes += found + encoded[1].notes * isinstance(examples, Cells)
+        pa.default_memory_pool().release_unused()  # Training cannot reuse what Arrow keeps.
         unencoded = tuple(each.texts for each in encoded) if transform.text else None
     else:
         parts = list(map(part, range(3)))

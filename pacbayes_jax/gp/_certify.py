@@ -14,6 +14,7 @@ from pacbayes_jax._base.compiling import forget_old_traces
 from pacbayes_jax._base.errors import InputError, warn
 from pacbayes_jax._base.paths import local_path
 from pacbayes_jax.bounds._realizable import FunctionSpaceBound, check_levels, function_space_bound
+from pacbayes_jax.bounds._statement import guessing_notes
 from pacbayes_jax.data import _arrays as arrays
 from pacbayes_jax.data import _cautions as cautions
 from pacbayes_jax.data._dataset import Dataset, Labelled
@@ -198,6 +199,8 @@ def certify(
         warn(caution)
     with naming_rows(order):
         certificate = certificate_from(gram, labels, test_labels, inference, levels, progress)
+    guessing = float(min(np.mean(labels > 0), np.mean(labels < 0)))
+    notes += guessing_notes("rigorous bound", certificate.bound, guessing)
     for note in methods.shortfall_notes(certificate.log_estimate, certificate.log_approximation):
         warn(note)
         notes.append(note)

@@ -210,3 +210,14 @@ def test_dozens_of_ordered_whole_values_are_questioned_until_declared(tmp_path, 
             read(tmp_path / "a.csv", frame)
     classes = tuple(np.unique(labels).tolist()) if is_questioned else ()
     assert read(tmp_path / "a.csv", frame, classes=classes)[0].classes == len(set(labels))
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_of_many_blocks_keeps_its_cells_and_its_lines(tmp_path, monkeypatch, newline):
+    monkeypatch.setattr("pacbayes_jax.data._tables.delimited._BLOCK_BYTES", 257)
+    frame = FRAME.assign(note=np.resize([f'one, "two"{newline}three', "four", "x" * 100], ROWS))
+    (tmp_path / "a.csv").write_bytes(frame.to_csv(index=False, lineterminator=newline).encode())
+    found = read(tmp_path / "a.csv")
+    assert_is_the_frame(found)
+    assert found[0].train.x.columns[2].to_pylist() == frame.note.tolist()
+    assert found[0].train.x.lines[-1] == 1 + ROWS + 67

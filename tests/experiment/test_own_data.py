@@ -97,10 +97,13 @@ def test_the_stochastic_predictor_draws_fresh_weights_for_each_row(run, tmp_path
         [reference_logits(reference_draw(rng, "gaussian", *posterior), x).argmax() for _ in range(2000)]
     )
     path = write_csv(tmp_path / "new.csv", [HEADER[:3], *[row] * 2000])
-    title, labels = predicted(capsys, run, path, "--seed=1")
+    title, labels = predicted(capsys, run, path, "--predictor=stochastic", "--seed=1")
     assert title == "label" and 0.1 < share < 0.9
     assert labels.count("no") / 2000 == pytest.approx(share, abs=0.05)
-    assert predicted(capsys, run, path, "--seed=1")[1] == labels != predicted(capsys, run, path)[1]
+    again, unseeded = (
+        predicted(capsys, run, path, "--predictor=stochastic", *seed)[1] for seed in (["--seed=1"], [])
+    )
+    assert again == labels != unseeded
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +17,13 @@ from pyarrow import csv as arrow_csv
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._tables import sheet
-from pacbayes_jax.data._tables.cells import SPACES, Cells, as_numpy, listed
+from pacbayes_jax.data._tables.cells import SPACES, Cells, listed
 from pacbayes_jax.data._tables.sheet import Expected, Row, Sheet
 
 NAMED_SEPARATORS = {"tab": "\t", "tabs": "\t", "space": " "}  # A run of "tabs" or of spaces is one.
 
 _USUAL = ("\t", ";", "|", ",", " ")
+_BLOCK_BYTES = 2**22
 _NONE = "\x01"  # For a lone column, whose commas and spaces are its own.
 
 
@@ -70,42 +72,47 @@ def _split(
     path: Path, content: bytes, separator: str, quote: str | None, width: int
 ) -> tuple[Cells, dict[int, list[str]]]:
     """Returns every row, cut or padded to the width, and the rows that have another width by their lines."""
-    names, uneven = list(map(str, range(width))), {}
+    names, uneven, has_quotes = list(map(str, range(width))), {}, bool(quote) and b'"' in content
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         uneven[row.number - 1] = next(_reader([row.text], separator, quote), [""])
         return "skip"
 
-    table = arrow_csv.read_csv(
-        pa.BufferReader(content),
-        # Only one thread knows the rows' numbers, and only one block takes a cell of any length.
-        arrow_csv.ReadOptions(use_threads=False, block_size=2**31 - 1, column_names=names),
-        arrow_csv.ParseOptions(
-            delimiter=separator,
-            quote_char=quote or False,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-    )
+    def read(on_uneven: Any, **options: Any) -> pa.Table:
+        return arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(column_names=names, **options),
+            arrow_csv.ParseOptions(
+                delimiter=separator,
+                quote_char=quote or False,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_uneven,
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+
+    try:
+        table = read(None, use_threads=len(content) > _BLOCK_BYTES, block_size=_BLOCK_BYTES)
+    except pa.ArrowInvalid:  # Only one thread can number the uneven rows, and one block take any cell.
+        table = read(set_aside, use_threads=False, block_size=2**31 - 1)
     if uneven:
         padded = [dict(zip(names, [*cells, *[""] * width], strict=False)) for cells in uneven.values()]
         is_uneven = np.isin(np.arange(len(table) + len(uneven)), list(uneven))
         table = pa.concat_tables([table, pa.Table.from_pylist(padded, table.schema)])
         table = table.take(np.argsort(np.argsort(is_uneven, kind="stable")))
-    columns, heights = [column.combine_chunks() for column in table.columns], np.ones(len(table), int)
-    for column in columns if quote and b'"' in content else ():
-        heights += as_numpy(pc.count_substring_regex(column, r"\r\n?|\n"))
+    heights = np.ones(len(table), int)
+    for column in table.columns if has_quotes else ():
+        heights += pc.count_substring_regex(column, r"\r\n?|\n").to_numpy()
     for row, cells in uneven.items():
         heights[row] = 1 + len(re.findall(r"\r\n?|\n", " ".join(cells)))
-    rows = sheet.unnamed(columns, np.cumsum(heights), path, "Line")
+    rows = sheet.unnamed(table.columns, np.cumsum(heights), path, "Line")
     return rows, {int(rows.lines[row]): cells for row, cells in uneven.items()}
 
 
 def _without_padding(content: bytes, separator: str, quote: str | None, padding: str) -> bytes:
     """Arrow would take a space before a quote as part of the value, and a run of spaces as many cells."""
-    if separator not in padding and b' "' not in content:
+    if separator not in padding and not (b'"' in content and b' "' in content):  # One byte is found faster.
         return content
     quoted = '"[^"]*+(?:""[^"]*+)*+"' if quote else "$^"
     pattern = rf'(^|[\r\n{re.escape(separator)}])(?:[{padding}]+|(?="))({quoted})?'

@@ -46,8 +46,14 @@ class Expected(NamedTuple):
 
 
 def unnamed(columns: Iterable[pa.Array], lines: np.ndarray, source: object, unit: str) -> Cells:
-    stripped = on_all_cores(lambda column: pc.utf8_trim(column, SPACES), list(columns))
+    stripped = on_all_cores(_stripped, list(columns))
     return Cells(tuple(map(str, range(len(stripped)))), stripped, lines, str(source), unit)
+
+
+def _stripped(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    codes = np.frombuffer(column.buffers()[2] or b"", np.int8)  # Signed, so all beyond ASCII is negative.
+    return column if codes.min(initial=127) > ord(" ") else pc.utf8_trim(column, SPACES)
 
 
 def headings(header: Sequence[str], source: object) -> tuple[str, ...]:
