@@ -46,11 +46,19 @@ class Transform:
     is_literal: bool = False  # Whether a category must be spelt as in the vocabulary.
 
     @classmethod
-    def fit(cls, rows: Table | Cells, text: str, limit: float | None, typing: Typing) -> "Transform":
+    def fit(
+        cls,
+        rows: Table | Cells,
+        text: str,
+        limit: float | None,
+        typing: Typing,
+        names: list[str] | None = None,
+    ) -> "Transform":
+        """`names` are those of a DataFrame of numbers."""
         if isinstance(rows, Cells):
             columns = fitted_columns(replace(rows, categorical=rows.categorical | {text}), typing)
         else:
-            columns = _by_position(rows.numbers.shape[1], rows.categories.shape[1])
+            columns = _by_position(rows.numbers.shape[1], rows.categories.shape[1], names)
         numbers, categories = _typed(rows, columns, text)
         masked = np.ma.masked_invalid(numbers)
         mean, spread = masked.mean(axis=0).filled(0), masked.std(axis=0).filled(0)
@@ -138,7 +146,7 @@ class Transform:
         return places
 
 
-def _by_position(numbers: int, categories: int, names: list[str] | None = None) -> tuple[Column, ...]:
+def _by_position(numbers: int, categories: int, names: list[str] | None) -> tuple[Column, ...]:
     marks = ["."] * numbers + [None] * categories
     return tuple(map(Column, names or map(str, range(len(marks))), marks))
 

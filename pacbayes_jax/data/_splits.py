@@ -169,7 +169,7 @@ def _fitted(
     """Returns the transform, and notes on it. `rows` must be the prior's."""
     if isinstance(rows, Cells) and has_encoder:
         text = text or texts.found_column(rows, typing)
-    transform = Transform.fit(rows, text, _OUTLIER_LIMIT if dataset.is_users else None, typing)
+    transform = Transform.fit(rows, text, _OUTLIER_LIMIT if dataset.is_users else None, typing, dataset.names)
     notes = [_GAPS_ELSEWHERE] if dataset.encoded_for_gaps and not _has_gaps(rows) else []
     if isinstance(rows, Cells):
         # To ignore a repeated identifier is no cure, so it gets no such advice.

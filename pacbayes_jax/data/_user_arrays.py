@@ -107,11 +107,11 @@ def from_arrays(x: Any, y: Any, source: str, encode: bool, classes: Sequence[str
 
 def index_columns(x: Any) -> dict[str, Any]:
     """A pandas DataFrame often keeps its times or its patients in its index."""
-    levels = x.index.to_frame().items() if hasattr(x, "iloc") else ()
+    levels = map(x.index.get_level_values, range(x.index.nlevels)) if hasattr(x, "iloc") else ()
     return {
-        str(name or "index"): frames.column_texts(level)
-        for name, level in levels
-        if isinstance(name, str) or level.dtype.kind == "M"
+        str(level.name or "index"): frames.column_texts(level)
+        for level in levels
+        if isinstance(level.name, str) or level.dtype.kind == "M"
     }
 
 

@@ -80,6 +80,11 @@ def test_json_lines_may_nest_reorder_and_lack_keys_and_a_fault_has_its_line(tmp_
             read(tmp_path / "a.jsonl", "\n".join([*lines[:7], odd, *lines[7:]]))
 
 
+def test_json_lines_below_a_comment_are_never_read_as_csv(tmp_path):
+    with pytest.raises(ValueError, match=r"Line 1 .* not a whole JSON"):
+        read(tmp_path / "a.jsonl", "# Exported\n" + FRAME.to_json(orient="records", lines=True), "-1")
+
+
 @pytest.mark.parametrize("label", ["sold", "2"])
 @pytest.mark.parametrize(("separator", "inside"), [(",", "a; b"), (",", "a|b"), (";", "a, b"), ("\t", "a,b")])
 def test_another_separator_inside_the_values_does_not_split_them(tmp_path, label, separator, inside):

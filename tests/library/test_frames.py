@@ -278,3 +278,20 @@ def test_a_sweep_takes_groups_and_frames_whose_width_varies(tmp_path):
     found = pacbayes_jax.sweep(linear, rare, Y, grid, **options)
     assert len(found.table) == 2 and set(found.best.predict(rare)) <= {"ill", "well"}
     assert pacbayes_jax.sweep(linear, rare, Y, grid, **options).best.bound == found.best.bound
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        NUMBERS.assign(a=NUMBERS.a.mask(NUMBERS.b == 0)),
+        NUMBERS.assign(wait=pd.to_timedelta(RNG.integers(-99, 99, ROWS), "h")),
+        NUMBERS.assign(a=np.nan).set_index([NUMBERS.a, NUMBERS.a]),
+    ],
+    ids=["gaps", "spans of time", "an index with one name twice"],
+)
+def test_the_bound_rows_are_encoded_again_as_they_were(x):
+    read = Read(x)
+    assert not read.splits.transform.categorical
+    np.testing.assert_allclose(
+        read.prepare(x.iloc[read.splits.bound_indices]), read.splits.bound_set.x, atol=1e-6
+    )

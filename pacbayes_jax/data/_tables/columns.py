@@ -82,7 +82,7 @@ def numbers_in(cells: Cells, index: int, column: Column) -> np.ndarray:
         numbers = np.where(np.isnan(truth), numbers, truth)
         if (is_bad := ~(np.abs(numbers) <= 1e150) & ~numerals.is_missing(texts)).any():
             row = np.flatnonzero(is_bad)[cells.lines[is_bad].argmin()]
-            problem = f"{kind}, unlike the others" if np.isnan(numbers[row]) else "infinite, or too large"
+            problem = kind if np.isnan(numbers[row]) else "infinite, or too large"
             cure = (
                 'give the column the type "category", or drop it'
                 if cells.is_frame

@@ -15,7 +15,7 @@ from pacbayes_jax.data._tables.cells import as_numpy, by_value
 ORDERS = {"auto": ("%d %m", "%m %d"), "day_first": ("%d %m",), "month_first": ("%m %d",)}
 
 _MOMENT = (
-    r"(?i)^(?P<day>.*?)(?:(?:^|T|,? +)(?P<hours>\d\d?):(?P<minutes>[0-5]\d)"
+    r"(?i)^(?P<day>.*?)(?:(?:^|T|,? +\+?)(?P<hours>\d\d?):(?P<minutes>[0-5]\d)"
     r"(?::(?P<seconds>\d\d(?:\.\d+)?))?\pZ?(?P<half>[ap]m)? ?"
     r"(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
 )

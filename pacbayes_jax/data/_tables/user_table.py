@@ -54,10 +54,10 @@ def read_table(path: Path, reading: Reading) -> Dataset:
         )
     has_header = _has_header(sheet, reading.label) if reading.header == "auto" else reading.header == "yes"
     cells = named_cells(sheet, has_header)
-    dataset = labelled(cells, reading, sheet.notes)
-    if reading.rules > 1 and reading.header != "no" and not (sheet.is_named or reading.classes):
+    is_open = reading.rules > 1 and reading.header != "no" and not (sheet.is_named or reading.classes)
+    if is_open and len(cells) >= FEWEST_ROWS:
         _refuse_second_header(cells)
-    return dataset
+    return labelled(cells, reading, sheet.notes)
 
 
 def labelled(cells: Cells, reading: Reading, notes: Sequence[str] = ()) -> Dataset:
