@@ -44,6 +44,7 @@ def series(times):
 
 
 HOURS = pd.date_range("2024-01-01", periods=1500, freq="h")
+WHO = RNG.integers(100, size=600)
 COPIES = oversampled(RNG.normal(size=(600, 4)))
 PATIENTS = visits("patient_id")
 HOURLY = series(HOURS)
@@ -54,6 +55,21 @@ DEPENDENT = {
     "oversampled, one column": (
         oversampled(1000 * RNG.normal(size=(600, 1))).eval("f0 = f0 / 7"),
         "exact copies",
+    ),
+    "one row oversampled": (
+        table(RNG.normal(size=(300, 3))[np.minimum(np.arange(600), 299)], np.arange(600) >= 299),
+        "exact copies",
+    ),
+    "rare counts oversampled beside common ones": (
+        table(
+            np.r_[RNG.poisson(0.2, (5000, 4)), RNG.poisson(9, (60, 4)).repeat(5, 0)], np.arange(5300) >= 5000
+        ),
+        "exact copies",
+    ),
+    "five patients": (PATIENTS.assign(patient_id=np.arange(600) % 5), "'patient_id'"),
+    "patients by small numbers": (
+        table(RNG.normal(size=(600, 2)), RNG.integers(2, size=100)[WHO], k=WHO),
+        "'k'",
     ),
     "patients": (PATIENTS, "'patient_id'.*data.group"),
     "patients under no telling name": (visits("k"), "'k'.*data.group"),

@@ -1,5 +1,6 @@
 """Counts the exact copies among the examples, beyond those that chance gives."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from pacbayes_jax.data._tables.column_notes import numbers_rows
 
 _DEVIATIONS = 3  # How far the copies must exceed their chance count, which is itself random.
 _PAIRS_MARGIN = 1.1  # The same for pairs of equal rows, of which one common row makes very many.
+_HANDFUL = 4
 _LONG = 8  # Characters or digits. A lone column of longer values does not repeat them by chance.
 
 
@@ -34,9 +36,8 @@ def copy_signs(
     is_copy = firsts[codes] != np.arange(len(rows))
     if not (count := np.count_nonzero(is_copy)):
         return
-    text = (
-        f"{count:,} of the {len(y):,} examples {'is an exact copy' if count == 1 else 'are exact copies'} of "
-    )
+    text = f"{count:,} of the {len(y):,} examples "
+    text += "is an exact copy of " if count == 1 else "are exact copies of "
     text += f"another, so {len(firsts):,} are distinct." if groups is None else "one in another group."
     copies, sizes = (np.bincount(y[each], minlength=y.max() + 1) for each in (rows[is_copy], rows))
     allowed = np.maximum(1, np.sqrt(sizes) / 2)
@@ -49,9 +50,12 @@ def copy_signs(
         suspects = suspects[:0]
     for label in suspects:
         members = rows[y[rows] == label]
-        by_chance = len(members) - len(np.unique(_made_up(columns, members, len(members) - copies[label])))
-        noise = _DEVIATIONS * np.sqrt(by_chance * (1 - by_chance / len(members)))
-        if copies[label] - by_chance > allowed[label] + noise:
+        distinct = len(members) - copies[label]
+        # Shuffling a handful of rows shows nothing, so for those the test of all the rows stands.
+        by_chance = (
+            0 if distinct <= _HANDFUL else len(members) - len(np.unique(_made_up(columns, members, distinct)))
+        )
+        if copies[label] - by_chance > allowed[label] + _noise(by_chance, len(members)):
             later = np.flatnonzero(is_copy & (y[rows] == label))[0]
             yield Sign(
                 f"{text} One class has {copies[label]:,} where chance gives about {by_chance:,}, as if "
@@ -91,12 +95,16 @@ def _columns_and_hashes(x: Any, named: Mapping[str, pa.Array], y: np.ndarray) ->
 
 
 def _exceeds_chance(columns: Any, hashes: np.ndarray, rows: np.ndarray) -> bool:
-    def equal_pairs(counts: np.ndarray) -> float:
-        return float(np.sum(counts * (counts - 1.0)) / 2)
+    """Copies of rare rows show in the count of distinct rows, and copies of common ones in that of pairs."""
+    real = np.unique(hashes[rows], return_counts=True)[1]
+    made_up = np.unique(_made_up(columns, rows, len(real)), return_counts=True)[1]
+    pairs, by_chance = (np.sum(counts * (counts - 1.0)) / 2 for counts in (real, made_up))
+    has_more_pairs = pairs > _PAIRS_MARGIN * by_chance + _DEVIATIONS * np.sqrt(by_chance)
+    return bool(has_more_pairs or len(made_up) - len(real) > _noise(len(made_up), len(rows)))
 
-    counts = np.unique(hashes[rows], return_counts=True)[1]
-    by_chance = equal_pairs(np.unique(_made_up(columns, rows, len(counts)), return_counts=True)[1])
-    return bool(equal_pairs(counts) > _PAIRS_MARGIN * by_chance + _DEVIATIONS * np.sqrt(by_chance))
+
+def _noise(count: int, rows: int) -> float:
+    return _DEVIATIONS * math.sqrt(count * (1 - count / rows))
 
 
 def _made_up(columns: Any, members: np.ndarray, distinct: int) -> np.ndarray:

@@ -30,7 +30,7 @@ _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _QUANTITY = re.compile(r"[-+<>$\d\s.,:/%TZ]*")  # Fractions, dates, times and ranges.
 
 # Distinct values, by how much the name tells. With fewer, a column is an ordinary category.
-_FEWEST_UNITS, _FEWEST_IDS, _FEWEST_UNNAMED = 10, 20, 30
+_FEWEST_UNITS, _FEWEST_IDS, _FEWEST_UNNAMED, _FEWEST_BY_LABELS = 10, 20, 30, 50
 _MOST_ORDINARY = 120  # Ages, percentages and lists of countries or trades seldom have more values.
 _PEEK_ROWS = 5
 _ALIKE = 0.2  # The share of chance disagreement that rows of one unit lack, as in Cohen's kappa.
@@ -46,7 +46,10 @@ def identifier_signs(
         texts = column if column.type == pa.string() else as_text(as_numpy(column))
         rows = np.flatnonzero(~numerals.is_missing(texts))
         values, codes = numbered(texts.take(rows))
-        if not _is_repeated_identifier(name, values, codes):
+        if not (
+            _is_repeated_identifier(name, values, codes)
+            or _labels_follow_values(name, values, codes, y[rows])
+        ):
             continue
         if groups is not None:  # Only a unit that spans several groups is a danger.
             firsts = np.unique(codes * np.int64(len(groups)) + groups[rows], return_index=True)[1]
@@ -80,9 +83,26 @@ def _share_labels(codes: np.ndarray, y: np.ndarray) -> bool:
     return bool(differs.mean() < by_chance - max(_ALIKE * by_chance, 3 * np.sqrt(by_chance / len(differs))))
 
 
+def _labels_follow_values(heading: str, values: list[str], codes: np.ndarray, y: np.ndarray) -> bool:
+    """Says whether equal numbers share labels where neighbouring ones do not, which no measurement does."""
+    is_told = _NAMES_A_KIND.search(words_of(heading)) or _NAMES_A_MEASURE.search(words_of(heading))
+    if (
+        is_told
+        or not _FEWEST_BY_LABELS <= len(values) <= len(codes) / 2
+        or not all(map(_WHOLE.fullmatch, values))
+    ):
+        return False
+    numbers = np.array(values, float)[codes]
+    order = np.lexsort((np.random.default_rng(0).random(len(codes)), numbers))
+    differs, is_same = np.diff(y[order]) != 0, np.diff(numbers[order]) == 0
+    within, between = differs[is_same].mean(), differs[~is_same].mean()
+    return bool(within < between / 2 and between - within > 3 * np.sqrt(between / len(values)))
+
+
 def _is_repeated_identifier(heading: str, values: list[str], codes: np.ndarray) -> bool:
     name, count, rows = words_of(heading), len(values), len(codes)
-    if count < _FEWEST_UNITS or rows - count < max(2, rows / 100):
+    is_units_id = _NAMES_A_UNIT.fullmatch(name) and _NAMES_AN_ID.fullmatch(name)
+    if count < (3 if is_units_id else _FEWEST_UNITS) or rows - count < max(2, rows / 100):
         return False
     is_whole = all(map(_WHOLE.fullmatch, values))
     if not is_whole and 2 * numerals.are_numbers(texts_of(values)).sum() > count:
