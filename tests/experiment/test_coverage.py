@@ -45,6 +45,7 @@ def gaps(tmp_path, monkeypatch, *, runs, dimension, size, overrides):
             "model.hidden": (),
             "data.train_size": 0,
             "data.test_fraction": 0.0,
+            "data.independent": True,  # Draws from so few points repeat.
             "runtime.log_every": 1000,
         }
         effort = {"prior.steps": 300, "train.steps": 300, "certificate.mc_terms": 2000}

@@ -98,6 +98,7 @@ NA,x, Zu\u0308rich ,1e6
 700,x,,<NA>
 700,x,oslo,50
 """
+    text += "700,x,Oslo,50\n" * 100  # With mostly awkward rows, the labels would not be certified.
     (tmp_path / "new.csv").write_text(text, encoding="utf-8")
     assert export(run, tmp_path / "model.onnx") == 0
     capsys.readouterr()

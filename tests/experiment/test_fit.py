@@ -64,7 +64,7 @@ def test_neither_the_bound_examples_nor_the_modules_own_weights_reach_the_prior(
     x[first["bound_indices"]], y[first["bound_indices"]] = 7, "up"
     nnx.update(trained, jax.tree.map(lambda array: array + 3, nnx.state(trained)))
     before = jax.tree.map(np.array, nnx.state(trained))
-    second = fitted_arrays(tmp_path / "second", trained, x, y)
+    second = fitted_arrays(tmp_path / "second", trained, x, y, independent=True)
     changed = {name for name in first if first[name].tobytes() != second[name].tobytes()}
     assert changed == {name for name in first if name.startswith("posterior/")}
     assert {"fixed/norm/mean", "fixed/norm/var", "posterior/scale/norm/scale"} <= first.keys()

@@ -30,7 +30,7 @@ def dataset(kind, redrawn=()):
 
 def run_on(monkeypatch, examples, config, workdir):
     use_dataset(monkeypatch, examples)
-    return small_run(workdir, config)
+    return small_run(workdir, config | {"data.independent": True})  # A table's redrawn rows are all alike.
 
 
 @pytest.mark.parametrize("fraction", [0.0, 0.5])

@@ -12,7 +12,8 @@ from pacbayes_jax.certificates._draws import Plan
 pytestmark = pytest.mark.slow
 
 DELTA = 0.035
-LINEAR = {"hidden": (), "progress": False, "mc_terms": 2000}
+# Independent draws from a finite population repeat.
+LINEAR = {"hidden": (), "progress": False, "mc_terms": 2000, "independent": True}
 
 
 def are_covered(gaps):
