@@ -9,10 +9,12 @@ import zlib
 import numpy as np
 import pytest
 from encoder_support import CLASSES, arguments, trained, write_pictures, write_table
+from guarantee_support import fit
 from PIL import Image
 from support import pacbayes
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.configs import images
 from pacbayes_jax.data._pictures.decoding import pictures_of
 from pacbayes_jax.data._pictures.folder import read_folder
 
@@ -306,6 +308,26 @@ def test_a_run_on_dim_16_bits_has_its_control_s_result(tmp_path):
     dim, control = deep_folder(tmp_path / "dim", "u2"), deep_folder(tmp_path / "control", "u1")
     ours = trained("images", tmp_path / "ours", dim, {"data.white_level": 255})
     assert ours["certificate"] == trained("images", tmp_path / "theirs", control)["certificate"]
+
+
+@pytest.mark.slow
+def test_the_default_rate_does_not_diverge_on_a_few_dozen_pictures():
+    config, x = images.get_config(), np.random.default_rng(0).normal(size=(60, 8))
+    rates = {"prior_scale": config.prior.scale, "learning_rate": config.train.learning_rate}
+    fitted = fit("mlp", x, x[:, 0] > 0, hidden=(16,), prior_fraction=0.7, steps=config.train.steps, **rates)
+    assert fitted.certificate.n == 18 and fitted.certificate.kl < 1
+
+
+def brightness(pictures):
+    return np.array([[np.mean(each) / 255, np.asarray(each)[0, 0, 0] / 255] for each in pictures])
+
+
+@pytest.mark.slow
+def test_fit_and_predict_keep_the_white_level(tmp_path):
+    dim, control = (sorted(deep_folder(tmp_path / kind, kind).glob("*/*")) for kind in ("u2", "u1"))
+    labels, options = [path.parent.name for path in dim], {"encoder": brightness, "hidden": (4,)}
+    ours, theirs = fit("mlp", dim, labels, white_level=255, **options), fit("mlp", control, labels, **options)
+    np.testing.assert_allclose(ours.network.predict_proba(dim[:1]), theirs.network.predict_proba(control[:1]))
 
 
 FILES = [f"{index:02}.png" for index in range(60)]

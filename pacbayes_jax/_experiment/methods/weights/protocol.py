@@ -23,6 +23,8 @@ from pacbayes_jax.training._driver import Stage, Trained
 from pacbayes_jax.training._recipe import PlainLearner, Recipe, Run
 from pacbayes_jax.training._sampling import TrainingData, example_weights, weighted
 
+_FEW_EXAMPLES = 100
+
 
 @enum.unique
 class Stream(enum.IntEnum):
@@ -84,6 +86,7 @@ def main_stage(config: Fields, inputs: Inputs, centre: Weights, data: TrainingDa
         Distribution(centre, {}) if parts.is_plain(config) else prior_around(centre, config, inputs.network)
     )
     goal = (prior, parts.objective_for(config, bound_size(inputs.splits)), parts.loss_for(config))
+    config = config | {"train.learning_rate": _learning_rate(config, bound_size(inputs.splits))}
     return _stage("train", Stream.TRAINING, config, inputs, data, parts.learner_for(config), goal)
 
 
@@ -169,6 +172,17 @@ def drawn_network(
     choice = best_draw(inputs.network, draws, goal, trained_on, shows_progress and config["runtime.progress"])
     noise, draw = draws.noise(choice), {**choice.plan._asdict(), "chosen": list(choice.chosen)}
     return draws.weights(noise), {"log_ratio": draws.log_ratio(noise), "draw": draw}
+
+
+def _learning_rate(config: Fields, n: int) -> float:
+    """Lowers a rate that suits larger samples, where so few bound examples would make SGD blow up."""
+    rate = config["train.learning_rate"]
+    curvature = 3 / (n * config["prior.scale"] ** 2)  # Of the objective's KL term, in a weight's mean.
+    is_sgd = config["train.optimizer"] == "sgd" and not (
+        config["train.in_prior_units"] or parts.is_plain(config)
+    )
+    is_unstable = is_sgd and rate * curvature > 2 * (1 + config["train.momentum"])
+    return rate * min(1, n / _FEW_EXAMPLES) if is_unstable else rate
 
 
 def _training_data(config: Fields, x: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> TrainingData:
