@@ -14,6 +14,8 @@ from support import pacbayes
 import pacbayes_jax
 from pacbayes_jax.models._encoders.files import located
 
+pytestmark = pytest.mark.slow  # Only the slow tests' environment has the hub's client.
+
 COMMIT = "c0ffee" + "0" * 34
 FILES = {"config.json": b"{}", "model.safetensors": b"weights", "modules.json": b"[]", "own.py": b"code"}
 WHOLE = ("config.json", "model.safetensors", "modules.json")
