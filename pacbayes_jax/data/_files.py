@@ -1,8 +1,10 @@
 """Finds files, unpacks them and turns their bytes into text."""
 
+import contextlib
 import io
 import os
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 from pacbayes_jax._base.errors import InputError
@@ -46,12 +48,9 @@ def read_unpacked(path: Path, cure: str = _FETCH_AGAIN) -> bytes:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its name and permissions.") from error
     blocks: list[bytes] = []
-    try:
-        with xopen(packed, "rb", threads=0) as file:
-            while sum(map(len, blocks)) <= MOST_BYTES and (block := file.read(_BLOCK_BYTES)):
-                blocks.append(block)
-    except Exception as error:  # Each packer's library has its own kinds of error.
-        raise damaged(path, str(error), cure) from error
+    with naming_damage(path, cure), xopen(packed, "rb", threads=0) as file:
+        while sum(map(len, blocks)) <= MOST_BYTES and (block := file.read(_BLOCK_BYTES)):
+            blocks.append(block)
     refuse_large(path, sum(map(len, blocks)))
     return b"".join(blocks)
 
@@ -86,3 +85,13 @@ def refuse_large(path: Path, size: int) -> None:
 
 def damaged(path: Path, problem: str, cure: str = _FETCH_AGAIN) -> InputError:
     return InputError(f"{path} is truncated or damaged: {problem}. {cure}")
+
+
+@contextlib.contextmanager
+def naming_damage(path: Path, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Each packer's or format's library has its own kinds of error.
+        raise damaged(path, str(error).strip().rstrip("."), cure) from error

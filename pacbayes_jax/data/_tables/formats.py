@@ -1,6 +1,5 @@
 """Reads a table as cells of text, whatever its format. The content tells the format, not the name."""
 
-import contextlib
 import io
 import json
 import re
@@ -59,19 +58,9 @@ def read_sheet(path: Path, expected: Expected) -> Sheet:
     return found._replace(notes=(*notes, *found.notes))
 
 
-@contextlib.contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # Each format's library has its own kinds of error.
-        raise files.damaged(path, str(error).strip().rstrip("."), _CURE) from error
-
-
 def _unzipped(path: Path, content: bytes) -> bytes:
     """Returns the one table in an archive. A workbook is an archive too, and is returned as it is."""
-    with _naming_damage(path), zipfile.ZipFile(io.BytesIO(content)) as archive:
+    with files.naming_damage(path, _CURE), zipfile.ZipFile(io.BytesIO(content)) as archive:
         files.refuse_large(path, sum(member.file_size for member in archive.infolist()))
         if any(map(_OF_A_WORKBOOK.match, archive.namelist())):
             return content
@@ -121,7 +110,7 @@ def _read_parquet(path: Path, content: bytes) -> Sheet:
             return texts_of(by_value(_cell_text, column))
         return texts_of(map(_cell_text, column.to_pylist()))
 
-    with _naming_damage(path):
+    with files.naming_damage(path, _CURE):
         file = parquet.ParquetFile(pa.BufferReader(content))
         # pandas stores an index that has no name as a column. It holds row names, not values.
         fields = {
@@ -149,7 +138,7 @@ def _read_parquet(path: Path, content: bytes) -> Sheet:
 def _read_stata(path: Path, content: bytes) -> Sheet:
     import pandas as pd  # Slow to import.
 
-    with _naming_damage(path):
+    with files.naming_damage(path, _CURE):
         cells = frames.cells_of(pd.read_stata(io.BytesIO(content)), str(path))
     return Sheet(replace(cells, lines=cells.lines + 1, is_frame=False), is_named=True)
 

@@ -48,16 +48,13 @@ def readings(path: Path, inputs: Mapping[str, Any], reading: user_table.Reading)
 def _frame(path: Path, names: list[str], has_text: bool) -> Any:
     """Parquet keeps each column's type. Any other table is read as text."""
     import pandas as pd  # Slow to import.
-    import pyarrow as pa
 
     content = files.read_unpacked(path, _CURE)
     if not content.startswith(b"PAR1") or not content.endswith(b"PAR1"):
         cells = named_cells(read_sheet(path, Expected(names[0], has_text=has_text)), has_header=True)
         return pd.DataFrame(dict(zip(cells.names, map(as_numpy, cells.columns), strict=True)), dtype=object)
-    try:
+    with files.naming_damage(path, _CURE):
         frame = pd.read_parquet(io.BytesIO(content))
-    except (pa.ArrowException, OSError) as error:
-        raise files.damaged(path, str(error).strip().rstrip("."), _CURE) from error
     # The groups may have been its index.
     return frame.reset_index(names=[f"__index_level_{level}__" for level in range(frame.index.nlevels)])
 
