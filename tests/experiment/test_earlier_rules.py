@@ -11,6 +11,8 @@ from guarantee_support import edit_json
 from support import pacbayes, read_json, run_folders, saved
 from table_support import table_arguments
 
+import pacbayes_jax
+
 pytestmark = pytest.mark.slow
 
 FIXTURE = Path(__file__).parent / "format_1" / "dated"  # Made by commit 83f3439.
@@ -49,6 +51,13 @@ def test_it_resumes_with_its_own_encoding(run, command):
         (run / name).unlink()
     assert pacbayes(*command, f"--workdir={run}") == 0
     np.testing.assert_equal(saved(run, "fixed/preprocessing/"), saved(FIXTURE, "fixed/preprocessing/"))
+
+
+def test_it_can_be_saved_to_its_own_folder(run):
+    bound = pacbayes_jax.load(run).bound
+    pacbayes_jax.load(run).save(run)
+    assert pacbayes_jax.load(run).bound == bound
+    assert pacbayes("verify", f"--workdir={run}") == 0
 
 
 def test_a_new_run_reads_them_as_numbers(tmp_path):

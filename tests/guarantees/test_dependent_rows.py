@@ -168,6 +168,10 @@ def test_each_cure_lets_the_run_go_on_and_a_declaration_is_an_assumption():
     assert "declared independent" in one_line(declared) and "declared independent" in one_line(
         declared.network
     )
+    swept = pacbayes_jax.sweep(
+        "mlp", x, y, {"prior_scale": [0.01, 0.03]}, independent=True, hidden=(4,), **QUICK
+    )
+    assert "declared independent" in one_line(swept.network)
     found = gp.certify("fc", COPIES.iloc[:200, :4], COPIES.outcome[:200], independent=True, progress=False)
     assert "declared independent" in found.assumptions[0]
 

@@ -138,7 +138,7 @@ class Fitted(Result):
             f"certificate.{name}": paid[name] for name in ("num_priors", "num_candidates") if name in paid
         }
         with folder.locked(), folder.explaining_write_errors():
-            if folder.read_json("result.json") != self._result:
+            if folder.sound_result() != self._result:
                 if (folder.path / "config.json").exists():
                     raise InputError(f"{folder.path} already holds a run. Save to another folder.")
                 folder.refuse_outputs("run")
