@@ -3,28 +3,34 @@
 Whatever starts with an underscore is private, and so is all that it contains.
 """
 
-import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
-from typing import Any as _Any
 
+from pacbayes_jax._base.lazy import imported_on_use as _imported_on_use
 from pacbayes_jax._base.version import __version__ as __version__
 
 if _TYPE_CHECKING:
     from pacbayes_jax import bounds, certificates, data, gp, models, training
-    from pacbayes_jax._api.fitting import Trainer, fit
+    from pacbayes_jax._api.fitting import fit
+    from pacbayes_jax._api.fixed_network import FixedNetwork
     from pacbayes_jax._api.loading import Sweep, load
+    from pacbayes_jax._api.results import Fitted, Result
     from pacbayes_jax._api.sweeping import sweep
-    from pacbayes_jax._experiment.methods.weights.fitted import Fitted
-    from pacbayes_jax._experiment.methods.weights.network_result import FixedNetwork
-    from pacbayes_jax._experiment.result import Result
+    from pacbayes_jax._api.trainer import Trainer
+    from pacbayes_jax._methods.interface import Method, Outcome
+    from pacbayes_jax._methods.problem import Problem
+    from pacbayes_jax._methods.task import Task
     from pacbayes_jax.certificates import NoiseFamily
 
 __all__ = [
     "Fitted",
     "FixedNetwork",
+    "Method",
     "NoiseFamily",
+    "Outcome",
+    "Problem",
     "Result",
     "Sweep",
+    "Task",
     "Trainer",
     "bounds",
     "certificates",
@@ -37,27 +43,23 @@ __all__ = [
     "training",
 ]
 
-_HOMES = {
-    "Fitted": "_experiment.methods.weights.fitted",
-    "FixedNetwork": "_experiment.methods.weights.network_result",
-    "NoiseFamily": "certificates",
-    "Result": "_experiment.result",
-    "Sweep": "_api.loading",
-    "Trainer": "_api.fitting",
-    "fit": "_api.fitting",
-    "load": "_api.loading",
-    "sweep": "_api.sweeping",
-}
-
-
-def __getattr__(name: str) -> _Any:
-    """Loads JAX only when it is needed, so that --help and `bounds` do without it."""
-    if name in _HOMES:
-        return getattr(_importlib.import_module(f"pacbayes_jax.{_HOMES[name]}"), name)
-    if name in __all__:
-        return _importlib.import_module(f"pacbayes_jax.{name}")
-    raise AttributeError(f"module 'pacbayes_jax' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+# JAX is loaded only when it is needed, so that --help and `bounds` do without it.
+__getattr__, __dir__ = _imported_on_use(
+    __name__,
+    {name: f".{name}" for name in __all__}
+    | {
+        "Fitted": "._api.results",
+        "FixedNetwork": "._api.fixed_network",
+        "Method": "._methods.interface",
+        "NoiseFamily": ".certificates",
+        "Outcome": "._methods.interface",
+        "Problem": "._methods.problem",
+        "Result": "._api.results",
+        "Sweep": "._api.loading",
+        "Task": "._methods.task",
+        "Trainer": "._api.trainer",
+        "fit": "._api.fitting",
+        "load": "._api.loading",
+        "sweep": "._api.sweeping",
+    },
+)

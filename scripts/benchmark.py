@@ -26,9 +26,9 @@ from benchmark_tables import tables_large, tables_uci, tables_validation
 from flax import linen
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment.config.fields import Fields, completed, flattened
-from pacbayes_jax._experiment.methods.weights import protocol
-from pacbayes_jax._experiment.methods.weights.inputs import load_inputs
+from pacbayes_jax._methods.pac_bayes import protocol
+from pacbayes_jax._runs.config.fields import Fields, completed, flattened
+from pacbayes_jax._runs.config.spec import Spec
 from pacbayes_jax.bounds import kl_inverse
 from pacbayes_jax.certificates import certify as certificate_of
 from pacbayes_jax.certificates._distributions import Distribution, Weights
@@ -49,9 +49,8 @@ PEER_SCRIPT = str(Path(__file__).with_name("benchmark_peer.py"))
 def mnist_stage(model: str, noise: str, steps: int = 10_000) -> Stage:
     given: Fields = {"model.name": model, "model.hidden": HIDDEN[model], "noise": noise, "train.steps": steps}
     config = completed(flattened(mnist.get_config().to_dict()) | given)
-    inputs = load_inputs(config)
-    centre = protocol.initial_weights(config, inputs.network)
-    stage = protocol.main_stage(config, inputs, centre, protocol.main_data(config, inputs))
+    problem = Spec(config).problem()
+    stage = protocol.main_stage(problem, protocol.initial_weights(problem), protocol.main_data(problem))
     return stage._replace(run=jax.device_put(stage.run))
 
 

@@ -17,9 +17,9 @@ from benchmark_sweeps import cost_of
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
-from pacbayes_jax._experiment.config.fields import Fields, completed, flattened
-from pacbayes_jax._experiment.methods.weights import parts, protocol
-from pacbayes_jax._experiment.methods.weights.inputs import Inputs, load_inputs
+from pacbayes_jax._methods.pac_bayes import protocol
+from pacbayes_jax._runs.config.fields import completed, flattened
+from pacbayes_jax._runs.config.spec import Spec
 from pacbayes_jax.bounds import holdout_bound
 from pacbayes_jax.bounds._statement import rounded_up
 from pacbayes_jax.certificates._network import outputs_of
@@ -27,7 +27,6 @@ from pacbayes_jax.configs import table
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._dataset import Labelled
 from pacbayes_jax.data._tables.user_table import Reading, read_table
-from pacbayes_jax.models._users import example_like
 from pacbayes_jax.training._driver import Observer, Pace, Trained, train
 from pacbayes_jax.training._grid import Layout
 
@@ -58,37 +57,38 @@ def table_command(path: Path, label: str, ignore: str = "") -> list[str]:
     return ["train", "--config=table", *(f"--config.data.{name}={value}" for name, value in fields.items())]
 
 
-def uci_config(name: str) -> Fields:
+def uci_problem(name: str) -> protocol.NetworkProblem:
     label, ignore = UCI_FILES[name]
     data = {"data.path": str(files.data_root("") / "uci" / name), "data.label": label, "data.ignore": ignore}
-    return completed(flattened(table.get_config().to_dict()) | data)
+    return Spec(
+        completed(flattened(table.get_config().to_dict()) | data | {"data.independent": name in DECLARED_INDEPENDENT})
+    ).problem()
 
 
 def rivals_errors(
-    inputs: Inputs, seen: Labelled[np.ndarray], unseen: Labelled[np.ndarray], config: Fields | None = None
+    seen: Labelled[np.ndarray], unseen: Labelled[np.ndarray], problem: protocol.NetworkProblem | None = None
 ) -> dict[str, int]:
-    """Trains the baselines and any config's prior network on `seen`, and counts errors on `unseen`."""
+    """Trains the baselines and any problem's prior network on `seen`, and counts errors on `unseen`."""
     labels = {title: make().fit(*seen).predict(unseen.x) for title, make in BASELINES.items()}
-    if config:
-        network, _ = parts.network_for(config, example_like(seen.x), inputs.classes)
-        own = inputs._replace(network=network, splits=dataclasses.replace(inputs.splits, prior=seen))
-        stage = protocol.centre_stage(config, own, protocol.centre_data(config, own))
+    if problem:
+        own = dataclasses.replace(problem, splits=dataclasses.replace(problem.splits, prior=seen))
+        stage = protocol.centre_stage(own, protocol.centre_data(own))
         [trained] = train([stage], Observer(), Pace(), Layout())
-        assert isinstance(trained, Trained), f"table diverged on {config['data.path']}"
-        labels["table"] = outputs_of(network, trained.weights.loc, unseen.x).argmax(axis=1)
+        assert isinstance(trained, Trained), f"table diverged on {problem.sample.name}"
+        labels["table"] = outputs_of(problem.network, trained.weights.loc, unseen.x).argmax(axis=1)
     return {title: int(np.sum(predicted != unseen.y)) for title, predicted in labels.items()}
 
 
 def tables_validation() -> None:
     print("Errors in cross-validation inside the prior's rows, which is where a recipe may be developed")
     for name in UCI_FILES:
-        inputs = load_inputs(uci_config(name))
-        (x, y), errors = inputs.splits.prior, Counter[str]()
+        problem = uci_problem(name)
+        (x, y), errors = problem.splits.prior, Counter[str]()
         size, folds = len(y) // FOLDS, FOLDS if len(y) < FEW_ROWS else 1
         for fold in range(folds):
             is_held = np.arange(len(y)) // size == fold
             seen, unseen = (Labelled(x[rows], y[rows]) for rows in (~is_held, is_held))
-            errors.update(rivals_errors(inputs, seen, unseen, uci_config(name)))
+            errors.update(rivals_errors(seen, unseen, problem))
         print(f"  {name}, of {size * folds:,}: {dict(errors)}", flush=True)
 
 
@@ -112,8 +112,8 @@ def tables_uci() -> None:
             f"    fixed network: {rounded_up(network['bound'])}, {network['errors']:,} errors, "
             f"test error {network['test_error']:.4f}"
         )
-        inputs = load_inputs(uci_config(name))
-        rivals = rivals_errors(inputs, inputs.splits.prior, inputs.splits.bound_set)
+        problem = uci_problem(name)
+        rivals = rivals_errors(problem.splits.prior, problem.splits.bound_set)
         for title, errors in rivals.items():
             bound = holdout_bound(errors, network["n"], delta=network["delta"]).bound
             print(f"    {title}: {rounded_up(bound)}, {errors:,} errors", flush=True)

@@ -13,11 +13,11 @@ from typing import Any
 from absl import app, flags, logging
 
 from pacbayes_jax._cli import main as cli
-from pacbayes_jax._experiment.report import formats, tables
-from pacbayes_jax._experiment.report.files import read_runs
-from pacbayes_jax._experiment.report.spread import spread
-from pacbayes_jax._experiment.store.folder import Folder
-from pacbayes_jax._experiment.sweep.selection import Pool, pools
+from pacbayes_jax._report import formats, tables
+from pacbayes_jax._report.files import read_runs
+from pacbayes_jax._report.spread import spread
+from pacbayes_jax._runs.store.folder import Folder
+from pacbayes_jax._runs.sweep.selection import Pool, pools
 from pacbayes_jax.bounds._statement import percentage, rounded_up
 
 Row = dict[str, Any]
@@ -84,8 +84,10 @@ def data_free_rows(folder: Path) -> list[Row]:
         winner = dataclasses.replace(pool, entries=runs).winner()
         if winner and (pool.scope, pool.kind.label) == ("overall", "certificate"):
             [run] = winner
-            assert run.result
-            steps, errors = run.fields["train.steps"], run.result["test_error"]
+            steps, errors = (
+                run.fields["train.steps"],
+                (Folder(run.folder).read_json("result.json") or {})["test_error"],
+            )
             bound, holds = rounded_up(pool.score(winner)), "chosen adaptively" if pool.is_adaptive else "yes"
             rows.append(mnist_row("Ours, data-free prior", steps, bound, holds, errors))
     return rows
@@ -119,7 +121,11 @@ def beside_data_free(cells: list[Pool], name: str, objective: str) -> Row:
     """Only the size `overnight` runs a learnt prior and the released procedure, both with pb_quad."""
     own = [pool for pool in cells if (pool.labels["data.name"], objective) == (name, "pb_quad")]
     learnt = [pool.bound(run) for pool in own if pool.labels.get("prior.fraction") for run in pool.winner()]
-    released = [(run.result or {}).get("as_published") or {} for pool in own for run in pool.entries]
+    released = [
+        (Folder(run.folder).read_json("result.json") or {}).get("as_published") or {}
+        for pool in own
+        for run in pool.entries
+    ]
     return {
         "learnt prior": spread(learnt, is_bound=True),
         "released procedure (no certificate)": spread([each.get("mean_objective") for each in released]),

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from absl import app, flags
 
-from pacbayes_jax._experiment.methods.weights import parts, protocol, results
-from pacbayes_jax._experiment.methods.weights.inputs import load_inputs
-from pacbayes_jax._experiment.store.stored import read_run
+from pacbayes_jax._methods.pac_bayes.drawing import search_goal
+from pacbayes_jax._methods.pac_bayes.networks import family_for
+from pacbayes_jax._methods.pac_bayes.weights import distribution
+from pacbayes_jax._runs.config.spec import Spec
+from pacbayes_jax._runs.store.stored import read_run
 from pacbayes_jax.bounds._statement import rounded_up
 from pacbayes_jax.certificates._draws import PLANS, Draws
 from pacbayes_jax.certificates._search import Search, best_draw
@@ -24,19 +26,20 @@ CANDIDATES = flags.DEFINE_list("candidates", "64,1024,16384,262144", "The number
 
 def main(_: list[str]) -> None:
     run = read_run(Path(WORKDIR.value).expanduser(), {})
-    config, arrays = run.config(), run.folder.read_weights()
-    inputs, family = load_inputs(config), parts.family_for(config)
-    draws = Draws(*(results.distribution(arrays, which, family) for which in ("posterior", "prior")))
-    goal = protocol.search_goal(config, inputs)
+    problem, arrays = Spec(run.config, run.settings()).problem(), run.folder.read_weights()
+    draws = Draws(
+        *(distribution(arrays, which, family_for(problem.method.noise)) for which in ("posterior", "prior"))
+    )
+    goal, train = search_goal(problem), problem.method.train
 
-    search = Search(inputs.network, draws, goal)
+    search = Search(problem.network, draws, goal)
     for plan in PLANS:
         if str(plan.blocks) in BLOCKS.value and str(plan.candidates) in CANDIDATES.value:
             print(f"{plan}: {rounded_up(search.run(plan)[0])}", flush=True)
 
-    trained_on = config["train.steps"] * min(config["train.batch_size"], len(inputs.splits.bound_set.y))
+    trained_on = train.steps * min(train.batch_size, len(problem.bound_set.y))
     start = time.perf_counter()
-    choice = best_draw(inputs.network, draws, goal, trained_on, progress=False)
+    choice = best_draw(problem.network, draws, goal, trained_on, progress=False)
     print(f"The whole search takes {time.perf_counter() - start:.0f} s, and picks {choice.plan}.")
 
 

@@ -229,7 +229,7 @@ def documented_fields():
 
 
 def test_the_config_reference_gives_every_field_its_default():
-    from pacbayes_jax._experiment.config.fields import DEFAULTS  # No public config has only defaults.
+    from pacbayes_jax._runs.config.fields import DEFAULTS  # No public config has only defaults.
 
     assert DEFAULTS.keys() == fields_of(quickstart.get_config()).keys()
     assert documented_fields() == {path: repr(value) for path, value in DEFAULTS.items()}

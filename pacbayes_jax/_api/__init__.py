@@ -1,1 +1,1 @@
-"""The functions that `pacbayes_jax` itself offers. Each is a thin layer over what the command does."""
+"""What `pacbayes_jax` itself offers. `fit` needs configs and folders only if it is given a workdir."""

@@ -1,32 +1,33 @@
-"""From the keyword arguments of `fit` and `sweep` to a config."""
+"""From the examples and the keyword arguments of a Python call to a data set and settings."""
 
-import contextlib
+import dataclasses
 import difflib
-import functools
 import os
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from flax import linen, nnx
 
+from pacbayes_jax._base import user_code
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.settings import rules_of
 from pacbayes_jax._base.signatures import required_arguments
-from pacbayes_jax._experiment.config.field import Role
-from pacbayes_jax._experiment.config.fields import FIELDS, Fields, completed
-from pacbayes_jax._experiment.config.user_code import Given
-from pacbayes_jax._experiment.datasets import InMemory, white_level
-from pacbayes_jax.data import _arrays, _user_arrays
-from pacbayes_jax.data._dataset import Grouping
-from pacbayes_jax.data._groups import UNNAMED, grouping_from
-from pacbayes_jax.data._pictures import decoding as _pictures
-from pacbayes_jax.data._tables import frames as _frames
-from pacbayes_jax.data._tables import texts as _texts
-from pacbayes_jax.data._tables.cells import position
-from pacbayes_jax.models import from_flax
+from pacbayes_jax._methods.interface import Method, with_hyper_parameters
+from pacbayes_jax._methods.pac_bayes.method import PacBayes
+from pacbayes_jax._methods.pac_bayes.settings import Fixed, Model, Prior, Train
+from pacbayes_jax._methods.settings import Data, Encoder, Levels, Runtime, Settings, Sweeping
+from pacbayes_jax._methods.source import as_labelled
+from pacbayes_jax.data import _arrays as arrays
+from pacbayes_jax.data._dataset import Dataset, Grouping
+from pacbayes_jax.data._user_arrays import from_arrays
 from pacbayes_jax.models._flax import is_module
+from pacbayes_jax.models._users import from_flax
 
+_OF_NETWORKS = {PacBayes: "", Model: "", Prior: "prior_", Train: "", Fixed: "network_"}
+_SHARED = {Settings: "", Levels: "", Data: "", Encoder: "encoder_", Runtime: "", Sweeping: ""}
+_RENAMED = {(Model, "name"): "model", (Encoder, "name"): "encoder", (Data, "seed"): "data_seed"}
 _OF_FILES = (
     "name",
     "path",
@@ -40,167 +41,190 @@ _OF_FILES = (
     "rules",
     "dir",
 )
-_NOT_ARGUMENTS = ("code", "space", "runtime.kernel_cache", *(f"data.{name}" for name in _OF_FILES))
-_REFUSED_SHAPE = re.compile(r"on examples of shape \((\d+),\)")
-_RENAMED = {
-    "model.name": "model",
-    "data.seed": "data_seed",
-    "network.method": "network_method",
-    "encoder.name": "encoder",
+_OF_KERNELS = ("gamma", "test_size", "corruption", "kernel_cache")
+
+# Each argument's section of the settings, and its name there.
+ARGUMENTS: dict[str, tuple[Any, str]] = {
+    argument: (section, name)
+    for section, prefix in (_OF_NETWORKS | _SHARED).items()
+    for name in rules_of(section)
+    if (argument := _RENAMED.get((section, name), prefix + name)) not in (*_OF_FILES, *_OF_KERNELS)
+} | {
+    "model_args": (Model, "args"),
+    "objective_args": (PacBayes, "objective_args"),
+    "method_args": (Method, "args"),
 }
 
-# A field's argument is the last part of its path, with "prior_" or "encoder_" in front for those.
-PATHS = {
-    _RENAMED.get(path) or re.sub(r"^(prior|encoder)\.", r"\1_", path).rpartition(".")[2]: path
-    for path, field in FIELDS.items()
-    if field.space in ("", "weights") and path not in _NOT_ARGUMENTS
-}
+
+def is_method(model: Any) -> bool:
+    return isinstance(model, Method) or (isinstance(model, type) and issubclass(model, Method))
+
+
+def is_for_networks(argument: str) -> bool:
+    return argument in ("mc_terms", "num_candidates", "per_class") or ARGUMENTS[argument][0] in _OF_NETWORKS
+
+
+class FrameTraits(NamedTuple):
+    needs_encoding: bool = False
+    has_only_gaps: bool = False  # Whether nothing but its missing values makes it need that.
+    categorical: str = ""
 
 
 class Call:
-    """The examples of one call, and the names that its models and functions get in configs."""
+    """The examples of one call, which all its runs share."""
 
-    def __init__(self, x: Any, y: Any, groups: Any = None, has_encoder: bool = False) -> None:
-        x, groups, column = _without_group_column(x, groups)
-        if (are_pictures := _pictures.are_pictures(x)) and not has_encoder:
+    def __init__(self, x: Any, y: Any, groups: Any, has_encoder: bool) -> None:
+        self.y = y if isinstance(y, Mapping) else np.asarray(y)
+        self._grouping, self._frame = Grouping(), FrameTraits()
+        self._pictures: dict[int, Any] | None = {} if arrays.are_pictures(x) else None
+        if self._pictures is not None and not has_encoder:
             raise InputError('Pictures need an encoder, such as encoder="facebook/dinov2-small".')
-        if not are_pictures and _texts.are_texts(x):
-            if not has_encoder:
-                raise InputError(
-                    "The examples are texts. Give numbers, or an encoder, such as "
-                    'encoder="sentence-transformers/all-MiniLM-L6-v2".'
-                )
-            x = _texts.as_frame(x, "text")
-        self._x, self.y = None if are_pictures else _frames.numbers_of(x, "the data"), np.asarray(y)
-        is_frame = _arrays.column_names(x) is not None
-        x = x if is_frame or are_pictures else self._x
-        _user_arrays.check_lengths((len(x),) if are_pictures else tuple(x.shape), self.y, "the data")
-        x = list(x) if are_pictures else x
-        self._pictures = (
-            functools.cache(functools.partial(_pictures.pictures_of, x, False)) if are_pictures else None
-        )
-        self._encodes = is_frame and (self._x is None or bool(np.isnan(self._x).any()))
-        self._has_only_gaps = self._encodes and _frames.has_only_numbers(x)
-        self._categorical = ",".join(_frames.categorical_columns(x)) if is_frame else ""
-        self._grouping = (
-            Grouping() if groups is None else grouping_from(groups, len(self.y), column, "the data")
-        )
-        self._data = InMemory(x, self.y, self._grouping)
-        self._given: list[Given] = []
-        self._has_encoder = has_encoder
-        self._outputs: dict[tuple[str, bool], int] = {}
+        if arrays.are_texts(x) and not has_encoder:
+            raise InputError(
+                "The examples are texts. Give numbers, or an encoder, such as "
+                'encoder="sentence-transformers/all-MiniLM-L6-v2".'
+            )
+        if groups is not None or arrays.are_texts(x) or arrays.column_names(x) is not None:
+            from pacbayes_jax._api.frames import taken_apart, traits_of  # Arrays alone need none of this.
 
-    def config(self, arguments: Mapping[str, Any], stored: Mapping[str, Any] = {}) -> Fields:
-        """`stored` holds the fields that a started folder keeps."""
-        for name in arguments.keys() - PATHS.keys():
+            x, self._grouping = taken_apart(x, self.y, groups)
+            self._frame = FrameTraits(*traits_of(x)) if arrays.column_names(x) is not None else self._frame
+        self.x, self._outputs = x, dict[tuple[int, bool], int]()
+
+    def settings(
+        self, arguments: Mapping[str, Any], defaults: Mapping[str, Any], rules: int = Data.rules
+    ) -> Settings:
+        """`rules` are those for reading data that a started folder keeps."""
+        for name in arguments.keys() - ARGUMENTS.keys():
             guess = "".join(
-                f" Did you mean {match}?" for match in difflib.get_close_matches(name, PATHS, n=1)
+                f" Did you mean {match}?" for match in difflib.get_close_matches(name, ARGUMENTS, n=1)
             )
-            raise TypeError(f"There is no argument {name!r}.{guess} The arguments are: {', '.join(PATHS)}.")
+            raise TypeError(
+                f"There is no argument {name!r}.{guess} The arguments are: {', '.join(ARGUMENTS)}."
+            )
+        given = {**defaults, **arguments}
+        classes = tuple(map(str, self._declared(given)))
+        count = len(classes) or (
+            len(set(self.y.ravel().tolist()))
+            if given["task"] == "classification" and not isinstance(self.y, Mapping)
+            else 1
+        )
         following = {
-            "data_seed": arguments["seed"],
-            "prior_batch_size": arguments["batch_size"],
-            "encode": self._encodes,
+            "data_seed": given["seed"],
+            "prior_batch_size": given["batch_size"],
+            "encode": self._frame.needs_encoding,
+            "p_min": min(1e-3, 0.01 / max(count, 1)),
         }
-        given = {
-            PATHS[name]: self._named(PATHS[name], value)
-            for name, value in (following | dict(arguments)).items()
+        of: dict[Any, dict[str, Any]] = defaultdict(dict)
+        for argument, value in (following | given | {"classes": classes}).items():
+            section, name = ARGUMENTS[argument]
+            if value is not None or argument not in defaults:
+                of[section][name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if (
+            isinstance(encoder := of[Encoder].get("name"), str)
+            and encoder
+            and not user_code.is_reference(encoder)
+        ):
+            from pacbayes_jax.models._encoders.files import full_name
+
+            of[Encoder]["name"] = full_name(encoder)
+        data = Data(
+            **of[Data],
+            name="arrays",
+            group=self._grouping.column,
+            categorical=self._frame.categorical,
+            rules=rules,
+            encodes_for_gaps=self._frame.has_only_gaps and "encode" not in arguments,
+        )
+        sections: dict[str, Any] = {
+            "certificate": Levels(**of[Levels]),
+            "encoder": Encoder(**of[Encoder]),
+            "runtime": Runtime(**of[Runtime]),
+            "sweep": Sweeping(**of[Sweeping]),
         }
-        if given["train.class_weight"] is None:
-            given["train.class_weight"] = ""
-        given |= {"data.group": self._grouping.column, "data.categorical": self._categorical}
-        data = self._data._replace(encoded_for_gaps=self._has_only_gaps and "encode" not in arguments)
-        given["data.classes"] = tuple(map(str, self.declared(given).tolist()))
-        count = len(given["data.classes"]) or len(set(self.y.ravel().tolist()))
-        config = completed({"train.p_min": min(1e-3, 0.01 / count), **given, **stored})
-        data = data._replace(x=self._pictures(white_level(config))) if self._pictures else data
-        return config | {"data.name": Given("arrays", data)}
+        return Settings(_method(given, defaults, of), **of[Settings], data=data, **sections)
 
-    def labels(
-        self, arguments: Mapping[str, Any], classes: tuple[str, ...], numbers: np.ndarray
-    ) -> np.ndarray | None:
-        """Returns each class's label as the caller spelt it, if the examples or `classes` show them all."""
-        if arguments["classes"] is not None:
-            labels = np.asarray(_listed(arguments["classes"]))
-        else:
-            labels = self.y.ravel()[np.unique(numbers, return_index=True)[1]]
-        return labels if len(labels) == len(classes) and not arguments.get("binary") else None
+    def dataset(self, settings: Settings) -> Dataset:
+        data, x = settings.data, self.x
+        if self._pictures is not None:
+            from pacbayes_jax.data._pictures.decoding import pictures_of
 
-    def declared(self, given: Fields) -> np.ndarray:
-        """Where labels are the numbers of some of a model's outputs, it has declared the classes."""
-        if given["data.classes"] is not None:
-            return np.asarray(_listed(given["data.classes"]))
-        name, pretrained = given["model.name"], given["model.pretrained"]
-        model = getattr(name, "value", None)
-        is_whole = is_module(model) and (not isinstance(model, type) or len(required_arguments(model)) < 2)
-        if self._x is None or given["data.encode"] or given["encoder.name"]:
-            return np.empty(0)
-        if self.y.dtype.kind not in "iuf" or not is_whole or given.get("data.binary"):
-            return np.empty(0)
-        if (name, pretrained) not in self._outputs:
-            is_built = isinstance(model, linen.Module | nnx.Module)
-            trace = from_flax(
-                model, _arrays.network_inputs(self._x[:1], "the data"), pretrained=pretrained and is_built
-            ).trace
-            self._outputs[name, pretrained] = trace.output.size if trace else 0
-        outputs, occurring = np.arange(self._outputs[name, pretrained]), np.unique(self.y)
-        return (
-            outputs
-            if 1 < len(occurring) < len(outputs) and np.isin(occurring, outputs).all()
-            else np.empty(0)
+            if data.white not in self._pictures:
+                self._pictures[data.white] = pictures_of(list(x), False, data.white)
+            x = self._pictures[data.white]
+        dataset = from_arrays(x, self.y, "the data", data.encode, data.classes, data.targets)
+        return as_labelled(
+            dataclasses.replace(dataset, encoded_for_gaps=data.encodes_for_gaps).grouped(self._grouping), data
         )
 
-    @contextlib.contextmanager
-    def explaining_width(self) -> Iterator[None]:
-        """Says where the shape comes from, if a model does not fit the encoded rows of a DataFrame."""
-        try:
-            yield
-        except InputError as error:
-            if self._x is not None or self._has_encoder or not (shape := _REFUSED_SHAPE.search(str(error))):
-                raise
+    def labels(self, classes: Any, dataset: Dataset, settings: Settings, count: int) -> np.ndarray | None:
+        """Returns each of so many classes' label as the caller spelt it, if the examples or `classes` show all."""
+        if not count or settings.data.binary:
+            return None
+        first_rows = np.unique(dataset.train.y, return_index=True)[1]
+        labels = np.asarray(self.y).ravel()[first_rows] if classes is None else np.asarray(list(classes))
+        return labels if len(labels) == count else None
+
+    def _declared(self, given: Mapping[str, Any]) -> list[Any]:
+        """Where labels are the numbers of some of a model's outputs, it has declared the classes."""
+        classes, model, pretrained = given["classes"], given["model"], given["pretrained"]
+        if isinstance(classes, str | set) or not (classes is None or hasattr(classes, "__iter__")):
             raise InputError(
-                f"The DataFrame's {self._data.x.shape[1]} columns are encoded as {shape[1]} inputs: one for "
-                "each column of numbers, and one for each category in the prior's rows. For a model that "
-                f"fits any width, give a Linen module, or a function that takes rngs and shape.\n{error}"
-            ) from error
-
-    def _named(self, path: str, value: Any) -> Any:
-        if isinstance(value, os.PathLike) or (value is None and path == "encoder.name"):
-            return os.fspath(value or "")
-        if isinstance(value, str) or not FIELDS[path].roles & Role.CODE:
-            return value
-        if not any(each.value is value for each in self._given):
-            self._given.append(given_as(value, taken=self._given))
-        return next(each for each in self._given if each.value is value)
-
-
-def given_as(value: Any, taken: Any = ()) -> Given:
-    """Names an object for people to read. Nothing is ever imported by that name."""
-    name = getattr(value, "__name__", type(value).__name__)
-    stem = f"python:{name if name.isidentifier() else 'anonymous'}"
-    candidates = (stem, *(f"{stem}_{number}" for number in range(2, len(taken) + 2)))
-    return Given(next(each for each in candidates if each not in taken), value)
-
-
-def _without_group_column(x: Any, groups: Any) -> tuple[Any, Any, str]:
-    """Returns the inputs, the groups and their name. A column that holds the groups is no input."""
-    names = _arrays.column_names(x)
-    if isinstance(groups, str | int):
-        if names is None:
-            raise InputError(
-                f"groups is {groups!r}, but x is no DataFrame, and has no such column. Give one group for "
-                "each example."
+                f"classes is {classes!r}, but must be a list of labels, in the order of the logits."
             )
-        place = position(str(groups), names, "groups")
-        return *_arrays.cut_column(x, place), names[place]
-    if names and hasattr(groups, "equals") and names.count(name := str(getattr(groups, "name", None))) == 1:
-        others, column = _arrays.cut_column(x, names.index(name))
-        if type(column) is type(groups) and column.to_list() == groups.to_list():
-            return others, column, name
-    return x, groups, UNNAMED
+        if classes is not None:
+            return np.asarray(list(classes)).tolist()
+        is_whole = is_module(model) and (not isinstance(model, type) or len(required_arguments(model)) < 2)
+        is_encoded = given.get("encode", self._frame.needs_encoding) or given["encoder"] not in (None, "")
+        has_numbers = (
+            given["task"] == "classification"
+            and not given.get("binary")
+            and getattr(self.y, "dtype", np.dtype(object)).kind in "iuf"
+        )
+        if (
+            not (is_whole and has_numbers)
+            or is_encoded
+            or self._frame.needs_encoding
+            or given["model_args"]
+            or isinstance(self.x, Mapping)
+        ):
+            return []
+        if (key := (id(model), pretrained)) not in self._outputs:
+            x = arrays.network_inputs(arrays.as_array(self.x, "the data")[:1], "the data")
+            trace = from_flax(
+                model, x, pretrained=pretrained and isinstance(model, linen.Module | nnx.Module)
+            ).trace
+            self._outputs[key] = trace.output.size if trace else 0
+        outputs, occurring = np.arange(self._outputs[key]), np.unique(np.asarray(self.y))
+        return (
+            outputs.tolist()
+            if 1 < len(occurring) < len(outputs) and np.isin(occurring, outputs).all()
+            else []
+        )
 
 
-def _listed(classes: Any) -> list[Any]:
-    if isinstance(classes, str | set) or not hasattr(classes, "__iter__"):
-        raise InputError(f"classes is {classes!r}, but must be a list of labels, in the order of the logits.")
-    return list(classes)
+def _method(
+    given: Mapping[str, Any], defaults: Mapping[str, Any], of: Mapping[Any, dict[str, Any]]
+) -> Method:
+    for name in ("model_args", "objective_args", "method_args"):
+        if not isinstance(given.get(name) or {}, Mapping):
+            raise InputError(f"{name} must be a dictionary, such as {{'rank': 4}}.")
+    if is_method(given["model"]):
+        for name, value in given.items():
+            if (
+                name != "model"
+                and is_for_networks(name)
+                and (name not in defaults or value != defaults[name])
+            ):
+                raise InputError(
+                    f"{name} has no effect on a method of your own. Make it a field of that class."
+                )
+        return with_hyper_parameters(given["model"], given.get("method_args") or {})
+    if given.get("method_args"):
+        raise InputError("method_args are for a Method of your own, in place of the model.")
+    sections: dict[str, Any] = {
+        "model": Model(**of[Model]),
+        "prior": Prior(**of[Prior]),
+        "train": Train(**of[Train]),
+    }
+    return PacBayes(**of[PacBayes], **sections, network=Fixed(**of[Fixed]))

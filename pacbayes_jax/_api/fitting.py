@@ -1,34 +1,27 @@
-"""Trains and certifies a user's module from Python."""
+"""Trains and certifies from Python."""
 
-import dataclasses
+import functools
 import inspect
 import os
-import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from pacbayes_jax._api.arguments import Call
-from pacbayes_jax._api.same_code import require_same_code
-from pacbayes_jax._base.errors import InputError, RunError
+from pacbayes_jax._api.results import Fitted, Origin, result_of, typed_labels
+from pacbayes_jax._base.devices import check_devices
+from pacbayes_jax._base.errors import RunError
 from pacbayes_jax._base.paths import local_path
-from pacbayes_jax._experiment import encoding, single
-from pacbayes_jax._experiment.config.fields import Fields, pinned
-from pacbayes_jax._experiment.methods.interface import Record
-from pacbayes_jax._experiment.methods.weights import parts, protocol, results
-from pacbayes_jax._experiment.methods.weights.fitted import Fitted, Parts, network_inputs, typed_labels
-from pacbayes_jax._experiment.methods.weights.inputs import Inputs
-from pacbayes_jax._experiment.methods.weights.method import checked_inputs, prepared
-from pacbayes_jax._experiment.methods.weights.runs import Runs
-from pacbayes_jax._experiment.store.folder import RunFolder
-from pacbayes_jax._experiment.store.stored import rules_of
-from pacbayes_jax._experiment.sweep.standing import standing
-from pacbayes_jax.certificates import NoiseFamily
-from pacbayes_jax.certificates._network import Examples
-from pacbayes_jax.training import _driver, _recipe
-from pacbayes_jax.training._noise import noise_pool
+from pacbayes_jax._methods import interface
+from pacbayes_jax._methods.evidence import Failure, Record
+from pacbayes_jax._methods.settings import Data, Settings
+from pacbayes_jax._methods.source import Source
+from pacbayes_jax._methods.task import Task
+from pacbayes_jax.certificates import Network, NoiseFamily
+
+if TYPE_CHECKING:
+    from pacbayes_jax._methods.predictors import Predictor
 
 
 def fit(
@@ -36,6 +29,8 @@ def fit(
     x: Any,
     y: Any,
     *,
+    task: str | Task = "classification",
+    max_error: float | None = None,
     classes: Sequence[Any] | None = None,
     groups: Any = None,
     independent: bool = False,
@@ -54,6 +49,8 @@ def fit(
     optimizer: Any = "sgd",
     batch_size: int = 128,
     objective: str | Callable[..., Any] = "pb_quad",
+    model_args: Mapping[str, Any] | None = None,
+    objective_args: Mapping[str, Any] | None = None,
     noise: str | NoiseFamily = "gaussian",
     trainable: str = "",
     pretrained: bool = False,
@@ -64,19 +61,26 @@ def fit(
     num_candidates: int = 1,
     mc_terms: int = 0,
     progress: bool = True,
+    callback: Callable[[dict[str, Any]], object] | None = None,
     **settings: Any,
 ) -> Fitted:
-    """Trains a stochastic copy of a classifier, and proves a bound on its error.
+    """Trains a stochastic copy of a network, and proves a bound on its error.
 
     Args:
         model: A Linen module, an NNX module, a function from `rngs` to an NNX module, or the name of a
-            shipped model such as "mlp". It maps a batch to logits, and is never changed. Its weights are
-            drawn afresh unless `pretrained` is set.
+            shipped model such as "mlp". It maps a batch to its outputs, and is never changed. Its weights are
+            drawn afresh unless `pretrained` is set. In its place, a `Method` of your own is run on the examples.
         x: The examples, along the first axis of an array or a DataFrame. uint8 is divided by 255.
             Nothing about them may have been fitted to these examples, their scaling included. A DataFrame
             with text, categories or missing values is standardised and encoded by the prior's rows, and
-            `encode=True` does that for one of plain numbers too.
-        y: One label for each example, of any type.
+            `encode=True` does that for one of plain numbers too. A dictionary of arrays, such as `{ids, mask}`,
+            reaches the model as such, with nothing divided.
+        y: One label for each example, of any type; or a regression's numbers; or, for your own task, any array
+            or dictionary of arrays with a row for each example.
+        task: "classification", "regression", or your own `Task`. A regression's model gives one output, which
+            stands for the target as standardised by the prior's examples, unless the model is `pretrained`.
+        max_error: For a regression, the absolute error at which the loss is clipped, in the target's units.
+            The bounds are in those units too.
         classes: The list of classes, declared in advance, in the order of the logits. Without it they are
             the sorted labels of `y`, and the bound covers only those. If the labels are the numbers of the
             model's outputs, every output is a class either way.
@@ -108,6 +112,8 @@ def fit(
             optax transformation; or a transformation itself, which then sets its own rate.
         batch_size: The size of a minibatch, for the centre and for the posterior.
         objective: The name of a shipped objective, or a function from (loss, kl, n) to a scalar.
+        model_args: Keyword arguments for your model's class or function.
+        objective_args: Keyword arguments for your objective.
         noise: "gaussian", "laplace", or your own `NoiseFamily`.
         trainable: A regular expression. Only the parameters whose paths it matches are trained, and random.
         pretrained: Your word that the model's weights never saw these examples. The prior starts from them.
@@ -119,6 +125,7 @@ def fit(
         num_candidates: The number of posteriors that you may certify and choose among.
         mc_terms: The number of weight draws for the Monte Carlo limit. 0 chooses it for you.
         progress: Whether to show progress bars on standard error.
+        callback: A function that gets each row of metrics as a dictionary, every `log_every` steps.
         **settings: Any other config field, under the last part of its name: `hidden` is `model.hidden` and
             `p_min` is `train.p_min`. The prior's fields start with `prior_`, `data.seed` is `data_seed`, and
             `network.method` is `network_method`. The encoder's fields start with `encoder_`.
@@ -131,20 +138,18 @@ def fit(
         RuntimeError: Training diverged.
     """
     given = locals()
-    stored = {} if workdir is None else rules_of(local_path(workdir, "workdir"))
-    problem = _Problem(model, x, y, groups, {name: given[name] for name in DEFAULTS} | settings, stored)
-    config, inputs = problem.config, problem.inputs
+    arguments = {name: given[name] for name in DEFAULTS} | settings
     if workdir is None:
-        runs = Runs([(config, None)], inputs)
-        result, arrays = next(runs.finish(runs.centres()))
-        if result["diverged"]:
-            raise _diverged(**result["diverged"])
-        return problem.fitted(result, arrays)
-    folder = RunFolder(local_path(workdir, "workdir"))
-    folder.finished_result(config)  # It refuses another run's folder before anything is written there.
-    require_same_code(folder, config, inputs)
-    result = single.run(config, folder.path, prepared(config, inputs))
-    return problem.fitted(standing(folder.path, result), folder.read_weights())
+        fitting = Fitting(model, x, y, groups, arguments)
+        record, arrays = interface.run(fitting.problem)
+        if record.failure:
+            raise diverged(record.failure)
+        return fitting.result(record, arrays)
+    from pacbayes_jax._api import folders
+
+    path = local_path(workdir, "workdir")
+    fitting = Fitting(model, x, y, groups, arguments, folders.rules_in(path))
+    return fitting.result(*folders.run_in(path, fitting.call, fitting.problem))
 
 
 DEFAULTS = {
@@ -154,115 +159,61 @@ DEFAULTS = {
 }
 
 
-class Trainer:
-    """What `fit` does, for your own loop: `init`, then `step` as often as you like, then `certify`.
-
-    Making one splits the examples and learns the prior.
-
-    Args:
-        model: The classifier, as for `fit`.
-        x: The examples, along the first axis.
-        y: One label for each example.
-        groups: Which rows belong together, as for `fit`.
-        **options: Any other argument of `fit` but `workdir`.
-    """
-
-    def __init__(self, model: Any, x: Any, y: Any, *, groups: Any = None, **options: Any) -> None:
-        self._problem, self._started = _Problem(model, x, y, groups, DEFAULTS | options, {}), time.monotonic()
-        config, inputs = self._problem.config, self._problem.inputs
-        [centre] = Runs([(config, None)], inputs).centres()
-        if isinstance(centre, _driver.Diverged):
-            raise _diverged(*centre)
-        stage = protocol.main_stage(config, inputs, centre.weights, protocol.main_data(config, inputs))
-        self._stage = stage._replace(run=jax.device_put(stage.run))
-        self._blank, self._pool, self._certified = (
-            results.blank(config, inputs),
-            noise_pool(stage.run.prior),
-            0,
-        )
-
-    def init(self) -> Any:
-        """Returns the first state, whose posterior is the prior. It is a pytree, and otherwise opaque."""
-        return _recipe.initial_state(self._stage.recipe, self._stage.run)
-
-    def step(self, state: Any, batch: tuple[Any, Any] | None = None) -> tuple[Any, jax.Array]:
-        """Takes one step of the posterior's training.
-
-        Args:
-            state: The state from `init`, or from the last step. It stays usable.
-            batch: Examples and their labels, like `x` and `y`. Any batch is valid. Without one, a batch is
-                sampled from the bound examples.
-
-        Returns:
-            The next state, and the objective as a scalar, which is no bound.
-        """
-        recipe, data = self._stage.recipe, self._stage.data
-        if batch is not None:
-            if parts.is_plain(self._problem.config):
-                raise InputError(
-                    "A plain network must never see a bound example, so it takes no batch of yours."
-                )
-            preprocessing = self._problem.inputs.splits.preprocessing
-            x, _ = network_inputs(batch[0], self._blank["inputs"], preprocessing, self._problem.encoder)
-            is_class = np.asarray(batch[1]).reshape(-1, 1) == self._problem.labels(self._blank)
-            if len(is_class) != len(x) or not is_class.any(axis=1).all():
-                raise InputError("A batch needs one label for each example, each among the labels of y.")
-            recipe, data = (
-                dataclasses.replace(recipe, batch_size=len(x)),
-                Examples(x, is_class.argmax(axis=1)),
-            )
-        state = _recipe.step_once(recipe, self._stage.run, state, data, self._pool)
-        return state, state.metrics.objective
-
-    def certify(self, state: Any) -> Fitted:
-        """Certifies the state's posterior. Each call draws afresh, and is one of the `num_candidates`.
-
-        Args:
-            state: Any state of this trainer.
-
-        Returns:
-            The certified network, as `fit` returns it.
-        """
-        config, state = self._problem.config, jax.device_get(state)
-        allowed = 1 if parts.is_plain(config) else config["certificate.num_candidates"]
-        if self._certified >= allowed:
-            raise InputError(
-                f"This trainer has certified its {allowed} candidates. Choosing among more costs confidence, "
-                "so declare num_candidates from the start."
-            )
-        position = _driver.Position(
-            self._stage, state, time.monotonic() - self._started, int(state.diverged_at)
-        )
-        if isinstance(trained := _driver.outcome(position), _driver.Diverged):
-            raise _diverged(*trained)
-        self._certified += 1
-        return self._problem.fitted(
-            *results.measured(config, self._problem.inputs, self._blank, trained, True, self._certified - 1)
-        )
-
-
-class _Problem:
-    """A call's config and its checked inputs."""
+class Fitting:
+    """A call's checked problem."""
 
     def __init__(
-        self, model: Any, x: Any, y: Any, groups: Any, options: dict[str, Any], stored: Fields
+        self, model: Any, x: Any, y: Any, groups: Any, arguments: dict[str, Any], rules: int = Data.rules
     ) -> None:
-        call, arguments = Call(x, y, groups, options["encoder"] not in (None, "")), options | {"model": model}
-        self.config: Fields = pinned(call.config(arguments, stored))
-        with call.explaining_width():
-            self.inputs: Inputs = checked_inputs(self.config)
-        self.encoder = encoding.encoder_for(self.config) if self.config["encoder.name"] else None
-        self._labels = call.labels(arguments, self.inputs.classes, self.inputs.dataset.train.y)
+        self.call = start_call(x, y, groups, [arguments])
+        settings = self.call.settings(arguments | {"model": model}, DEFAULTS, rules)
+        if settings.runtime.tensorboard or settings.runtime.callback != "":
+            from pacbayes_jax._methods.metrics import check_trackers
 
-    def labels(self, result: Record) -> np.ndarray:
-        return typed_labels(result["inputs"]) if self._labels is None else self._labels
+            check_trackers(settings.runtime)
+        check_devices(settings.runtime.require_accelerator, uses_all=False)
+        self.problem = settings.method.prepare(Source(settings, self.call.dataset(settings)))
+        self.problem.announce()
+        inputs = self.problem.sample.inputs
+        spelt = self.call.labels(
+            arguments.get("classes"), self.problem.dataset, settings, len(inputs.classes)
+        )
+        self.labels: np.ndarray = typed_labels(inputs) if spelt is None else spelt
 
-    def fitted(self, result: Record, arrays: results.Arrays) -> Fitted:
-        posterior = results.distribution(arrays, "posterior", parts.family_for(self.config))
-        source = Parts(arrays, self.inputs.network, posterior, result["inputs"], encoder=self.encoder)
-        return Fitted(self.config, result, source, self.labels(result))
+    def result(self, record: Record, arrays: interface.Arrays) -> Any:
+        """The result holds neither the examples nor this call."""
+        settings, network = self.problem.settings, getattr(self.problem, "network", None)
+        predictor = functools.partial(_predictor, settings, record, network)
+        noise = getattr(settings.method, "noise", None)
+        return result_of(
+            record,
+            Origin(functools.partial(_config, settings), lambda: arrays, predictor, noise, self.labels),
+        )
 
 
-def _diverged(stage: str, step: int) -> RunError:
-    rate = "prior_learning_rate" if stage == "prior" else "learning_rate"
-    return RunError(f"Training diverged by step {step}, so there is no certificate. Lower {rate}.")
+def start_call(x: Any, y: Any, groups: Any, runs: Sequence[Mapping[str, Any]]) -> Call:
+    has_encoder = any(each.get("encoder") not in (None, "") for each in runs)
+    if has_encoder:
+        from pacbayes_jax._methods.encoding import forget_samples
+
+        forget_samples()
+    return Call(x, y, groups, has_encoder)
+
+
+def diverged(failure: Failure) -> RunError:
+    rate = "prior_learning_rate" if failure.stage == "prior" else "learning_rate"
+    return RunError(f"Training diverged by step {failure.step}, so there is no certificate. Lower {rate}.")
+
+
+def _config(settings: Settings) -> dict[str, Any]:
+    from pacbayes_jax._api import folders
+
+    return folders.config_of(settings)
+
+
+def _predictor(
+    settings: Settings, record: Record, network: Network | None, arrays: interface.Arrays
+) -> "Predictor":
+    from pacbayes_jax._methods.predictors import predictor_of
+
+    return predictor_of(settings, record, arrays, network)

@@ -6,22 +6,30 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pacbayes_jax._api.arguments import PATHS, given_as
+from pacbayes_jax._api.arguments import ARGUMENTS, is_method
+from pacbayes_jax._api.results import Origin, Result, result_of
 from pacbayes_jax._base.paths import local_path
-from pacbayes_jax._experiment.config.fields import Fields
-from pacbayes_jax._experiment.methods import method_for
-from pacbayes_jax._experiment.report import tables
-from pacbayes_jax._experiment.result import Result
-from pacbayes_jax._experiment.store.manifest import Entry, SweepFolder
-from pacbayes_jax._experiment.store.stored import StoredRun, read_run
-from pacbayes_jax._experiment.sweep import selection
-from pacbayes_jax._experiment.sweep.printout import sweep_summary
-from pacbayes_jax._experiment.sweep.standing import in_pool, standing
+from pacbayes_jax._methods.interface import Method
+from pacbayes_jax._report import tables
+from pacbayes_jax._report.printout import sweep_summary
+from pacbayes_jax._runs.config.fields import Fields
+from pacbayes_jax._runs.opening import corrected_run, stored_arrays, stored_predictor
+from pacbayes_jax._runs.store.manifest import Entry, SweepFolder
+from pacbayes_jax._runs.store.stored import StoredRun
+from pacbayes_jax._runs.sweep import selection
+from pacbayes_jax._runs.sweep.correction import in_pool
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# Each argument of `fit`, with its field in a config.
+PATHS = {
+    name: "method_args" if section is Method else section.prefix + field
+    for name, (section, field) in ARGUMENTS.items()
+}
+
 _OF_THE_WINNER = (
+    "baseline",
     "bound",
     "certificate",
     "holdout",
@@ -44,25 +52,29 @@ def load(dir: str | os.PathLike[str], model: Any = None, *, noise: Any = None, e
 
     Args:
         dir: The folder. A run inside a sweep comes back corrected for that search.
-        model: The run's model, if it was your own. Only predicting needs it, and it is refused if it gives
+        model: The run's model or `Method`, if it was your own. Only predicting needs it, and it is refused if it gives
             other outputs than the one that was certified.
         noise: The run's `NoiseFamily`, if it was your own.
         encoder: The run's encoder, if it was your own function or its folder has moved. Only predicting needs
             it, and any other encoder is refused.
 
     Returns:
-        A `Fitted` for a trained run, a `Result` for a function-space bound, and a `Sweep` for a sweep.
+        A `Fitted` for a trained run, a `Result` for any other method, and a `Sweep` for a sweep.
     """
-    path, code = local_path(dir, "dir"), {"model.name": model, "noise": noise, "encoder.name": encoder}
+    code = {"method" if is_method(model) else "model.name": model, "noise": noise, "encoder.name": encoder}
     supplied = {
-        name: os.fspath(value) if isinstance(value, str | os.PathLike) else given_as(value)
-        for name, value in code.items()
-        if value is not None
+        name: os.fspath(each) if isinstance(each, os.PathLike) else each
+        for name, each in code.items()
+        if each is not None
     }
-    if (path / "sweep.json").exists():
-        return Sweep(SweepFolder(path), lambda entry: supplied)
-    run = read_run(path, supplied)
-    return method_for(run.stored_config).opened(run._replace(result=standing(path, run.result)))
+    if ((path := local_path(dir, "dir")) / "sweep.json").exists():
+        return Sweep(SweepFolder(path), lambda run: supplied)
+    return _opened(corrected_run(path, supplied))
+
+
+def _opened(run: StoredRun) -> Any:
+    arrays, predictor = functools.partial(stored_arrays, run), functools.partial(stored_predictor, run)
+    return result_of(run.record, Origin(run.config.copy, arrays, predictor, run.config["noise"]))
 
 
 class Sweep:
@@ -71,11 +83,10 @@ class Sweep:
     A sweep stands for its winner: `.network`, `.predict(x)` and the like are those of `.best`.
     """
 
-    def __init__(
-        self, folder: SweepFolder, supplied: Callable[[Entry], Fields], keeping: object = None
-    ) -> None:
-        self._folder, self._supplied, self._keeping = folder, supplied, keeping
+    def __init__(self, folder: SweepFolder, supplied: Callable[[Fields], Fields]) -> None:
+        self._folder, self._supplied = folder, supplied
         self._entries, self._manifest = folder.entries(), folder.manifest()
+        self._configs = folder.fields()
         self._pools = selection.pools(self._entries, ())
 
     @functools.cached_property
@@ -121,12 +132,7 @@ class Sweep:
         return f"<pre>{html.escape(repr(self))}</pre>{table}"
 
     def _opened(self, pool: selection.Pool, entry: Entry) -> Result:
-        assert entry.result
-        result = in_pool(pool, entry.id, entry.result)
-        opened = pool.method.opened(
-            StoredRun(self._folder.run(entry.id), entry.fields, result, self._supplied(entry))
-        )
-        vars(opened)["_keeping"] = (
-            self._keeping
-        )  # A temporary folder lasts while any result may still read it.
-        return opened
+        assert entry.record
+        config = self._configs[entry.id]
+        record = in_pool(pool, entry.id, entry.record)
+        return _opened(StoredRun(self._folder.run(entry.id), config, record, self._supplied(config)))

@@ -4,14 +4,18 @@ from typing import Any
 
 import jax
 
+from pacbayes_jax._base.code_hashes import source_hash
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment.config.fields import Fields
-from pacbayes_jax._experiment.config.user_code import Given
-from pacbayes_jax._experiment.encoding import changed_variables
-from pacbayes_jax._experiment.methods.weights import parts
-from pacbayes_jax._experiment.methods.weights.inputs import Inputs
-from pacbayes_jax._experiment.store.folder import Folder
+from pacbayes_jax._base.user_code import FROM_PYTHON
+from pacbayes_jax._methods.encoding import changed_variables
+from pacbayes_jax._methods.pac_bayes.networks import family_for
+from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem, with_arguments
+from pacbayes_jax._methods.problem import Problem
+from pacbayes_jax._runs.config.fields import Fields
+from pacbayes_jax._runs.store.folder import Folder
 from pacbayes_jax.certificates import Distribution
+from pacbayes_jax.certificates._monte_carlo import frozen_loss
+from pacbayes_jax.certificates._network import examples_of
 from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._encoders.features import same_signature
@@ -21,32 +25,28 @@ from pacbayes_jax.training._objectives import traced_objective
 _FILE = "given.json"
 
 
-def require_same_code(folder: Folder, config: Fields, inputs: Inputs) -> None:
+def require_same_code(folder: Folder, config: Fields, problem: Problem) -> None:
     """Compares the caller's objects with what the folder has recorded of them, and records any new ones."""
-    network, x = inputs.network, inputs.splits.bound_set.x
-    probed = {"shape": x.shape[1:], "type": x.dtype.name, "largest": 1}
-    start = Distribution(
-        jax.device_get(network.init(jax.random.key(0, impl="threefry2x32"))), {}, parts.family_for(config)
-    )
-    found: dict[str, Any] = {}
-    if signature := _behaviour.signature(network, start, probed):
-        shaping = ("model.name", "model.hidden", "noise", "data.encode", "data.binary")
-        # The prior's rows decide a table's categories, so its width may differ from run to run.
-        width = [f"width={x.shape[1]}"] if isinstance(inputs.dataset.train.x, Cells) else []
-        width += [f"encoder={config['encoder.name']}"] if inputs.splits.encoder else []
-        found[", ".join([*(f"{path}={config[path]}" for path in shaping), *width])] = signature
-    if (encoder := inputs.splits.encoder) and isinstance(config["encoder.name"], Given):
-        found[f"encoder.name={encoder['name']}, encoder.size={encoder['size']}"] = {
-            key: encoder[key] for key in ("hash", "probes", "state")
-        }
-    for path, name in config.items():
-        if isinstance(name, Given) and (trace := _traced(path, name)):
-            found[f"{path}={name}"] = {"operations": [trace.digest], "traced_by": _behaviour.traced_by()}
+    if isinstance(problem, NetworkProblem):
+        found, rounding = _of_network(config, problem), _behaviour.rounding_of(problem.network)
+    else:
+        found, rounding = (
+            {
+                f"method={config['method']}": {
+                    "operations": [source_hash(problem.settings.method)],
+                    "traced_by": None,
+                }
+            },
+            0,
+        )
+    if (encoder := problem.splits.encoder) and config["encoder.name"].startswith(FROM_PYTHON):
+        signature = {"hash": encoder.hash, "probes": encoder.probes, "state": encoder.state or None}
+        found[f"encoder.name={config['encoder.name']}, encoder.size={encoder.size}"] = signature
 
     with folder.locked(), folder.explaining_write_errors():
         recorded = folder.read_json(_FILE) or {}
         for name in recorded.keys() & found.keys():
-            if not _is_same(recorded[name], found[name], _behaviour.rounding_of(network)):
+            if not _is_same(recorded[name], found[name], rounding):
                 raise InputError(
                     f"{folder.path} was started with other code for {name.partition(',')[0]}. Pass the same "
                     "code, or choose another workdir."
@@ -55,12 +55,51 @@ def require_same_code(folder: Folder, config: Fields, inputs: Inputs) -> None:
             folder.write_json(_FILE, found | recorded)
 
 
-def _traced(path: str, name: Given) -> Any:
-    if path.endswith("optimizer"):
-        return _optimizers.traced_update(_optimizers.UsersOptimizer(name.value), name)
-    if path.endswith("schedule"):
-        return _optimizers.users_schedule(name.value)
-    return traced_objective(name.value) if path == "objective" else None
+def _of_network(config: Fields, problem: NetworkProblem) -> dict[str, Any]:
+    network, method, x, found = problem.network, problem.method, problem.bound_set.x, {}
+    start = Distribution(
+        jax.device_get(network.init(jax.random.key(0, impl="threefry2x32"))), {}, family_for(method.noise)
+    )
+
+    def described(*paths: str) -> str:
+        return ", ".join(
+            f"{path}={value}"
+            for wanted in paths
+            for path, value in sorted(config.items())
+            if path == wanted or (wanted.endswith(".") and path.startswith(wanted))
+        )
+
+    shaping = [described("model.name", "model.hidden", "noise", "data.encode", "data.binary", "model.args.")]
+    # The prior's rows decide a table's categories, so its width may differ from run to run.
+    shaping += [f"width={x.shape[1]}"] if isinstance(problem.dataset.train.x, Cells) else []
+    shaping += [f"encoder={config['encoder.name']}"] if problem.splits.encoder else []
+    shaping += [] if problem.sample.measure.has_classes else [described("data.task")]
+    if signature := _behaviour.signature(network, start, x.shape[1:], x.dtype.name, 1):
+        found[", ".join(shaping)] = signature
+
+    traces = {}
+    for stage in (method.prior, method.train):
+        if not isinstance(stage.optimizer, str):
+            path = f"{stage.prefix}optimizer"
+            traces[described(path)] = [
+                _optimizers.traced_update(_optimizers.UsersOptimizer(stage.optimizer), config[path])
+            ]
+        if not isinstance(stage.schedule, str):
+            traces[described(f"{stage.prefix}schedule")] = [_optimizers.users_schedule(stage.schedule)]
+    if not isinstance(method.objective, str):
+        traces[described("objective", "objective_args.")] = [traced_objective(with_arguments(method))]
+    if not isinstance(problem.settings.data.task, str):
+        few, losses = (
+            examples_of(x[:1], problem.bound_set.y[:1]),
+            (problem.task.loss, problem.task._posterior_loss),
+        )
+        traces[", ".join([described("data.task"), *shaping])] = [
+            frozen_loss(network, each, network.template, few) for each in losses
+        ]
+    return found | {
+        name: {"operations": [each.digest for each in listed], "traced_by": _behaviour.traced_by()}
+        for name, listed in traces.items()
+    }
 
 
 def _is_same(recorded: dict[str, Any], found: dict[str, Any], rounding: float) -> bool:

@@ -7,19 +7,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pacbayes_jax._api.arguments import PATHS, Call
-from pacbayes_jax._api.fitting import DEFAULTS
-from pacbayes_jax._api.loading import Sweep
+from pacbayes_jax._api.arguments import is_for_networks, is_method
+from pacbayes_jax._api.fitting import DEFAULTS, start_call
+from pacbayes_jax._api.folders import rules_in
+from pacbayes_jax._api.labels import labels_of
+from pacbayes_jax._api.loading import PATHS, Sweep
 from pacbayes_jax._api.same_code import require_same_code
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.paths import local_path
-from pacbayes_jax._experiment.config.fields import Fields
-from pacbayes_jax._experiment.config.identity import group_id, grouped, varying
-from pacbayes_jax._experiment.methods.weights.inputs import check_settings, load_inputs
-from pacbayes_jax._experiment.store.manifest import Entry, SweepFolder
-from pacbayes_jax._experiment.store.stored import rules_of
-from pacbayes_jax._experiment.sweep.plan import make_plan
-from pacbayes_jax._experiment.sweep.runner import pending_runs, require_a_result, run_sweep
+from pacbayes_jax._base.user_code import is_named_code
+from pacbayes_jax._runs.config.fields import OPEN, Fields
+from pacbayes_jax._runs.config.identity import group_id, grouped, run_id, varying
+from pacbayes_jax._runs.config.spec import Namer, Spec
+from pacbayes_jax._runs.store.manifest import SweepFolder
+from pacbayes_jax._runs.sweep.plan import checked_swept, plan_of
+from pacbayes_jax._runs.sweep.runner import pending_runs, require_a_result, run_sweep
 
 _ARGUMENTS = {path: name for name, path in PATHS.items()}
 _FOLLOWERS = {"seed": "data_seed", "batch_size": "prior_batch_size"}
@@ -38,12 +40,13 @@ def sweep(
     """Fits every setting of a grid, side by side on all devices, and corrects each bound for the search.
 
     Args:
-        model: The classifier, as for `fit`. A grid may vary it too, under the name "model".
+        model: The network or the `Method`, as for `fit`. A grid may vary it too, under the name "model".
         x: The examples, along the first axis.
         y: One label for each example.
         grid: The values of some of `fit`'s arguments, such as `{"prior_scale": [0.01, 0.03]}`, of which
-            every combination is run. Or a list that holds the arguments of each run. Fix it before you see
-            any result.
+            every combination is run. Or a list that holds the arguments of each run. Your own hyper-parameters
+            go by their paths, such as "model.args.rank", and a `Method`'s by their names. Fix it before you see any
+            result.
         groups: Which rows belong together, as for `fit`. All the runs share them.
         workdir: A local folder, in which the sweep resumes and remembers every run that it was asked for.
             Without one the runs go to a temporary folder, and two calls do not pay for each other.
@@ -56,52 +59,96 @@ def sweep(
         ValueError: The input is bad, and the message says how.
         RuntimeError: Every run diverged.
     """
-    settings = _settings(grid, options)
-    call = Call(x, y, groups, any(each.get("encoder") not in (None, "") for each in (options, *settings)))
-    stored = {} if workdir is None else rules_of(local_path(workdir, "workdir"))
-    configs = [call.config(DEFAULTS | {"model": model} | options | setting, stored) for setting in settings]
-    named = {name for setting in settings for name in setting}
-    named |= {follower for name, follower in _FOLLOWERS.items() if name in named and follower not in options}
-    swept = [*varying(configs), *(path for name, path in PATHS.items() if name in named)]
-    plan = make_plan(configs[0], [{path: config[path] for path in swept} for config in configs])
-
+    points = _points(grid, options, model)
+    call, namer = start_call(x, y, groups, [options, *points]), Namer()
     temporary = tempfile.TemporaryDirectory(prefix="pacbayes-") if workdir is None else None
-    folder = SweepFolder(Path(temporary.name) if temporary else local_path(workdir or "", "workdir"))
-    with call.explaining_width():
-        if not temporary:
-            pending_runs(plan, folder)  # It refuses another sweep's folder before anything is written there.
-            for config, *_ in grouped(plan.runs.values(), group_id):
-                check_settings(config, inputs := load_inputs(config))
-                require_same_code(folder, config, inputs)
-        require_a_result(run_sweep(plan, folder.path))
+    folder = SweepFolder(
+        Path(temporary.name) if temporary else local_path(workdir or "", "workdir"), temporary
+    )
+    rules = rules_in(folder.path)
+    settings = [
+        call.settings(_merged({"model": model} | options, point), DEFAULTS, rules) for point in points
+    ]
+    specs = [Spec(namer.config_of(each), each, call.dataset) for each in settings]
 
-    given = {
-        value: value
-        for config in configs
-        for path, value in config.items()
-        if path != "data.name" and isinstance(value, str)
+    named = {name for point in points for name in point}
+    named |= {follower for name, follower in _FOLLOWERS.items() if name in named and follower not in options}
+    paths = [*varying([spec.config for spec in specs]), *(PATHS.get(name, name) for name in sorted(named))]
+    swept = checked_swept(
+        path for path in paths if path != "code" and any(path in spec.config for spec in specs)
+    )
+    plan = plan_of(specs, swept, labels_of(namer.objects))
+    if not temporary:
+        pending_runs(plan, folder)  # It refuses another sweep's folder before anything is written there.
+        for spec, *_ in grouped(plan.runs, lambda spec: group_id(spec.config)):
+            require_same_code(folder, spec.config, spec.problem())
+    require_a_result(run_sweep(plan, folder.path))
+
+    code = namer.objects | {
+        value: value for spec in specs for value in spec.config.values() if is_named_code(value)
     }
+    methods = {spec.id: spec.settings.method for spec in specs if spec.config["method"]}
 
-    def supplied(entry: Entry) -> Fields:
-        return {path: given.get(entry.fields[path], "") for path in ("model.name", "noise", "encoder.name")}
+    def supplied(config: Fields) -> Fields:
+        own = {path: code.get(config[path], "") for path in ("model.name", "noise", "encoder.name")}
+        return (
+            own
+            | {"method": methods.get(run_id(config), "")}
+            | {
+                path: code[value]
+                for path, value in config.items()
+                if path.startswith(tuple(OPEN)) and value in code
+            }
+        )
 
-    return Sweep(folder, supplied, temporary)
+    return Sweep(folder, supplied)
 
 
-def _settings(grid: Any, options: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _points(grid: Any, options: Mapping[str, Any], model: Any) -> list[dict[str, Any]]:
+    """Returns each run's own arguments. A user's hyper-parameters stand under their paths, as "model.args.rank"."""
     if isinstance(grid, Mapping):
         for name, values in grid.items():
             if isinstance(values, str) or not isinstance(values, Iterable):
                 raise InputError(f"The grid's values of {name} must be a list, such as [{values!r}].")
         grid = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    settings = [{_ARGUMENTS.get(name, name): value for name, value in setting.items()} for setting in grid]
-    if not any(settings):
-        raise InputError('The grid is empty. Give one such as {"prior_scale": [0.01, 0.03]}.')
-    for name in {name for setting in settings for name in setting}:
-        if name not in PATHS:
+
+    def known(name: str) -> str:
+        name = _ARGUMENTS.get(name, name)
+        if (
+            is_method(model)
+            and name.isidentifier()
+            and name != "model"
+            and (name not in PATHS or is_for_networks(name))
+        ):
+            return f"method_args.{name}"
+        if name not in PATHS and not name.startswith(tuple(OPEN)):
             raise InputError(
                 f"The grid names {name!r}, which is none of fit's arguments: {', '.join(PATHS)}."
             )
-        if name in options:
+        if name in options and f"{PATHS[name]}." not in OPEN:
             raise InputError(f"Both the grid and an argument set {name}. Keep one.")
-    return settings
+        return name
+
+    points = [_by_path({known(name): value for name, value in point.items()}) for point in grid]
+    if not any(points):
+        raise InputError('The grid is empty. Give one such as {"prior_scale": [0.01, 0.03]}.')
+    return points
+
+
+def _by_path(point: Mapping[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in point.items():
+        if isinstance(value, Mapping) and (prefix := f"{PATHS.get(name)}.") in OPEN:
+            found |= {prefix + key: each for key, each in value.items()}
+        else:
+            found[name] = value
+    return found
+
+
+def _merged(arguments: dict[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:
+    for name, value in point.items():
+        section, _, key = name.rpartition(".")
+        if section:
+            name, value = _ARGUMENTS[section], {**(arguments.get(_ARGUMENTS[section]) or {}), key: value}
+        arguments[name] = value
+    return arguments

@@ -5,6 +5,7 @@ import logging
 import pkgutil
 import re
 import runpy
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,18 +16,20 @@ from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.paths import local_path
 from pacbayes_jax._cli.grid_flags import grid_from
 from pacbayes_jax._cli.resuming import resumed
-from pacbayes_jax._experiment.config.field import Role
-from pacbayes_jax._experiment.config.fields import (
+from pacbayes_jax._runs.config.fields import (
+    COMMANDS,
     DEFAULTS,
+    OPEN,
     Fields,
-    check_field_name,
+    Role,
     completed,
+    field_of,
     flattened,
     paths_playing,
     refuse_unread,
+    space_of,
 )
-from pacbayes_jax._experiment.methods import COMMANDS
-from pacbayes_jax._experiment.store.stored import rules_of
+from pacbayes_jax._runs.store.stored import rules_of
 
 _log = logging.getLogger(__name__)
 
@@ -87,7 +90,7 @@ def parse_run_flags(arguments: list[str], space: str) -> RunFlags:
         raise InputError(
             f"This config is for the bound over {own}. Use pacbayes {COMMANDS[own]} or pacbayes sweep."
         )
-    refuse_unread(sorted(file.overridden), space)
+    refuse_unread(sorted(file.overridden), space_of(file.config | {"space": space}))
     if file.get_sweep is not None:
         _log.warning(
             "This config defines a grid, which %s ignores. Use pacbayes sweep to run it.", COMMANDS[space]
@@ -107,7 +110,7 @@ def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
         raise InputError(
             "--scheduler is empty. Give an address such as tcp://HOST:8786, or leave the flag out."
         )
-    grid = grid_from(file.get_sweep, file.argument, values.sweep, file.overridden)
+    grid = grid_from(file.get_sweep, file.argument, values.sweep, file.overridden, file.config)
     if not file.is_named:
         workdir = _folder_to_resume(values)
         stored = resumed(workdir, "sweep", [file.overrides | each for each in grid or [{}]])
@@ -115,7 +118,7 @@ def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
             stored.config, workdir, stored.grid, values.dry_run, values.scheduler, stored.is_print_only
         )
     varied = {path for overrides in grid for path in overrides}
-    refuse_unread(sorted(file.overridden | varied), file.config.get("space", "weights"))
+    refuse_unread(sorted(file.overridden | varied), space_of(file.config))
     workdir = _workdir(values)
     return SweepFlags(file.config | rules_of(workdir), workdir, grid, values.dry_run, values.scheduler)
 
@@ -196,6 +199,10 @@ def _parse(values: flags.FlagValues, argv: list[str]) -> None:
     try:
         _, *unused = values(argv)
     except flags.UnrecognizedFlagError as error:
+        if (path := error.flagname.removeprefix("config.")).startswith(tuple(OPEN)):
+            raise InputError(
+                f"The config does not declare {path}. Give it a value in the config file."
+            ) from error
         raise InputError(f"{error}. See pacbayes --help for each command's flags.") from error
     except flags.Error as error:
         raise InputError(
@@ -212,7 +219,7 @@ def _parse_with_config(values: flags.FlagValues, arguments: list[str]) -> _Confi
     path = _config_path(name)
     overridden = {override[1] for override in map(_OVERRIDE.match, rest) if override}
     for field in sorted(overridden):
-        check_field_name(field)
+        field_of(field)
 
     # config_flags needs a path, and needs it before any override.
     argv = ["pacbayes", f"--config={path}{colon}{argument}", *rest]
@@ -256,6 +263,10 @@ def _config_path(name: str) -> Path:
         return Path(package.__path__[0], f"{name}.py")
     path = Path(name).expanduser()
     if path.suffix == ".py" and path.is_file():
+        if (
+            folder := str(path.resolve().parent)
+        ) not in sys.path:  # It may import or name the files beside it.
+            sys.path.append(folder)
         return path
     problem = f"There is no config {name!r}" if name else "--config is empty"
     raise InputError(f"{problem}. Give the path of a .py file, or one of: {', '.join(shipped)}.")

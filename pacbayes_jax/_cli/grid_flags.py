@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment.config.fields import DEFAULTS, Fields, check_field_name
-from pacbayes_jax._experiment.sweep import hyper
+from pacbayes_jax._runs.config.fields import DEFAULTS, Fields, field_of
+from pacbayes_jax._runs.sweep import hyper
 
 _VALUE = re.compile(r"(?:\([^()]*\)|[^,])+")  # Commas inside brackets belong to a tuple.
 
@@ -18,11 +18,12 @@ def grid_from(
     argument: str,
     sweep_flags: Sequence[str],
     overridden: Collection[str],
+    config: Fields,
 ) -> list[Fields]:
     """The file's grid times the flags' values. A field that the command line sets leaves the file's grid."""
     axes: dict[str, list[Any]] = {}
     for flag in sweep_flags:
-        path, values = _axis(flag)
+        path, values = _axis(flag, config)
         if path in overridden:
             raise InputError(f"Both --sweep and --config.{path} set {path}. Keep one.")
         axes.setdefault(path, []).extend(values)
@@ -53,22 +54,31 @@ def _file_grid(get_sweep: Callable[..., Any], argument: str) -> list[Fields]:
     return list(grid)
 
 
-def _axis(flag: str) -> tuple[str, list[Any]]:
+def _axis(flag: str, config: Fields) -> tuple[str, list[Any]]:
     path, _, text = flag.partition("=")
-    check_field_name(path)
+    field_of(path)
+    if path not in DEFAULTS and path not in config:
+        raise InputError(f"The config does not declare {path}. Give it a value in the config file.")
     words = [word.strip() for word in _VALUE.findall(text) if word.strip()]
     if not words:
         raise InputError(f"--sweep={flag} lists no values, so the grid is empty. Write --sweep={path}=A,B.")
-    return path, [_value(path, word) for word in words]
+    return path, [
+        _value(type(DEFAULTS.get(path, config.get(path))), word, path not in DEFAULTS) for word in words
+    ]
 
 
-def _value(path: str, word: str) -> Any:
+def _value(kind: type, word: str, is_users: bool) -> Any:
     """A word that cannot be read is passed on as it is, for the config's own check to explain."""
-    kind = type(DEFAULTS[path])
     if kind is bool:
         return {"true": True, "false": False}.get(word.lower(), word)
     try:
-        value = ast.literal_eval(word) if kind is tuple else kind(word)
-    except (ValueError, SyntaxError):
+        value = (
+            ast.literal_eval(word) if kind is tuple or (is_users and kind not in (str, float)) else kind(word)
+        )
+    except (ValueError, SyntaxError) as error:
+        if is_users and kind in (int, float, tuple):  # The config has no check of its own for these.
+            raise InputError(
+                f"--sweep has {word!r} where the config file has a value of type {kind.__name__}."
+            ) from error
         return word
     return (value,) if kind is tuple and type(value) is int else value

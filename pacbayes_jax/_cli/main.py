@@ -14,7 +14,6 @@ from pacbayes_jax._base.memory import keep_scratch_memory
 from pacbayes_jax._base.version import __version__
 from pacbayes_jax._cli.compiled_code import keep_compiled_code
 from pacbayes_jax._cli.usage import usage
-from pacbayes_jax._experiment.methods import COMMANDS, method_for
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -30,7 +29,8 @@ def main(argv: list[str] | None = None) -> int:
         keep_scratch_memory()
     try:
         commands: dict[str, Callable[[list[str]], str]] = {
-            **{command: functools.partial(_single, space) for space, command in COMMANDS.items()},
+            "train": functools.partial(_single, "weights"),
+            "gp": functools.partial(_single, "functions"),
             "sweep": _sweep,
             "report": _report,
             "verify": _verify,
@@ -81,27 +81,32 @@ def _abandon(stream: TextIO) -> None:
 
 def _single(space: str, arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_run_flags
-    from pacbayes_jax._experiment import encoding, single
-    from pacbayes_jax._experiment.sweep.standing import standing
+    from pacbayes_jax._methods import encoding
+    from pacbayes_jax._methods.summary import summary
+    from pacbayes_jax._runs import single
+    from pacbayes_jax._runs.config.fields import pinned
+    from pacbayes_jax._runs.config.spec import Spec
+    from pacbayes_jax._runs.sweep.correction import corrected
+    from pacbayes_jax._runs.sweep.runner import dry_run_alone
 
     config, workdir, is_dry, is_print_only = parse_run_flags(arguments, space)
     if is_print_only:
         return _as_stored(workdir)
+    spec = Spec(pinned(config))
     if is_dry:
         with encoding.rehearsal() as of_features:
-            needs = single.dry_run(config, workdir)
+            needs = dry_run_alone(spec, workdir)
         return "\n".join([needs, *of_features])
-    result = standing(workdir, single.run(config, workdir))
-    return f"{method_for(config).summary(result)}\n\nResults are in {workdir}"
+    return f"{summary(corrected(workdir, single.run(spec, workdir)))}\n\nResults are in {workdir}"
 
 
 def _sweep(arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_sweep_flags
-    from pacbayes_jax._experiment import encoding
-    from pacbayes_jax._experiment.report.files import write_report
-    from pacbayes_jax._experiment.sweep.plan import make_plan
-    from pacbayes_jax._experiment.sweep.printout import sweep_summary
-    from pacbayes_jax._experiment.sweep.runner import dry_run, require_a_result, run_sweep
+    from pacbayes_jax._methods import encoding
+    from pacbayes_jax._report.files import write_report
+    from pacbayes_jax._report.printout import sweep_summary
+    from pacbayes_jax._runs.sweep.plan import make_plan
+    from pacbayes_jax._runs.sweep.runner import dry_run, require_a_result, run_sweep
 
     flags = parse_sweep_flags(arguments)
     if flags.is_print_only:
@@ -118,9 +123,9 @@ def _sweep(arguments: list[str]) -> str:
 
 
 def _as_stored(workdir: Path) -> str:
-    from pacbayes_jax._experiment.report.files import read_runs
-    from pacbayes_jax._experiment.sweep.printout import sweep_summary
-    from pacbayes_jax._experiment.sweep.runner import require_a_result
+    from pacbayes_jax._report.files import read_runs
+    from pacbayes_jax._report.printout import sweep_summary
+    from pacbayes_jax._runs.sweep.runner import require_a_result
 
     entries, cells = read_runs(workdir)
     require_a_result(entries)
@@ -129,8 +134,8 @@ def _as_stored(workdir: Path) -> str:
 
 def _report(arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_report_flags
-    from pacbayes_jax._experiment.report.files import read_runs, write_report
-    from pacbayes_jax._experiment.sweep.printout import sweep_summary
+    from pacbayes_jax._report.files import read_runs, write_report
+    from pacbayes_jax._report.printout import sweep_summary
 
     workdir = parse_report_flags(arguments)
     entries, cells = read_runs(workdir)
@@ -140,7 +145,7 @@ def _report(arguments: list[str]) -> str:
 
 def _verify(arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_verify_flags
-    from pacbayes_jax._experiment.verify import verify
+    from pacbayes_jax._runs.verify import verify
 
     return verify(*parse_verify_flags(arguments))
 
@@ -153,9 +158,9 @@ def _predict(arguments: list[str]) -> str:
 
 
 def _export(arguments: list[str]) -> str:
+    from pacbayes_jax._api.export import export
     from pacbayes_jax._cli.flags import parse_export_flags
-    from pacbayes_jax._cli.trained_run import trained_run
-    from pacbayes_jax._experiment.methods.weights.export import export
+    from pacbayes_jax._runs.opening import trained_run
 
     workdir, output, supplied = parse_export_flags(arguments)
     return export(trained_run(workdir, supplied, "Exporting"), output)

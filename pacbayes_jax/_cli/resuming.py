@@ -6,14 +6,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment.config.field import Role
-from pacbayes_jax._experiment.config.fields import FIELDS, Fields, completed, paths_playing, pinned
-from pacbayes_jax._experiment.config.identity import without
-from pacbayes_jax._experiment.config.user_code import is_named_code, is_reference
-from pacbayes_jax._experiment.methods import COMMANDS
-from pacbayes_jax._experiment.store.folder import RunFolder
-from pacbayes_jax._experiment.store.manifest import SweepFolder
-from pacbayes_jax._experiment.store.stored import read_config, rules_of
+from pacbayes_jax._base.user_code import is_named_code, is_reference
+from pacbayes_jax._runs.config.fields import (
+    COMMANDS,
+    DEFAULTS,
+    Fields,
+    Role,
+    completed,
+    paths_playing,
+    pinned,
+)
+from pacbayes_jax._runs.config.identity import without
+from pacbayes_jax._runs.store.folder import RunFolder
+from pacbayes_jax._runs.store.manifest import SweepFolder
+from pacbayes_jax._runs.store.stored import rules_of
 
 _log = logging.getLogger(__name__)
 
@@ -46,7 +52,7 @@ def resumed(workdir: Path, command: str, flags: Sequence[Fields]) -> Resumed:
         if not (workdir / "result.json").exists():
             raise InputError(f"Cannot resume {workdir}. {lack}")
         _log.info("%s has finished, so this only prints what it holds. pacbayes verify checks it.", workdir)
-    return Resumed(runs[0], [{path: run[path] for path in swept} for run in current], not current)
+    return Resumed(runs[0], [{path: run.get(path) for path in swept} for run in current], not current)
 
 
 def _stored_runs(workdir: Path, command: str) -> tuple[list[Fields], list[str]]:
@@ -55,7 +61,7 @@ def _stored_runs(workdir: Path, command: str) -> tuple[list[Fields], list[str]]:
         folder, own = SweepFolder(workdir), "sweep"
         runs, swept = folder.configs(), folder.manifest()["swept"]
     elif (workdir / "config.json").exists():
-        runs, swept = [read_config(RunFolder(workdir))], []
+        runs, swept = [RunFolder(workdir).config()], []
         own = COMMANDS[runs[0]["space"]]
     else:
         raise InputError(
@@ -73,22 +79,23 @@ def _confirmed(given: Fields, runs: Sequence[Fields], workdir: Path) -> Fields:
     config = pinned(completed(without(runs[0], Role.CODE) | given))
     repeated = {path: config[path] for path in given if path not in _OPERATIONAL}
     for path, value in repeated.items():
-        if all(run[path] != value for run in runs):
+        if all(run.get(path) != value for run in runs):
             raise InputError(
-                f"{workdir} holds a different config: {path} is {runs[0][path]!r} there and {value!r} here. "
-                "Leave the flag out to resume it. To change a setting or to grow a grid, give --config too."
+                f"{workdir} holds a different config: {path} is {runs[0].get(path)!r} there and {value!r} "
+                "here. Leave the flag out to resume it. To change a setting or to grow a grid, give --config "
+                "too."
             )
     return repeated
 
 
 def _without_places(runs: Sequence[Fields], given: Fields) -> list[Fields]:
-    """A stranger's folder may say where the data are, but not where we write."""
-    paths = ["runtime.kernel_cache", "runtime.feature_cache"]
+    """A stranger's folder may say where the data are, but not where we write, or what we call."""
+    paths = ["runtime.kernel_cache", "runtime.feature_cache", "runtime.callback"]
     paths += ["data.dir"] * (not Path(runs[0]["data.dir"]).expanduser().is_dir())
     for path in paths:
         if runs[0][path] and path not in given:
             _log.info("The folder's %s, %s, is used only if you name it again.", path, runs[0][path])
-    return [run | {path: FIELDS[path].default for path in paths} for run in runs]
+    return [run | {path: DEFAULTS[path] for path in paths} for run in runs]
 
 
 def _lack(run: Fields, named: set[tuple[str, object]], swept: Sequence[str]) -> str:

@@ -11,10 +11,10 @@ import numpy as np
 
 from pacbayes_jax import gp, models
 from pacbayes_jax._api.fitting import fit
+from pacbayes_jax._api.results import Fitted
 from pacbayes_jax._api.sweeping import sweep
-from pacbayes_jax._experiment.methods.weights.fitted import Fitted
-from pacbayes_jax._experiment.methods.weights.network_checks import OTHER_PROCESSOR
-from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
+from pacbayes_jax._methods.audit import OTHER_PROCESSOR
+from pacbayes_jax._methods.pac_bayes.protocol import Stream, stream_key
 from pacbayes_jax._selftest import references
 from pacbayes_jax._selftest.references import flat
 from pacbayes_jax.certificates._network import outputs_of

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 import optax
 
-from pacbayes_jax._experiment.config.fields import completed
-from pacbayes_jax._experiment.config.user_code import Given
-from pacbayes_jax._experiment.devices import this_machine
-from pacbayes_jax._experiment.methods.weights import capacity, protocol
-from pacbayes_jax._experiment.methods.weights.inputs import load_inputs
+from pacbayes_jax._base.devices import this_machine
+from pacbayes_jax._methods.pac_bayes import capacity, protocol
+from pacbayes_jax._methods.pac_bayes.method import PacBayes
+from pacbayes_jax._methods.settings import Data, Settings
+from pacbayes_jax._methods.source import Source
+from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._grid import Grid, Layout
 from pacbayes_jax.training._recipe import initial_state
@@ -23,11 +24,12 @@ _ROUNDS, _ROUND_SECONDS = 7, 0.3
 
 def figures() -> Iterator[str]:
     rng = np.random.default_rng(0)
-    data = Given("arrays", (rng.integers(0, 256, (4096, 28, 28, 1), np.uint8), rng.integers(0, 10, 4096)))
-    config = completed({"data.name": data, "data.encode": False, "data.test_fraction": 0.0})
-    inputs = load_inputs(config)
-    centre = protocol.initial_weights(config, inputs.network)
-    stage = protocol.main_stage(config, inputs, centre, protocol.main_data(config, inputs))
+    examples = Labelled(
+        rng.integers(0, 256, (4096, 28, 28, 1), np.uint8), rng.integers(0, 10, 4096, np.int32)
+    )
+    settings = Settings(PacBayes(), data=Data(test_fraction=0.0))
+    problem = settings.method.prepare(Source(settings, Dataset(examples, None, 10)))
+    stage = protocol.main_stage(problem, protocol.initial_weights(problem), protocol.main_data(problem))
 
     alone, plain = _steps(stage, Layout()), _plain_gradients(stage)
     times = np.array([(_seconds_each(alone), _seconds_each(plain)) for _ in range(_ROUNDS)])
@@ -35,7 +37,7 @@ def figures() -> Iterator[str]:
         f"A step takes {1e3 * np.median(times[:, 0]):.3g} ms, which is "
         f"{np.median(times[:, 0] / times[:, 1]):.2f} times the plain network's gradient."
     )
-    layout = capacity.layout_for(config, inputs, _PAPER_RUNS, this_machine())
+    layout = capacity.layout_for(problem, _PAPER_RUNS, this_machine())
     side_by_side = _steps(stage, layout)
     rate = layout.width / np.median([_seconds_each(side_by_side) for _ in range(_ROUNDS)])
     yield f"A grid takes {rate:,.0f} run-steps a second, with {layout.width} side by side."

@@ -7,6 +7,7 @@ from pacbayes_jax.bounds._inequalities import (
     RiskEstimate,
     holdout_bound,
     kl_inverse,
+    occam_bound,
     pac_bayes_bound,
 )
 from pacbayes_jax.bounds._statement import Statement
@@ -20,5 +21,6 @@ __all__ = [
     "holdout_bound",
     "kl_inverse",
     "laplace_kl",
+    "occam_bound",
     "pac_bayes_bound",
 ]

@@ -157,6 +157,23 @@ def grouped_holdout_bound(errors: float, n: int, *, delta: float, num_priors: in
     return HoldoutBound(_limit(errors, n, math.log(num_priors) + _nats(delta)), errors, n, delta, num_priors)
 
 
+def occam_bound(errors: float, n: int, bits: float, *, delta: float) -> float:
+    """Computes Occam's bound, klinv(errors / n, (bits ln 2 + ln(1 / delta)) / n), for a compressed predictor.
+
+    Args:
+        errors: The sum of the predictor's losses, each in [0, 1], on the examples. It may have learnt them.
+        n: The number of independent examples.
+        bits: The length of the predictor's description, in a prefix code that was fixed without them.
+        delta: The chance that the bound fails.
+
+    Returns:
+        An upper limit on the mean loss on new examples, rounded up.
+    """
+    if not 0 <= bits < math.inf:
+        raise ValueError(f"a description cannot have {bits} bits")
+    return _limit(errors, n, bits * math.log(2) + _nats(delta))
+
+
 def draw_bound(errors: float, n: int, nats: float, *, delta: float, num_priors: int = 1) -> float:
     """Bounds the risk of one draw from the posterior. `nats` is its D plus the logarithm of the choices."""
     if not math.isfinite(nats):

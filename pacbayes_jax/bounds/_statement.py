@@ -1,10 +1,11 @@
 """A bound with everything that qualifies it. Bounds are shown rounded up, and confidences rounded down."""
 
 import html
+import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 LOW_CONFIDENCE = 0.9  # Anything less is pointed out.
 
@@ -15,7 +16,7 @@ class Statement:
 
     Attributes:
         name: The kind of bound, such as "risk certificate".
-        bound: The upper limit on the predictor's error.
+        bound: The upper limit on the predictor's error, or on its mean `loss` in that loss's own units.
         predictor: The predictor that it covers: "stochastic", "network" (the run's fixed network),
             "prior mean", "mean" or "posterior draw".
         deltas: The chances of failure, which add up. There are none if the figure is only an estimate.
@@ -24,6 +25,10 @@ class Statement:
         notes: The warnings and the search that bear on it, in whole sentences.
         detail: The terms that the bound is made of, laid out for printing.
         pays_for_search: False if it was chosen by a search that no correction makes up for.
+        loss: What is bounded, in words. It is empty for the share of examples that are misclassified.
+        scale: The largest value that the loss can take.
+        terms: The numbers behind the bound, in a few words.
+        test_error: The same predictor's error on the test examples, which is an estimate, or None.
     """
 
     name: str
@@ -35,6 +40,10 @@ class Statement:
     notes: tuple[str, ...] = ()
     detail: str = ""
     pays_for_search: bool = True
+    loss: str = ""
+    scale: float = 1.0
+    terms: str = ""
+    test_error: float | None = None
 
     @property
     def confidence(self) -> float | None:
@@ -52,18 +61,14 @@ def in_words(statements: Sequence[Statement]) -> str:
     """Prints statements about the same examples, followed by the qualifications that they share."""
     sections = []
     for each in leading_with_network(statements):
-        sections += [f"{_title(each)}: {rounded_up(each.bound)}", paragraph(_sentence(each)), each.detail]
+        sections += [title(each), paragraph(sentence(each)), each.detail]
     return "\n\n".join(filter(None, [*sections, *map(paragraph, qualifications(statements))]))
 
 
 def as_html(statements: Sequence[Statement]) -> str:
     parts = []
     for each in leading_with_network(statements):
-        parts += [
-            ("h4", f"{_title(each)}: {rounded_up(each.bound)}"),
-            ("p", _sentence(each)),
-            ("pre", each.detail),
-        ]
+        parts += [("h4", title(each)), ("p", sentence(each)), ("pre", each.detail)]
     parts += [("p", line) for line in qualifications(statements)]
     return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for tag, text in parts if text)
 
@@ -84,8 +89,13 @@ def labelled(assumptions: Iterable[str], notes: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def rounded_up(bound: float) -> Decimal:
-    return Decimal(repr(bound)).quantize(Decimal("0.0001"), ROUND_CEILING)
+def rounded_up(bound: float, scale: float = 1.0) -> Decimal:
+    return Decimal(repr(bound)).quantize(Decimal(1).scaleb(-decimals(scale)), ROUND_CEILING, Context(prec=99))
+
+
+def decimals(scale: float) -> int:
+    """Returns how many decimals to show of a loss that is at most `scale`."""
+    return max(0, 4 - math.floor(math.log10(scale)))
 
 
 def percentage(*deltas: float) -> str:
@@ -110,15 +120,13 @@ def _left_by(deltas: Iterable[float]) -> Decimal:
     return Decimal(1) - sum(Decimal(f"{delta:.15g}") for delta in deltas)
 
 
-def _title(statement: Statement) -> str:
-    return (
-        statement.name[0].upper()
-        + statement.name[1:]
-        + ("" if statement.pays_for_search else " (NOT GUARANTEED)")
-    )
+def title(statement: Statement) -> str:
+    name = statement.name[0].upper() + statement.name[1:]
+    doubt = "" if statement.pays_for_search else " (NOT GUARANTEED)"
+    return f"{name}{doubt}: {rounded_up(statement.bound, statement.scale):f}"
 
 
-def _sentence(statement: Statement) -> str:
+def sentence(statement: Statement) -> str:
     if not statement.deltas:
         return statement.claim
     return f"With probability at least {percentage(*statement.deltas)}, {statement.claim}"

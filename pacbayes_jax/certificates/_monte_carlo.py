@@ -32,7 +32,7 @@ _BATCH_TERM_SIZE = 128
 _BATCH_TERMS_PER_CALL = 16
 
 
-class Groups(NamedTuple):
+class GroupIndex(NamedTuple):
     """`rows` lists the examples group by group. Each group has a start in that list, and a size."""
 
     rows: jax.Array
@@ -40,7 +40,7 @@ class Groups(NamedTuple):
     sizes: jax.Array
 
     @classmethod
-    def of(cls, groups: Any, count: int) -> "Groups":
+    def of(cls, groups: Any, count: int) -> "GroupIndex":
         groups = np.asarray(groups)
         if groups.shape != (count,) or groups.dtype.kind not in "iuUS":
             raise InputError(f"groups must give a whole number or a name to each of the {count:,} examples.")
@@ -148,7 +148,7 @@ def estimate_risk(
     posterior, data = jax.device_put(as_sampled(posterior)), examples_of(x, y)
     example_loss = frozen_loss(network, loss, posterior.loc, data)
     network, data = past_fixed_layers(network, posterior.loc, posterior.scale, data)
-    groups = None if groups is None else Groups.of(groups, len(data.x))
+    groups = None if groups is None else GroupIndex.of(groups, len(data.x))
     n = _units(data, groups)
     size, terms = term_size(network, posterior.family), terms_drawn(network, posterior.family, terms, n)
     draw, per_call = term_drawer(network, posterior.family)
@@ -254,7 +254,7 @@ def uniform_indices(key: jax.Array, n: int | jax.Array, count: int) -> jax.Array
     return (bits % n).astype(jnp.int32)
 
 
-def _units(data: Examples, groups: Groups | None) -> int:
+def _units(data: Examples, groups: GroupIndex | None) -> int:
     return len(groups.sizes if groups else data.x)
 
 
@@ -279,7 +279,7 @@ def _example_terms(
     posterior: Distribution,
     data: Examples,
     start: int,
-    groups: Groups | None = None,
+    groups: GroupIndex | None = None,
 ) -> jax.Array:
     """Returns the loss of each of the next examples or groups, going round them from `start`."""
     rows = (start + jnp.arange(BLOCK)) % _units(data, groups)
@@ -305,7 +305,7 @@ def _batch_terms(
     posterior: Distribution,
     data: Examples,
     _: int,
-    groups: Groups | None = None,
+    groups: GroupIndex | None = None,
 ) -> jax.Array:
     """Returns the losses of i.i.d. terms. Each is one draw, on a batch that is sampled with replacement."""
 

@@ -134,6 +134,19 @@ def outputs_of(network: Network, weights: Mapping[str, Any], x: Any) -> np.ndarr
     return _in_blocks(network, None, weights, x)
 
 
+def losses_of(
+    network: Network, weights: Mapping[str, Any], x: Any, y: Any, losses: Callable[[Any, Any], np.ndarray]
+) -> np.ndarray:
+    """Applies `losses` to one block of outputs at a time, since a language model's are large."""
+    weights, x = jax.device_put((dict(weights), x))
+
+    def block(start: int) -> np.ndarray:
+        outputs = np.asarray(block_of_outputs(network, None, weights, x, start))
+        return losses(outputs[: len(x) - start], y[start : start + BLOCK])
+
+    return np.concatenate([block(start) for start in range(0, len(x), BLOCK)])
+
+
 def in_parts(
     network: Network, function: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array
 ) -> jax.Array:
@@ -191,13 +204,13 @@ def arrays_before(network: Network, changing: Collection[str], in_training: bool
     return [name for layer in network.layers[: fixed_layers(network, changing)] for name in layer.names]
 
 
-def outputs_past_backbone(
+def past_backbone(
     network: Network, weights: Mapping[str, Any], changing: Collection[str], x: Any
-) -> np.ndarray:
-    """Is `outputs_of`, but shares the work of a user's frozen backbone."""
+) -> tuple[Network, Any]:
+    """Returns the head of a user's network and its inputs, where a frozen backbone's work can be shared."""
     if network.cut:
         network, (x, _) = past_fixed_layers(network, weights, changing, Examples(x, None))
-    return outputs_of(network, weights, x)
+    return network, x
 
 
 @contextlib.contextmanager

@@ -7,19 +7,20 @@ stretches of one stream, and so one FFT scores them all.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from scipy import signal
 
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._draws import PLANS, Choice, Draws, Plan, log_choices
-from pacbayes_jax.certificates._losses import zero_one
-from pacbayes_jax.certificates._network import Examples, Network, outputs_of, past_fixed_layers
+from pacbayes_jax.certificates._losses import Loss, zero_one
+from pacbayes_jax.certificates._network import Examples, Network, losses_of, outputs_of, past_fixed_layers
 
 # The plans that are tried, from the cheapest to the dearest in nats.
 _LADDER = (PLANS[0], *(plan for plan in PLANS if plan.candidates == 2**14))
@@ -32,12 +33,17 @@ _PULL = 1.3  # The gradient of D is exact and that of the error is not, so the f
 
 
 class Goal(NamedTuple):
-    """`bound` maps an error and nats to a bound on n units. Examples count by their `weights`, if any."""
+    """`bound` maps an error and nats to a bound on n units. Examples count by their `weights`, if any.
+
+    Without a `surrogate`, the outputs are logits, and a smoothed count of their errors stands in for it.
+    """
 
     data: Examples
     weights: np.ndarray | None
     n: int
     bound: Callable[[float, float], float]
+    losses: Callable[[Any, Any], np.ndarray] = zero_one
+    surrogate: Loss | None = None
 
 
 def allowance(trained_on: int, examples: int) -> int:
@@ -103,14 +109,19 @@ class Search:
 
         unit_noise = self.random.standard_normal if draws.is_gaussian else self.random.laplace
         noise = unit_noise(size=len(draws.loc))
-        margins, noisy_margins = self.margins_of(mean), self.margins_of(draws.weights(noise))
-        self.spread = float(np.std(noisy_margins - margins)) + 1e-30
-        # A draw seldom changes the verdict on an example with a wide margin, so few of those are looked at.
-        chances = self.shares * (np.exp(-np.abs(margins) / self.spread) + 0.01)
-        self.chances = chances / chances.sum()
+        self.surrogate, self.chances = goal.surrogate, self.shares
+        if goal.surrogate is None:
+            margins, noisy_margins = self.margins_of(mean), self.margins_of(draws.weights(noise))
+            spread = float(np.std(noisy_margins - margins)) + 1e-30
+            self.surrogate = Partial(_soft_error, _SOFTNESS * spread)
+            # A draw seldom changes the verdict on an example with a wide margin, so few of those are looked at.
+            chances = self.shares * (np.exp(-np.abs(margins) / spread) + 0.01)
+            self.chances, error = chances / chances.sum(), float(self.shares @ (margins <= 0))
+        else:
+            error = self.error_of(mean)
 
         # The price is the number of nats that harm the bound as much as one unit of error does.
-        error = float(np.clip(self.shares @ (margins <= 0), 0.5 / goal.n, 0.99))
+        error = float(np.clip(error, 0.5 / goal.n, 0.99))
         bound = min(goal.bound(error, max(draws.log_ratio(noise), 0)), 0.999)
         self.price = goal.n * math.log(bound * (1 - error) / (error * (1 - bound)))
         distance, ratio = draws.distance, draws.ratio
@@ -121,6 +132,10 @@ class Search:
 
     def margins_of(self, weights: Weights) -> np.ndarray:
         return _finite(_margins(outputs_of(self.network, weights, self.data.x), self.labels))
+
+    def error_of(self, weights: Weights) -> float:
+        losses = losses_of(self.network, weights, self.data.x, self.labels, self.goal.losses)
+        return min(float(self.shares @ losses), 1)
 
     def cost(self, plan: Plan) -> int:
         return _cost(plan, math.prod(self.batch_shape), len(self.labels))
@@ -140,7 +155,7 @@ class Search:
         fixed = self.draws.weights(noise)
         random = {name: fixed.pop(name) for name in self.draws.shapes}
         batch = (rows, factors.astype(np.float32))
-        gradient = _gradient(self.network, random, fixed, self.data, batch, _SOFTNESS * self.spread)
+        gradient = _gradient(self.network, random, fixed, self.data, batch, self.surrogate)
         return self.price * self.draws.scale * _finite(self.draws.flat(gradient)) + self.pull
 
     def run(self, plan: Plan) -> tuple[float, Choice]:
@@ -155,9 +170,8 @@ class Search:
                 if len(own):
                     chosen[block] = int(signal.fftconvolve(stream, own[::-1], "valid").argmin())
                     noise[block :: plan.blocks] = stream[chosen[block] :][: len(own)]
-        wrong = zero_one(outputs_of(self.network, draws.weights(noise), self.data.x), self.labels)
         nats = draws.log_ratio(noise) + log_choices(plan)
-        return self.goal.bound(min(float(self.shares @ wrong), 1), nats), Choice(plan, tuple(chosen))
+        return self.goal.bound(self.error_of(draws.weights(noise)), nats), Choice(plan, tuple(chosen))
 
 
 def _finite(values: jax.Array | np.ndarray) -> np.ndarray:
@@ -170,6 +184,10 @@ def _margins(logits: jax.Array | np.ndarray, labels: jax.Array | np.ndarray) -> 
     return jnp.where(is_own, logits, 0).sum(axis=1) - jnp.where(is_own, -jnp.inf, logits).max(axis=1)
 
 
+def _soft_error(softness: float, logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return jax.nn.sigmoid(-_margins(logits, labels) / softness)
+
+
 @compiled(static=1)
 def _gradient(
     network: Network,
@@ -177,15 +195,15 @@ def _gradient(
     fixed: Weights,
     data: Examples,
     batch: tuple[jax.Array, jax.Array],
-    softness: float,
+    surrogate: Loss,
 ) -> Weights:
-    """Returns the gradient of a smoothed error, which it adds up over the batch's parts."""
+    """Returns the gradient of the surrogate, which it adds up over the batch's parts."""
 
-    def soft_error(random: Weights, rows: jax.Array, factors: jax.Array) -> jax.Array:
+    def weighted_loss(random: Weights, rows: jax.Array, factors: jax.Array) -> jax.Array:
         x, y = data.take(rows)
-        return factors @ jax.nn.sigmoid(-_margins(network.apply(fixed | random, x), y) / softness)
+        return factors @ surrogate(network.apply(fixed | random, x), y).ravel()
 
     def add_part(total: Weights, part: tuple[jax.Array, jax.Array]) -> tuple[Weights, None]:
-        return jax.tree.map(jnp.add, total, jax.grad(soft_error)(random, *part)), None
+        return jax.tree.map(jnp.add, total, jax.grad(weighted_loss)(random, *part)), None
 
     return jax.lax.scan(add_part, jax.tree.map(jnp.zeros_like, random), batch)[0]

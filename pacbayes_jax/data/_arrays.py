@@ -1,17 +1,17 @@
 """Turns the containers that people keep examples in, such as DataFrames, into NumPy arrays."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+from PIL import Image
 from scipy import sparse
 
-from pacbayes_jax._base.errors import InputError, warn
+from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.memory import require_memory
 from pacbayes_jax.data._tables.cells import required_columns
-
-_FAR_LARGER = 20  # Times the largest value that the run saw. Unscaled pixels are 255 times.
 
 
 def column_names(x: Any) -> list[str] | None:
@@ -29,6 +29,19 @@ def with_columns(x: Any, wanted: Sequence[str] | None, source: str) -> Any:
     return x.iloc[:, chosen] if hasattr(x, "iloc") else x.select([names[index] for index in chosen])
 
 
+def are_pictures(x: Any) -> bool:
+    """Says whether this is a list, an array or a Series of paths or of Pillow's pictures."""
+    is_listed = isinstance(x, list | tuple) or (getattr(x, "ndim", 0) == 1 and x.dtype == object)
+    return is_listed and len(x) > 0 and isinstance(next(iter(x)), os.PathLike | Image.Image)
+
+
+def are_texts(x: Any) -> bool:
+    """Says whether this is a list, an array or a Series of strings, of which some may be missing."""
+    is_listed = isinstance(x, list | tuple) or len(getattr(x, "shape", ())) == 1
+    may_hold_text = getattr(getattr(x, "dtype", None), "kind", "O") in "OUT"
+    return is_listed and may_hold_text and any(isinstance(each, str) for each in x)
+
+
 def cut_column(x: Any, place: int) -> tuple[Any, Any]:
     """Returns a pandas, Polars or Arrow table without one of its columns, and that column."""
     names = column_names(x) or []
@@ -40,16 +53,18 @@ def cut_column(x: Any, place: int) -> tuple[Any, Any]:
 
 def as_array(x: Any, source: str) -> np.ndarray:
     """Returns one dense array. The callers check its type and shape."""
+    if isinstance(x, Mapping):
+        raise InputError(f"The examples of {source} are a dictionary, but x must be one array here.")
     if sparse.issparse(x):
         require_memory(8 * x.shape[0] * x.shape[1], f"A dense copy of the sparse matrix in {source}")
         return x.toarray()
-    several = "x must be one array. Join several inputs into one, and let the model take it apart."
-    if isinstance(x, Mapping):
-        raise InputError(f"The examples of {source} are a dictionary, but {several}")
     try:
         array = np.asarray(x)
     except ValueError as error:
-        raise InputError(f"The examples of {source} differ in shape, but {several}") from error
+        raise InputError(
+            f"The examples of {source} differ in shape, but x must be one array. Give several inputs to fit "
+            "as a dictionary of arrays."
+        ) from error
     if array.dtype == object and array.ndim == 2:
         return _numbers_in(array, column_names(x), source)
     return widened(array)
@@ -102,46 +117,3 @@ def _numbers_in(cells: np.ndarray, names: Sequence[str] | None, source: str) -> 
                 "numbers. Only a DataFrame that is given to fit, or a table's file, is encoded."
             ) from error
     return numbers
-
-
-def like_inputs(x: Any, inputs: Mapping[str, Any], source: str) -> np.ndarray:
-    """Returns `x` with the columns, shape and type that `inputs` records of a run's examples."""
-    x = as_array(with_columns(x, inputs.get("names"), source), source)
-    shape, kind = tuple(inputs["shape"]), np.dtype(inputs["type"])
-    if x.ndim and [size for size in x.shape[1:] if size != 1] == [size for size in shape if size != 1]:
-        x = x.reshape(len(x), *shape)
-    if x.shape[1:] != shape:
-        raise InputError(f"{source} has shape {x.shape}, but must hold a batch of examples of shape {shape}.")
-    checked, largest = network_inputs(x, source), inputs.get("largest")
-    if kind == np.uint8:
-        return checked if x.dtype == np.uint8 else _like_bytes(x, largest, source)
-    if kind == np.int32:
-        if np.any(x % 1) or np.abs(x).max() >= 2**31:
-            raise InputError(f"{source} must hold whole numbers of 32 bits, as the run's examples did.")
-        return x.astype(kind)
-    if x.dtype == np.uint8:
-        raise InputError(f"{source} holds bytes, but the run had floats. Scale them as its examples were.")
-    if largest and np.median(np.abs(checked).reshape(len(x), -1).max(axis=1)) > _FAR_LARGER * largest:
-        warn(
-            f"{source} holds values up to {np.abs(checked).max():g}, where the run's examples reached "
-            f"{largest:g}. The certificate covers only examples that are scaled as those were."
-        )
-    return checked.astype(kind)
-
-
-def _like_bytes(x: np.ndarray, largest: float | None, source: str) -> np.ndarray:
-    """Reads numbers as bytes, or as bytes that are already divided by 255, and refuses if that is unclear."""
-    low, high, is_whole = x.min(), x.max(), not np.any(x % 1)
-    if is_whole and low >= 0 and high <= 255:
-        if x.dtype.kind == "f" and high == 1 and largest in (None, 255):
-            raise InputError(
-                f"{source} holds only 0.0 and 1.0, and the run had bytes, so 1.0 may mean 1 or 255. "
-                "Give the values as uint8, as the run's examples were."
-            )
-        return x.astype(np.uint8)
-    if low >= 0 and high <= 1 and 255 * high <= 2 * (largest or 255):
-        return x.astype(np.float32)
-    raise InputError(
-        f"{source} must hold bytes, as the run's examples did: whole numbers from 0 to 255, or such numbers "
-        "divided by 255."
-    )

@@ -7,9 +7,10 @@ from scipy import stats
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._dataset import Dataset, Table
+from pacbayes_jax.data._labels import NOT_CLASSES
 from pacbayes_jax.data._tables import numerals
 from pacbayes_jax.data._tables.cells import Cells, listed, texts_of
-from pacbayes_jax.data._tables.column_notes import numbers_rows
+from pacbayes_jax.data._tables.numerals import numbers_rows
 
 _DOZENS = 24
 _SAMPLE_ROWS = 2000
@@ -65,8 +66,7 @@ def question_ordered(dataset: Dataset) -> None:
     ):
         raise InputError(
             f"The label has {len(names):,} whole values, from {names[0]} to {names[-1]}, so it looks like a "
-            "quantity, not like classes. Certificates are for classification: choose another label, or bin "
-            "it. If these really are classes, declare them, as data.classes or fit's classes."
+            f"quantity, not like classes. {NOT_CLASSES}"
         )
 
 

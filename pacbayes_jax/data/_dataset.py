@@ -1,15 +1,30 @@
 """What every reader returns."""
 
+import enum
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from pacbayes_jax.data._pictures.decoding import Pictures
+from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._tables.cells import Cells, as_numpy
+
+if TYPE_CHECKING:
+    from pacbayes_jax.data._packing import Packing
+
+FEWEST_ROWS = 50
+UNNAMED = "groups"  # What data.group holds when the groups came from Python, one for each row.
+
+
+class Targets(enum.Enum):
+    """How the label is read: as a class, as one quantity, or as any array of numbers."""
+
+    CLASSES = enum.auto()
+    QUANTITIES = enum.auto()
+    ARRAYS = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -23,11 +38,22 @@ class Table:
         return Table(self.numbers[rows], self.categories[rows])
 
 
+@dataclass(frozen=True)
+class Pictures:
+    """`sources` says how to decode each picture, and `digests` holds the 32 bytes of its hash in a row."""
+
+    sources: np.ndarray
+    digests: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Pictures":
+        return Pictures(self.sources[rows], self.digests[rows])
+
+
 Content = TypeVar("Content", bound=np.ndarray | Table | Cells | Pictures)
 
 
 class Labelled(NamedTuple, Generic[Content]):
-    """Examples and their class numbers. `x` is a table, pictures, uint8 pixels, or an array ready for use."""
+    """Examples and their targets. `x` is a table, pictures, uint8 pixels, or an array ready for use."""
 
     x: Content
     y: np.ndarray
@@ -46,7 +72,7 @@ class Grouping(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """Examples in their original order. `classes` counts the listed classes, which need not all occur."""
+    """Examples in their original order. `classes` counts the listed classes, and is 0 for other targets."""
 
     train: Labelled
     test: Labelled | None
@@ -62,10 +88,32 @@ class Dataset:
     unread: dict[str, pa.Array] = field(default_factory=dict)  # Ignored columns may still show dependence.
     is_independent: bool = False  # A shipped set's own word that its repeats are honest.
     encoded_for_gaps: bool = False  # Whether nothing but its missing values made a DataFrame a table.
+    packing: "Packing | None" = None  # The dictionary of arrays that `x` stands for, if any.
+    target_packing: "Packing | None" = None
+
+    @property
+    def strata(self) -> np.ndarray:
+        """Each training row's class or, for the checks that need one, the quartile of its target."""
+        y = self.train.y
+        if self.classes:
+            return y
+        return np.searchsorted(np.quantile(y, (0.25, 0.5, 0.75)), y) if y.ndim == 1 else np.zeros(len(y), int)
 
     def grouped(self, grouping: Grouping) -> "Dataset":
         notes = (*self.notes, *grouping.notes)
         return replace(self, groups=grouping.numbers, group_column=grouping.column, notes=notes)
+
+    def binarised(self) -> "Dataset":
+        """Relabels the upper half of the classes as 1 and the lower as 0: for digits, 5 to 9 against 0 to 4."""
+        middle = self.classes // 2
+        train, test = (
+            part and Labelled(part.x, (part.y >= middle).astype(np.int32)) for part in (self.train, self.test)
+        )
+        assert train
+        names = tuple(
+            " or ".join(half) for half in (self.class_names[:middle], self.class_names[middle:]) if half
+        )
+        return replace(self, train=train, test=test, classes=2, class_names=names)
 
     def fingerprint(self) -> str:
         """Hashes the examples themselves, however their files were packed."""
@@ -86,3 +134,11 @@ class Dataset:
         if self.groups is not None:
             digest.update(b"groups" + self.groups.astype("<i4").tobytes())
         return f"sha256:{digest.hexdigest()}"
+
+
+def refuse_few(path: object, rows: int) -> None:
+    if rows < FEWEST_ROWS:
+        raise InputError(
+            f"{path} has too few rows: {rows}. Some are set aside for the prior and for testing, so it needs "
+            f"{FEWEST_ROWS}, and a useful certificate takes hundreds."
+        )

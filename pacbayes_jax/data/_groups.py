@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._dataset import Grouping
+from pacbayes_jax.data._dataset import UNNAMED, Grouping
 from pacbayes_jax.data._tables import numerals
 from pacbayes_jax.data._tables.cells import numbered, texts_of
 
 FEWEST_GROUPS = 20
-UNNAMED = "groups"  # What data.group holds when the groups came from Python, one for each row.
 
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]0*|\.\d+)?(?:e[-+]\d{1,3})?", re.ASCII)
 _THOUSANDS = re.compile(r"\d{1,3}(?:[, '\u00a0\u202f]\d{3})+")

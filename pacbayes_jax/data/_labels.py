@@ -1,4 +1,4 @@
-"""From a user's labels to class numbers. The list of classes is declared, or read from the labels."""
+"""From a user's labels to quantities, or to the numbers of classes that are declared or read from them."""
 
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -10,9 +10,32 @@ from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._tables import numerals
 from pacbayes_jax.data._tables.cells import listed, numbered, texts_of
 
+NOT_CLASSES = (
+    "To predict a quantity, set data.task=regression and data.max_error, or fit's task and max_error. If "
+    "these really are classes, declare them, as data.classes or fit's classes."
+)
+
 _MOST_CLASSES = 1000
 _MOST_NUMERIC_CLASSES = 200
 _MOST_FRACTIONAL_CLASSES = 10
+
+
+def quantities_of(
+    texts: pa.Array, place: Callable[[int], str], mark: str = ".", unit: str = ""
+) -> np.ndarray:
+    values = numerals.values(numerals.without_unit(texts, unit), mark)
+    if (is_bad := ~(np.abs(values) < 1e30)).any():
+        row = int(is_bad.argmax())
+        problem = (
+            "missing"
+            if numerals.is_missing(texts)[row]
+            else f"{texts[row].as_py()[:80]!r}, which is no finite number"
+        )
+        raise InputError(
+            f"{place(row)}: the target is {problem} ({is_bad.sum():,} in all). Correct it. Removing such "
+            "rows is right only if new examples are chosen in the same way."
+        )
+    return values
 
 
 def classes_of(
@@ -50,8 +73,7 @@ def classes_of(
     if len(names) > most:
         raise InputError(
             f"{what} has {len(names):,} different values in {len(texts):,} rows, so it looks continuous, or "
-            "like an identifier. Certificates are for classification: choose another label, or bin it. "
-            "If these really are classes, declare them, as data.classes or fit's classes."
+            f"like an identifier. {NOT_CLASSES}"
         )
     if len(names) < 2:
         raise InputError(f"{what} has only one class, {names[0]!r}. Classification needs two or more.")

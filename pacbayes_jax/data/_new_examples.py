@@ -1,5 +1,6 @@
 """New rows, arrays or pictures, from a file or from Python, prepared exactly as a run's own examples were."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,9 +11,12 @@ from PIL import Image
 from scipy import stats
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _user_arrays as user_arrays
-from pacbayes_jax.data._arrays import like_inputs
-from pacbayes_jax.data._pictures.decoding import WHOLE_RANGE, are_pictures, pictures_of
+from pacbayes_jax.data import _array_files as array_files
+from pacbayes_jax.data._arrays import are_pictures, are_texts
+from pacbayes_jax.data._input_format import InputFormat, Unknown
+from pacbayes_jax.data._new_arrays import like_inputs
+from pacbayes_jax.data._packing import packed
+from pacbayes_jax.data._pictures.decoding import WHOLE_RANGE, pictures_of, raw_pictures
 from pacbayes_jax.data._pictures.folder import listing_of
 from pacbayes_jax.data._preprocessing import Transform
 from pacbayes_jax.data._tables import texts
@@ -20,8 +24,6 @@ from pacbayes_jax.data._tables.new_rows import new_cells, with_marks_of
 from pacbayes_jax.models._encoders.interface import PICTURES, Raw, raw_arrays, raw_texts
 
 _log = logging.getLogger(__name__)
-
-Record = Mapping[str, Any]
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -40,23 +42,32 @@ class NewExamples(NamedTuple):
     doubts: tuple[str, ...] = ()
 
 
-def prepared(given: Any, inputs: Record, preprocessing: Record) -> NewExamples:
+def prepared(given: Any, inputs: InputFormat, preprocessing: Mapping[str, np.ndarray]) -> NewExamples:
     """`given` is a path, or a batch in memory. The others are what the run has stored."""
-    encoder, source = inputs.get("encoder") or {}, str(given) if isinstance(given, Path) else "x"
+    encoder, source = inputs.encoder, str(given) if isinstance(given, Path) else "x"
+    if inputs.packing:
+        arrays = array_files.read_arrays(given) if isinstance(given, Path) else given
+        return NewExamples(packed(arrays, inputs.packing, source))
     is_pictures = isinstance(given, Path) and (given.is_dir() or given.suffix.lower() in _PICTURES)
-    if isinstance(given, Path) and user_arrays.holds_arrays(given):
-        given = user_arrays.examples_in(given, by_column=bool(inputs.get("columns") or inputs.get("names")))
-    if encoder.get("takes") == PICTURES:
-        return _for_picture_encoder(given, source, inputs.get("white_level", WHOLE_RANGE))
-    if encoder.get("column") and isinstance(given, str):
+    if isinstance(given, Path) and array_files.holds_arrays(given):
+        given = array_files.examples_in(given, by_column=bool(inputs.columns or inputs.names))
+    if encoder and encoder.takes == PICTURES:
+        return _for_picture_encoder(
+            given, source, WHOLE_RANGE if inputs.white_level is None else inputs.white_level
+        )
+    text_column = encoder.column if encoder else None
+    if text_column and isinstance(given, str):
         raise InputError("x is one text, but must be a batch. Put it in a list.")
-    if encoder.get("column") and texts.are_texts(given):
-        given = texts.as_frame(given, encoder["column"])
+    if text_column and are_texts(given):
+        given = texts.as_frame(given, text_column)
 
-    inputs = {**inputs, **(encoder.get("example") or {})}  # What the run had before any encoder.
+    if encoder and (example := encoder.example):  # What the run had before the encoder.
+        inputs = dataclasses.replace(
+            inputs, shape=tuple(example["shape"]), type=example["type"], largest=example["largest"]
+        )
     if is_pictures:
         new = _pixels(given, inputs)
-    elif preprocessing or encoder.get("column"):
+    elif preprocessing or text_column:
         new = _encoded(given, source, inputs, Transform.stored(inputs, preprocessing))
     else:
         x = _plain_numbers(given, inputs) if isinstance(given, Path) else given
@@ -65,29 +76,27 @@ def prepared(given: Any, inputs: Record, preprocessing: Record) -> NewExamples:
         return new
     assert new.x is not None
     # Bytes that came divided by 255 become bytes again, since that is what the encoder got.
-    is_scaled = inputs["type"] == "uint8" and new.x.dtype != np.uint8
+    is_scaled = inputs.type == "uint8" and new.x.dtype != np.uint8
     return new._replace(x=None, raw=raw_arrays(np.rint(new.x * 255).astype(np.uint8) if is_scaled else new.x))
 
 
-def _encoded(given: Any, source: str, inputs: Record, transform: Transform) -> NewExamples:
+def _encoded(given: Any, source: str, inputs: InputFormat, transform: Transform) -> NewExamples:
     cells = new_cells(given, source, transform.columns, inputs)
     found = with_marks_of(cells, transform).encode(cells)
     for note in found.notes:
         _log.warning("%s", note)
     raw = None if found.texts is None else raw_texts(found.texts.tolist())
-    return NewExamples(
-        found.x, raw, doubts=_strange_columns(found.unknown, len(cells), inputs.get("unknown"))
-    )
+    return NewExamples(found.x, raw, doubts=_strange_columns(found.unknown, len(cells), inputs.unknown))
 
 
-def _strange_columns(counts: Mapping[str, int], rows: int, usual: Record | None) -> tuple[str, ...]:
+def _strange_columns(counts: Mapping[str, int], rows: int, usual: Unknown | None) -> tuple[str, ...]:
     """Names the columns whose values are unknown far more often than they were among the bound examples."""
     doubts = []
-    for name, share in usual["shares"].items() if usual else ():
+    for name, share in usual.shares.items() if usual else ():
         assert usual
-        count, before = counts[name], round(share * usual["rows"])
+        count, before = counts[name], round(share * usual.rows)
         is_far = count / rows - share > max(0.05, share * (1 - share))
-        if is_far and stats.hypergeom.sf(count - 1, rows + usual["rows"], count + before, rows) < _BY_CHANCE:
+        if is_far and stats.hypergeom.sf(count - 1, rows + usual.rows, count + before, rows) < _BY_CHANCE:
             doubts.append(
                 f"in column {name!r}, {count / rows:.0%} of these rows have a value that is unknown, missing "
                 f"or out of range, against {share:.0%} of the bound examples, so they are another kind of "
@@ -96,13 +105,11 @@ def _strange_columns(counts: Mapping[str, int], rows: int, usual: Record | None)
     return tuple(doubts)
 
 
-def _plain_numbers(path: Path, inputs: Record) -> np.ndarray:
+def _plain_numbers(path: Path, inputs: InputFormat) -> np.ndarray:
     """Reads a table's file for a run that took rows of numbers as they are."""
-    if len(inputs["shape"]) != 1:
-        raise InputError(
-            f"This run takes arrays of shape {tuple(inputs['shape'])}. Give a .npz, a .npy or images."
-        )
-    unscaled = {"mean": np.zeros(inputs["shape"]), "spread": np.ones(inputs["shape"])}
+    if len(inputs.shape) != 1:
+        raise InputError(f"This run takes arrays of shape {inputs.shape}. Give a .npz, a .npy or images.")
+    unscaled = {"mean": np.zeros(inputs.shape), "spread": np.ones(inputs.shape)}
     transform = Transform.stored(inputs, unscaled)
     cells = new_cells(path, str(path), transform.columns, inputs)
     numbers = with_marks_of(cells, transform).numbers(cells)
@@ -132,13 +139,15 @@ def _for_picture_encoder(given: Any, source: str, white_level: int) -> NewExampl
                 "pictures, or a uint8 array of examples x height x width x channels."
             )
         given = list(map(Image.fromarray, np.asarray(given)))
-    return NewExamples(raw=pictures_of(list(given), names is not None, white_level).raw(), names=names)
+    return NewExamples(
+        raw=raw_pictures(pictures_of(list(given), names is not None, white_level)), names=names
+    )
 
 
-def _pixels(path: Path, inputs: Record) -> NewExamples:
+def _pixels(path: Path, inputs: InputFormat) -> NewExamples:
     """Reads pictures for a run that took arrays of bytes."""
-    height, width, channels = shape = [*inputs["shape"], 1, 0][:3]
-    if inputs["type"] != "uint8" or len(inputs["shape"]) not in (2, 3) or shape[2] not in _MODES:
+    height, width, channels = shape = [*inputs.shape, 1, 0][:3]
+    if inputs.type != "uint8" or len(inputs.shape) not in (2, 3) or shape[2] not in _MODES:
         raise InputError(
             "This run was not trained on pixels from 0 to 255, so it takes no folder or image file. Give its "
             "kind of rows or arrays."
@@ -152,7 +161,7 @@ def _pixels(path: Path, inputs: Record) -> NewExamples:
                         f"{each} has {picture.width} x {picture.height} pixels in mode {picture.mode}. "
                         f"Convert it to {width} x {height}, with 8 bits a channel."
                     )
-                pictures.append(np.asarray(picture.convert(_MODES[channels])).reshape(inputs["shape"]))
+                pictures.append(np.asarray(picture.convert(_MODES[channels])).reshape(inputs.shape))
         except OSError as error:
             raise InputError(f"Cannot read {each} as an image: {error}. Remove or replace it.") from error
     return NewExamples(np.stack(pictures), names=list(paths))

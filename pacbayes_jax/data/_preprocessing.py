@@ -7,13 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pacbayes_jax.data._dataset import Table
+from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._tables import dates, frames, numerals
 from pacbayes_jax.data._tables.cells import Cells, as_numpy, as_text, by_value, numbered
 from pacbayes_jax.data._tables.columns import Column, Typing, fitted_columns, numbers_in
@@ -69,15 +70,14 @@ class Transform:
         )
 
     @classmethod
-    def stored(cls, inputs: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Transform":
-        """Rebuilds a run's transform from the `inputs` of its result, and what `arrays` returned."""
+    def stored(cls, inputs: InputFormat, arrays: Mapping[str, np.ndarray]) -> "Transform":
+        """Rebuilds a run's transform from its format, and what `arrays` returned."""
         count = sum(name.startswith("vocabulary/") for name in arrays)
         vocabularies = tuple(arrays[f"vocabulary/{index}"] for index in range(count))
         mean, spread = (arrays.get(name, np.empty(0)) for name in ("mean", "spread"))
-        columns = tuple(Column(**each) for each in inputs.get("columns") or ())
         return cls(
-            columns or _by_position(len(mean), count, inputs.get("names")),
-            (inputs.get("encoder") or {}).get("column") or "",
+            inputs.columns or _by_position(len(mean), count, inputs.names),
+            (inputs.encoder.column or "") if inputs.encoder else "",
             mean,
             spread,
             vocabularies,

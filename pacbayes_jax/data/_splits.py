@@ -1,32 +1,24 @@
 """Divides a data set into the prior's examples, the bound examples and a test set."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._cautions import standardised_notes
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
 from pacbayes_jax.data._dependence import signs_in
 from pacbayes_jax.data._dependence.sign import Sign
+from pacbayes_jax.data._input_format import EncoderRecord, TargetScaling
 from pacbayes_jax.data._labels import lookalike_warnings
-from pacbayes_jax.data._preprocessing import Transform
-from pacbayes_jax.data._tables import texts
 from pacbayes_jax.data._tables.cells import Cells
-from pacbayes_jax.data._tables.column_notes import column_notes
-from pacbayes_jax.data._tables.columns import Typing
-from pacbayes_jax.data._tables.sheet import is_filled
 
-_OUTLIER_LIMIT = 10.0  # Deviations. One wild number in a user's file would otherwise blow training up.
-_GAPS_ELSEWHERE = (
-    "The DataFrame was standardised because it has missing values, but none is in the prior's rows, so other "
-    "rows decided that. The bound assumes that it was decided in advance: pass encode=True."
-)
+if TYPE_CHECKING:
+    from pacbayes_jax.data._preprocessing import Transform
 
 
-class Groups(NamedTuple):
+class PartGroups(NamedTuple):
     """The group of each row of each part. Each part numbers its groups from 0, and keeps them adjacent."""
 
     prior: np.ndarray
@@ -51,11 +43,12 @@ class Splits:
     classes: int
     notes: tuple[str, ...]
     signs: tuple[Sign, ...]
-    groups: Groups | None
-    transform: Transform | None = None
+    groups: PartGroups | None
+    transform: "Transform | None" = None
     unknown: dict[str, float] = field(default_factory=dict)
     unencoded: tuple[Any, ...] | None = None
-    encoder: dict[str, Any] | None = None
+    encoder: EncoderRecord | None = None
+    target_scaling: TargetScaling = field(default_factory=TargetScaling)
 
     @property
     def preprocessing(self) -> dict[str, np.ndarray]:
@@ -64,6 +57,14 @@ class Splits:
     @property
     def text_column(self) -> str:
         return self.transform.text if self.transform else ""
+
+    @property
+    def bound_groups(self) -> np.ndarray | None:
+        return self.groups.bound_set if self.groups else None
+
+    @property
+    def test_groups(self) -> np.ndarray | None:
+        return self.groups.test if self.groups else None
 
     def relabelled(self, numbers: np.ndarray, classes: int) -> "Splits":
         """Gives class i the number `numbers[i]`, in a longer list of classes."""
@@ -83,6 +84,7 @@ def split(
     text: str = "",
     date_order: str = "auto",
     rules: int = 2,
+    scales_targets: bool = False,
 ) -> Splits:
     """Cuts one random permutation, which depends on nothing but the seed and the number of examples.
 
@@ -103,7 +105,7 @@ def split(
     if train_size and shuffle:
         order = order[:train_size]
     elif 0 < train_size < len(order):
-        _refuse_ordered(dataset.train.y, groups)
+        _refuse_ordered(dataset.strata, groups)
         order = order[order <= np.sort(order)[train_size - 1]]
         notes.append(
             "data.shuffle is false, so every bound also assumes that the data's own order is random."
@@ -111,37 +113,41 @@ def split(
 
     is_fitted = isinstance(examples, Table | Cells)
     if has_encoder and isinstance(examples, Cells):
-        text = texts.declared_column(text, examples, list(dataset.roles))
+        from pacbayes_jax.data._tables.texts import declared_column  # Arrays need no code for tables.
+
+        text = declared_column(text, examples, list(dataset.roles))
         is_fitted = examples.names != (text,)  # Text alone has nothing to be fitted.
     elif text:
         raise InputError("data.text is set, but the data are no table with a column of text. Remove it.")
-    prior_size = _prior_size(len(order), prior_fraction, is_fitted, unit)
+    prior_size = _prior_size(len(order), prior_fraction, is_fitted or scales_targets, unit)
     chosen, of_parts = [order[:prior_size], order[prior_size:], tested], None
     if groups is not None:
         rows, numbers = zip(*(_rows_of(part, groups) for part in chosen), strict=True)
-        chosen, of_parts = list(rows), Groups(*numbers)
+        chosen, of_parts = list(rows), PartGroups(*numbers)
     signs = signs_in(dataset)
     notes += [sign.text for sign in signs]
 
     def part(index: int) -> Labelled:
         return dataset.test if index == 2 and dataset.test else dataset.train.take(chosen[index])
 
-    transform, unknown, unencoded = None, {}, None
+    transform, unknown, unencoded = None, dict[str, float](), None
     if isinstance(examples, Table | Cells):
+        from pacbayes_jax.data._tables.fitting import Typing, encoded_table
+
         typing = Typing(date_order, converts=rules > 1)
-        transform, found = _fitted(dataset, part(0).x, text, has_encoder, typing, signs)
-        encoded, labels = zip(*((transform.encode(x), y) for x, y in map(part, range(3))), strict=True)
-        parts = [Labelled(each.x, y) for each, y in zip(encoded, labels, strict=True)]
-        unknown = {name: count / len(labels[1]) for name, count in encoded[1].unknown.items()}
-        notes += found + encoded[1].notes * isinstance(examples, Cells)
-        pa.default_memory_pool().release_unused()  # Training cannot reuse what Arrow keeps.
-        unencoded = tuple(each.texts for each in encoded) if transform.text else None
+        parts, transform, unknown, unencoded, found = encoded_table(
+            dataset, part, text if has_encoder else None, typing, signs
+        )
+        notes += found
     else:
         parts = list(map(part, range(3)))
     if has_encoder and not unencoded:
         unencoded = tuple(x for x, _ in parts)
         parts = [Labelled(np.empty((len(y), 0), np.float32), y) for _, y in parts]
-    prior, bound, test = parts
+    scaling = _target_scaling(parts[0].y) if scales_targets else TargetScaling()
+    if scales_targets:
+        parts = [Labelled(x, (y - scaling.centre) / scaling.spread) for x, y in parts]
+    prior, bound, test = (Labelled(x, y.astype(np.float32) if y.dtype == float else y) for x, y in parts)
     return Splits(
         prior,
         bound,
@@ -155,26 +161,14 @@ def split(
         transform,
         unknown,
         unencoded,
+        target_scaling=scaling,
     )
 
 
-def _fitted(
-    dataset: Dataset,
-    rows: Table | Cells,
-    text: str,
-    has_encoder: bool,
-    typing: Typing,
-    signs: tuple[Sign, ...],
-) -> tuple[Transform, list[str]]:
-    """Returns the transform, and notes on it. `rows` must be the prior's."""
-    if isinstance(rows, Cells) and has_encoder:
-        text = text or texts.found_column(rows, typing)
-    transform = Transform.fit(rows, text, _OUTLIER_LIMIT if dataset.is_users else None, typing, dataset.names)
-    notes = [_GAPS_ELSEWHERE] if dataset.encoded_for_gaps and not _has_gaps(rows) else []
-    if isinstance(rows, Cells):
-        # To ignore a repeated identifier is no cure, so it gets no such advice.
-        notes += column_notes(rows, transform.columns, {text, *(sign.column for sign in signs)})
-    return transform, notes
+def _target_scaling(targets: np.ndarray) -> TargetScaling:
+    """`targets` must be the prior's. Medians keep a few wild ones from shrinking all the others."""
+    deviations = np.abs(targets - (centre := float(np.median(targets))))
+    return TargetScaling(centre, float(1.5 * np.median(deviations) or deviations.mean() or 1))
 
 
 def _rows_of(chosen: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -186,20 +180,12 @@ def _rows_of(chosen: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.nda
     return rows, places[groups[rows]]
 
 
-def _has_gaps(x: Table | Cells) -> bool:
-    return (
-        bool(np.isnan(x.numbers).any())
-        if isinstance(x, Table)
-        else not all(map(np.all, map(is_filled, x.columns)))
-    )
-
-
-def _prior_size(total: int, fraction: float, is_table: bool, unit: str) -> int:
+def _prior_size(total: int, fraction: float, is_fitted: bool, unit: str) -> int:
     size = round(fraction * total)
     if fraction > 0 and size == 0:
         raise InputError(f"prior.fraction={fraction} of {total} {unit} is none. Raise it, or set it to 0.")
-    if is_table:
-        # A table's preprocessing is fitted, so even a data-free prior needs rows of its own.
+    if is_fitted:
+        # A table's encoding and a target's scaling are fitted, so even a data-free prior needs rows of its own.
         size = max(size, min(max(total // 20, 20), 500))
     if size >= total and unit == "groups":
         raise InputError(

@@ -1,118 +1,41 @@
-"""A user's arrays, in memory or in a .npz file, as a data set."""
+"""A user's arrays, DataFrame or pictures in memory, as a data set."""
 
-import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._arrays import checked_numbers, column_names, network_inputs, widened
-from pacbayes_jax.data._dataset import Dataset, Labelled, Table
-from pacbayes_jax.data._files import refuse_large
-from pacbayes_jax.data._groups import grouping_from
-from pacbayes_jax.data._labels import classes_of
-from pacbayes_jax.data._pictures.decoding import Pictures
-from pacbayes_jax.data._tables import frames, user_table
-from pacbayes_jax.data._tables.cells import Cells, as_text, matches, position, positions
+from pacbayes_jax.data._arrays import as_array, checked_numbers, column_names, network_inputs, widened
+from pacbayes_jax.data._dataset import Dataset, Labelled, Pictures, Table, Targets, refuse_few
+from pacbayes_jax.data._labels import classes_of, quantities_of
+from pacbayes_jax.data._tables.cells import Cells, as_text
 
 
-def holds_arrays(path: Path) -> bool:
-    return path.suffix.lower() in (".npz", ".npy")
+def from_arrays(
+    x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = (), targets: Targets = Targets.CLASSES
+) -> Dataset:
+    """`x` may also be a DataFrame, pictures or a dictionary of arrays, and so may the targets of a user's task."""
+    extras: dict[str, Any] = {}
+    names = column_names(x)
+    if isinstance(y, Mapping) and targets is Targets.ARRAYS:
+        y, extras["target_packing"] = _packed(y, "y")
+    if isinstance(x, Mapping):
+        (x, extras["packing"]), encode = _packed(x, "x"), False
+    elif names is not None:
+        from pacbayes_jax.data._tables import frames  # Arrays need no code for tables.
 
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Reads a .npz or .npy file, and never unpickles. A .npy file's one array is called x."""
-    try:
-        refuse_large(path, path.stat().st_size)
-        if not zipfile.is_zipfile(path):
-            return {"x": np.load(path, allow_pickle=False)}
-        with np.load(path, allow_pickle=False) as archive:
-            refuse_large(path, sum(member.file_size for member in archive.zip.infolist()))
-            return {name: np.asarray(archive[name]) for name in archive}
-    except InputError:
-        raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"Cannot read {path}: {str(error).split('. ')[0]}. Save arrays of numbers or text with "
-            "numpy.savez."
-        ) from error
-
-
-def read_npz(path: Path, reading: user_table.Reading) -> Dataset:
-    """Reads a data set from one array of examples and one of labels, or from one array for each column."""
-    arrays = read_arrays(path)
-    reading, names = reading._replace(label=reading.label or "y"), list(arrays)
-    label = names[position(reading.label, names, "data.label")]
-    if reading.encode and _are_columns(arrays):
-        columns, lines = tuple(map(as_text, arrays.values())), np.arange(len(arrays[label]))
-        return user_table.labelled(Cells(tuple(names), columns, lines, str(path), "Row"), reading)
-    ignored = [
-        names[each] for each in positions(user_table.words(reading.ignore, names), names, "data.ignore")
-    ]
-    place = user_table.group_position(reading.group, names, names.index(label))
-    group = None if place is None else names[place]
-    others = [name for name in names if name not in (label, group, *ignored)]
-    if len(others) != 1 or reading.categorical:
-        raise InputError(
-            f"Beside the labels, {path} must hold one array of examples, or one array for each column (which "
-            f"data.categorical needs). It holds: {', '.join(others) or 'nothing'}. List any spare one in "
-            "data.ignore, or name it as data.group if it says which rows belong together."
-        )
-    dataset = from_arrays(arrays[others[0]], arrays[label], str(path), reading.encode, reading.classes)
-    rows = len(dataset.train.y)
-    if group is not None:
-        dataset = dataset.grouped(grouping_from(arrays[group], rows, group, str(path)))
-    spare = (name for name in ignored if name not in (label, group) and arrays[name].shape == (rows,))
-    return replace(
-        dataset, unread={name: as_text(arrays[name]) for name in spare if arrays[name].dtype.kind in "iufUM"}
-    )
-
-
-def examples_in(path: Path, by_column: bool) -> Any:
-    """Returns a file's new examples: one array, or with `by_column` perhaps a DataFrame of its arrays."""
-    arrays = read_arrays(path)
-    if by_column and _are_columns(arrays) and list(arrays) != ["x"]:
-        import pandas as pd  # Slow to import.
-
-        return pd.DataFrame(arrays)
-    names = list(arrays)
-    found = [names[index] for index in matches(["x"], names)[0]] or [name for name in names if name != "y"]
-    if len(found) > 1:  # The groups may stand beside the examples.
-        found = [name for name in found if arrays[name].ndim > 1]
-    if len(found) != 1:
-        raise InputError(f"{path} holds {', '.join(names) or 'nothing'}. Call the array of examples x.")
-    return arrays[found[0]]
-
-
-def _are_columns(arrays: dict[str, np.ndarray]) -> bool:
-    shapes = {array.shape for array in arrays.values()}
-    return len(shapes) == 1 and len(shapes.pop()) == 1
-
-
-def from_arrays(x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = ()) -> Dataset:
-    """Makes a data set from an array, a DataFrame or pictures."""
-    examples: Any = x if isinstance(x, Pictures) else frames.numbers_of(x, source)
-    if examples is None and not encode:
-        raise InputError(
-            f"The columns of {source} hold text, categories or missing values, which a network cannot take "
-            "as they are. Leave encode=False out, or give numbers."
-        )
-    examples = frames.cells_of(x, source) if examples is None else examples
-    dataset = from_examples(examples, np.asarray(y), column_names(x), source, encode, classes)
-    return replace(dataset, unread=index_columns(x))
-
-
-def index_columns(x: Any) -> dict[str, Any]:
-    """A pandas DataFrame often keeps its times or its patients in its index."""
-    levels = map(x.index.get_level_values, range(x.index.nlevels)) if hasattr(x, "iloc") else ()
-    return {
-        str(level.name or "index"): frames.column_texts(level)
-        for level in levels
-        if isinstance(level.name, str) or level.dtype.kind == "M"
-    }
+        numbers, extras["unread"] = frames.numbers_of(x, source), frames.index_columns(x)
+        if numbers is None and not encode:
+            raise InputError(
+                f"The columns of {source} hold text, categories or missing values, which a network cannot "
+                "take as they are. Leave encode=False out, or give numbers."
+            )
+        x = frames.cells_of(x, source) if numbers is None else numbers
+    elif not isinstance(x, Pictures):
+        x = as_array(x, source)
+    return replace(from_examples(x, np.asarray(y), names, source, encode, classes, targets), **extras)
 
 
 def from_examples(
@@ -122,17 +45,12 @@ def from_examples(
     source: str,
     encode: bool,
     classes: Sequence[str],
+    targets: Targets,
 ) -> Dataset:
     """With `encode`, rows of numbers are a table, as cells are. All else goes to the network as it is."""
-    check_lengths(
-        (len(x),) if isinstance(x, Cells) else (x.sources if isinstance(x, Pictures) else x).shape, y, source
-    )
-    y = y.ravel()
-    y = widened(y) if y.dtype.kind == "V" else y
-    labels, class_names = classes_of(
-        as_text(y), f"The label of {source}", lambda row: f"Row {row} of {source}", classes
-    )
-    is_text = isinstance(y[0], str)
+    shape = (len(x),) if isinstance(x, Cells) else (x.sources if isinstance(x, Pictures) else x).shape
+    check_lengths(shape, y, source, targets)
+    labels, class_names = _targets(widened(y) if y.dtype.kind == "V" else y, source, classes, targets)
     examples: Any
     if isinstance(x, Cells | Pictures):
         examples = x
@@ -145,19 +63,41 @@ def from_examples(
         Labelled(examples, labels),
         None,
         len(class_names),
-        (),
-        class_names,
+        class_names=class_names,
         is_users=True,
         names=names,
-        labels_are_text=is_text,
+        labels_are_text=isinstance(y.flat[0], str),
     )
 
 
-def check_lengths(shape: tuple[int, ...], y: np.ndarray, source: str) -> None:
-    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
-    if y.ndim != 1 or shape[:1] != y.shape:
+def check_lengths(shape: tuple[int, ...], y: np.ndarray, source: str, targets: Targets) -> None:
+    is_one_each = y.shape[1:] in ((), (1,)) or targets is Targets.ARRAYS
+    if not (is_one_each and shape[:1] == y.shape[:1] != ()):
         raise InputError(
             f"The examples of {source} have shape {shape} and the labels {y.shape}. x must be one array, "
             "with one label for each example, not a one-hot row."
         )
-    user_table.refuse_few(source, len(y))
+    refuse_few(source, len(y))
+
+
+def _targets(
+    y: np.ndarray, source: str, classes: Sequence[str], targets: Targets
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    if targets is Targets.ARRAYS:
+        numbers = network_inputs(
+            y.astype(np.int32) if y.dtype in (bool, np.uint8) else y, f"the targets of {source}"
+        )
+        return numbers.reshape(y.shape), ()
+
+    def place(row: int) -> str:
+        return f"Row {row} of {source}"
+
+    if targets is Targets.QUANTITIES:
+        return quantities_of(as_text(y.ravel()), place), ()
+    return classes_of(as_text(y.ravel()), f"The label of {source}", place, classes)
+
+
+def _packed(arrays: Mapping[str, Any], source: str) -> tuple[np.ndarray, Any]:
+    from pacbayes_jax.data._packing import packed, packing_of
+
+    return packed(arrays, packing := packing_of(arrays, source), source), packing

@@ -19,7 +19,7 @@ from pacbayes_jax.data import _arrays as arrays
 from pacbayes_jax.data import _cautions as cautions
 from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.data._dependence import independence, signs_in
-from pacbayes_jax.data._user_arrays import index_columns
+from pacbayes_jax.data._tables.frames import index_columns
 from pacbayes_jax.gp import _learnt_prior, _memory
 from pacbayes_jax.gp._kernels.cache import example_digests
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for

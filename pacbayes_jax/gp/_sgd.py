@@ -27,7 +27,7 @@ class Classifier(NamedTuple):
     apply: Callable[[Any, Any, jax.Array, bool], tuple[jax.Array, Any]]
 
 
-class Outcome(NamedTuple):
+class SgdRun(NamedTuple):
     train_error: float
     test_error: float | None
     epochs: int
@@ -84,7 +84,7 @@ class Fitter:
         seed: int,
         run: int,
         shows_progress: bool,
-    ) -> Outcome:
+    ) -> SgdRun:
         (x, labels), rng = train, np.random.default_rng([seed, _SGD_STREAM, run])
         weights, statistics = self._classifier.init(jax.random.key(rng.integers(2**31)))
         state = (weights, statistics, self._optimiser.init(weights))
@@ -102,8 +102,8 @@ class Fitter:
                 if not np.isfinite(seen).all():
                     break
                 if np.mean(seen <= 0) <= _NEARLY_FITTED and self._error(state, *train) == 0:
-                    return Outcome(0.0, self._error(state, *test) if len(test[1]) else None, epoch)
-        return Outcome(self._error(state, *train), self._error(state, *test) if len(test[1]) else None, epoch)
+                    return SgdRun(0.0, self._error(state, *test) if len(test[1]) else None, epoch)
+        return SgdRun(self._error(state, *train), self._error(state, *test) if len(test[1]) else None, epoch)
 
     def _one_step(self, state: Any, x: jax.Array, labels: jax.Array) -> tuple[Any, jax.Array]:
         def loss(weights: Any) -> tuple[jax.Array, Any]:

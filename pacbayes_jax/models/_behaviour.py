@@ -26,7 +26,9 @@ class Match(enum.Enum):
     DIFFERENT = enum.auto()
 
 
-def signature(network: Network, weights: Distribution, inputs: Mapping[str, Any]) -> dict[str, Any] | None:
+def signature(
+    network: Network, weights: Distribution, shape: tuple[int, ...], kind: str, largest: float | None
+) -> dict[str, Any] | None:
     """Returns None if no code is the user's. The probes are made up, so no example can be read from it."""
     family = weights.family
     is_shipped = family in FAMILIES.values()
@@ -37,12 +39,12 @@ def signature(network: Network, weights: Distribution, inputs: Mapping[str, Any]
         key = jax.random.key(0, impl="threefry2x32")
         traces.append(Traced(lambda key: family.sample(key, (2**16,), jnp.float32), key))
         quartiles = np.quantile(call_compiled(traces[-1], key), (0.25, 0.5, 0.75)).tolist()
-    probes = _probes(inputs["shape"], inputs["type"], inputs["largest"])
+    outputs = outputs_of(network, weights.loc, _probes(shape, kind, 1 if largest is None else largest))
     return {
         "operations": [trace and trace.digest for trace in traces],
         "traced_by": traced_by(),
         "types": dict(network.types),
-        "outputs": np.nan_to_num(outputs_of(network, weights.loc, probes))[:, :_MOST_OUTPUTS].tolist(),
+        "outputs": np.nan_to_num(outputs).reshape(_PROBES, -1)[:, :_MOST_OUTPUTS].tolist(),
         "noise_quartiles": quartiles,
     }
 

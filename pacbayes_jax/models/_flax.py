@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen, nnx
 
 from pacbayes_jax._base.errors import InputError
@@ -17,6 +18,10 @@ from pacbayes_jax.models import _modes
 from pacbayes_jax.models._initialisers import Drawing, default_value
 
 Arrays = dict[str, jax.Array]  # Keyed by path, such as "Dense_0/kernel".
+
+
+class ModelMismatch(InputError):
+    """The module fails on examples of this shape."""
 
 
 class Functions(NamedTuple):
@@ -47,17 +52,28 @@ def is_module(model: Any) -> bool:
 
 
 def functions_of(
-    model: Any, example: Any, pretrained: bool, drawing: Drawing, numbers_generators: bool = False
+    model: Any,
+    example: Any,
+    pretrained: bool,
+    drawing: Drawing,
+    numbers_generators: bool = False,
+    unpack: Callable[[Any], Any] = lambda x: x,
 ) -> Functions:
-    """Finds a way to run the module on batches of such examples. Initialisers only ever see zeros."""
+    """Finds a way to run the module on batches of such examples. Initialisers only ever see zeros.
+
+    `unpack` turns a batch into what the module takes, such as a dictionary of arrays.
+    """
     failures: list[Exception] = []
     is_linen = isinstance(model, linen.Module)
     for size, is_forced in ((1, False), (2, False), (1, True), (2, True))[: 4 if is_linen else 2]:
         try:
             if is_linen:
-                functions = _from_linen(model, (size, *example.shape), example.dtype, pretrained, is_forced)
+                functions = _from_linen(
+                    model, unpack(np.zeros((size, *example.shape), example.dtype)), pretrained, is_forced
+                )
             else:
                 functions = from_nnx(model, pretrained, drawing.reads_layers, numbers_generators)
+            functions = _unpacking(functions, unpack)
             # A module that squeezes its output loses a batch axis of 1. A batch of 2 must be no coincidence.
             for batch in {size, 2 * size - 1}:
                 _check_output(functions, jax.ShapeDtypeStruct((batch, *example.shape), example.dtype))
@@ -66,11 +82,18 @@ def functions_of(
             raise
         except Exception as error:  # It is the user's code, and may raise anything.
             failures.append(error)
-    raise InputError(
+    raise ModelMismatch(
         f"Cannot run the model on examples of shape {example.shape} and type {example.dtype}: "
         f"{type(failures[0]).__name__}: {failures[0]}\nIt must map a batch, along the first axis, to one "
         "array of logits. A module with BatchNorm or dropout needs an argument or a field named train."
     ) from failures[0]
+
+
+def _unpacking(functions: Functions, unpack: Callable[[Any], Any]) -> Functions:
+    return functions._replace(
+        infer=lambda arrays, x, *more, **options: functions.infer(arrays, unpack(x), *more, **options),
+        train=lambda arrays, x, key: functions.train(arrays, unpack(x), key),
+    )
 
 
 def _check_output(functions: Functions, batch: jax.ShapeDtypeStruct) -> None:
@@ -83,9 +106,7 @@ def _check_output(functions: Functions, batch: jax.ShapeDtypeStruct) -> None:
         raise ValueError(f"for a batch of {batch.shape[0]} it returns shape {output.shape}")
 
 
-def _from_linen(
-    model: linen.Module, shape: tuple[int, ...], dtype: Any, pretrained: bool, is_forced: bool
-) -> Functions:
+def _from_linen(model: linen.Module, batch: Any, pretrained: bool, is_forced: bool) -> Functions:
     if pretrained and model.scope is None:
         raise InputError("A pretrained Linen module must come with its weights. Pass model.bind(variables).")
     module, given = model.unbind() if model.scope is not None else (model, {})
@@ -97,7 +118,7 @@ def _from_linen(
             return _modes.with_named_axes(lambda: call(*arguments, **options))
 
     def variables(key: jax.Array) -> Any:
-        return given if pretrained else called("init", False, key, jnp.zeros(shape, dtype))
+        return given if pretrained else called("init", False, key, jax.tree.map(jnp.zeros_like, batch))
 
     def by_path(variables: Any) -> Arrays:
         leaves = jax.tree.leaves_with_path(linen.unbox(variables))

@@ -55,6 +55,7 @@ def users_network(
     pretrained: bool,
     drawing: Drawing = DRAWINGS[0],
     types: Iterable[tuple[str, str]] = (),
+    unpack: Callable[[Any], Any] = lambda x: x,
 ) -> Network:
     """Its arrays are float32 even where the module's, or `types`, are narrower: the network rounds them."""
     if not is_module(model):
@@ -62,7 +63,7 @@ def users_network(
             f"Cannot use a {type(model).__name__} as a model. Give a Linen module, an NNX module, or a "
             "function from `rngs` to an NNX module."
         )
-    functions = functions_of(model, example, pretrained, drawing)
+    functions = functions_of(model, example, pretrained, drawing, unpack=unpack)
     own = jax.eval_shape(functions.init, jax.random.key(0))
     floats = {name: array.dtype for name, array in own.items() if jnp.issubdtype(array.dtype, jnp.floating)}
     narrow = {name: kind.name for name, kind in floats.items() if kind.itemsize < 4} | dict(types)

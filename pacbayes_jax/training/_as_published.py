@@ -17,7 +17,7 @@ from pacbayes_jax.training._surrogates import bounded_cross_entropy
 
 @dataclasses.dataclass(frozen=True)
 class MovingPriorLearner(PosteriorLearner):
-    """With `has_softplus`, the optimiser moves rho, where scale = softplus(rho). The state is as ever."""
+    """With `has_softplus`, the optimiser moves rho, where scale = softplus(rho)."""
 
     has_softplus: bool = False
 

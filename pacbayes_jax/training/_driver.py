@@ -63,7 +63,8 @@ class Observer:
     `log` and `save` are called on threads of their own, while training goes on.
     """
 
-    keeps_records = False
+    keeps_metrics = False
+    keeps_checkpoints = False
     saves_end = False
 
     def restore(self, fresh: Position) -> Position:
@@ -128,7 +129,7 @@ def _drive(positions: list[Position], observer: Observer, pace: Pace, layout: La
     chunk = pace.chunk_steps or grid.block_length
 
     bar = progress_bar(label=label, shown=pace.progress, total=stage.steps, initial=done)
-    with bar, _stop_requests(observer.keeps_records) as stop, ThreadPoolExecutor(2) as threads:
+    with bar, _stop_requests(observer.keeps_checkpoints) as stop, ThreadPoolExecutor(2) as threads:
         scribe = _Scribe(grid, positions, observer, threads)
         while done < stage.steps and not stop.is_set():
             count = min(chunk, stage.steps - done, pace.log_every - done % pace.log_every)
@@ -148,9 +149,9 @@ def _drive(positions: list[Position], observer: Observer, pace: Pace, layout: La
             bar.update(count)
 
             is_last = done == stage.steps
-            if observer.keeps_records and (is_last or done % pace.log_every == 0):
+            if observer.keeps_metrics and (is_last or done % pace.log_every == 0):
                 scribe.log()
-            if observer.keeps_records and (scribe.is_due(pace) or (is_last and observer.saves_end)):
+            if observer.keeps_checkpoints and (scribe.is_due(pace) or (is_last and observer.saves_end)):
                 scribe.save(done)
         scribe.wait()
         if stop.is_set():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
+from pacbayes_jax._methods.pac_bayes.protocol import Stream, stream_key
 from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.training._noise import noise_pool, pooled_noise

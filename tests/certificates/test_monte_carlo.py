@@ -10,8 +10,8 @@ from scipy import stats
 from support import reference_draw, reference_logits
 
 from pacbayes_jax._base import compiling
-from pacbayes_jax._experiment.methods.weights.estimates import errors_on_test_set
-from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
+from pacbayes_jax._methods.pac_bayes.estimates import errors_on_test_set
+from pacbayes_jax._methods.pac_bayes.protocol import Stream, stream_key
 from pacbayes_jax.certificates import (
     GAUSSIAN,
     LAPLACE,

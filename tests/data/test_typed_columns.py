@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pacbayes_jax._experiment import datasets
-from pacbayes_jax._experiment.config.fields import completed
+from pacbayes_jax._runs import datasets
+from pacbayes_jax._runs.config.fields import completed
 
 RNG, ROWS = np.random.default_rng(0), 200
 SIZE, NOISE = RNG.integers(100, 999, ROWS), RNG.normal(size=ROWS).round(2)

@@ -22,7 +22,7 @@ from support import pacbayes, read_json, running
 
 import pacbayes_jax
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment import datasets, encoding
+from pacbayes_jax._runs import datasets, encoding
 from pacbayes_jax.configs._heads import TEXT, VISION
 from pacbayes_jax.data._pictures.decoding import pictures_of
 from pacbayes_jax.models._encoders import cache

@@ -6,8 +6,8 @@ import pytest
 from encoder_support import sentences, write_table
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._experiment import datasets
-from pacbayes_jax._experiment.config.fields import completed
+from pacbayes_jax._runs import datasets
+from pacbayes_jax._runs.config.fields import completed
 from pacbayes_jax.data import _new_examples as new_examples
 
 TEXTS, LABELS = sentences(100)

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from support import reference_draw, reference_logits, saved, small_run, use_dataset
 
-from pacbayes_jax._experiment import datasets
+from pacbayes_jax._runs import datasets
 from pacbayes_jax.data._dataset import Dataset, Labelled
 
 FLIP = 0.15

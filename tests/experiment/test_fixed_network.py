@@ -18,8 +18,8 @@ from support import (
 )
 
 import pacbayes_jax
-from pacbayes_jax._experiment.methods.weights.fixed_network import holdout_limit
-from pacbayes_jax._experiment.store.stored import arrays_fingerprint
+from pacbayes_jax._runs.methods.weights.fixed_network import holdout_limit
+from pacbayes_jax._runs.store.stored import arrays_fingerprint
 from pacbayes_jax.bounds import kl_inverse
 from pacbayes_jax.certificates._draws import PLANS
 

@@ -12,8 +12,8 @@ from support import contents, pacbayes, read_json, use_dataset
 
 from pacbayes_jax import gp
 from pacbayes_jax._base import memory
-from pacbayes_jax._experiment.config.fields import completed, flattened
-from pacbayes_jax._experiment.methods.functions.inputs import load_inputs, peak_bytes
+from pacbayes_jax._runs.config.fields import completed, flattened
+from pacbayes_jax._runs.methods.functions.inputs import load_inputs, peak_bytes
 from pacbayes_jax.configs import gp_mnist
 from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.gp import _sgd

@@ -6,7 +6,7 @@ import pytest
 from support import FULL_STRENGTH, assert_identical, saved, small_run, use_dataset
 
 from pacbayes_jax import Trainer, certificates
-from pacbayes_jax._experiment.methods.weights.protocol import Stream, stream_key
+from pacbayes_jax._methods.pac_bayes.protocol import Stream, stream_key
 from pacbayes_jax.certificates import _monte_carlo
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
 from pacbayes_jax.training import _grid

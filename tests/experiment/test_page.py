@@ -20,8 +20,8 @@ from scipy import stats
 from support import SMALL, pacbayes, read_json, run_folders, sweep_arguments
 
 from pacbayes_jax._base.errors import RunError
-from pacbayes_jax._experiment.report import files, page
-from pacbayes_jax._experiment.sweep.selection import pools
+from pacbayes_jax._report import files, page
+from pacbayes_jax._runs.sweep.selection import pools
 
 FIXTURES = Path(__file__).parent / "format_1"
 MARKUP = '<script>alert("x")</script><img src=x>&amp; {{ 7 * 7 }} $\\frac{$'
@@ -340,7 +340,7 @@ def test_a_sweep_that_grows_withdraws_the_pages_that_paid_for_less(tmp_path):
     assert pacbayes("report", f"--workdir={run_folders(tmp_path)[0]}") == 0
     pages = list(tmp_path.rglob("certificate.html"))
     assert len(pages) == 2
-    with mock.patch("pacbayes_jax._experiment.sweep.runner._work_here", side_effect=RunError("It stopped.")):
+    with mock.patch("pacbayes_jax._runs.sweep.runner._work_here", side_effect=RunError("It stopped.")):
         assert pacbayes(*sweep_arguments(tmp_path, {"prior.scale": "0.01,0.02,0.03"})) != 0
     assert not any(each.exists() for each in pages)
 

@@ -12,14 +12,14 @@ import pytest
 from scipy import optimize, stats
 from support import pacbayes, read_json, run_folders, sweep_arguments
 
-from pacbayes_jax._experiment.methods.functions import plots as gp_plots
-from pacbayes_jax._experiment.methods.weights import plots
-from pacbayes_jax._experiment.report import figures, files, names
-from pacbayes_jax._experiment.report.latex import latex
-from pacbayes_jax._experiment.report.spread import Spread
-from pacbayes_jax._experiment.report.tables import Listing
-from pacbayes_jax._experiment.store.metrics import read_metrics
-from pacbayes_jax._experiment.sweep.selection import pools
+from pacbayes_jax._methods.metrics import read_metrics
+from pacbayes_jax._methods.pac_bayes import plots
+from pacbayes_jax._report import figures, files, names
+from pacbayes_jax._report.latex import latex
+from pacbayes_jax._report.spread import Spread
+from pacbayes_jax._report.tables import Listing
+from pacbayes_jax._runs.methods.functions import plots as gp_plots
+from pacbayes_jax._runs.sweep.selection import pools
 
 pytestmark = pytest.mark.slow
 

@@ -15,9 +15,9 @@ from support import (
     sweep_arguments,
 )
 
-from pacbayes_jax._experiment.config.fields import DEFAULTS, pinned
-from pacbayes_jax._experiment.methods.weights.jobs import centre_fields
-from pacbayes_jax._experiment.methods.weights.method import METHOD
+from pacbayes_jax._runs.config.fields import DEFAULTS, pinned
+from pacbayes_jax._runs.methods.weights.jobs import centre_fields
+from pacbayes_jax._runs.methods.weights.method import METHOD
 from pacbayes_jax.models._histograms import histogram_features
 
 pytestmark = pytest.mark.slow

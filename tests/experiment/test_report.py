@@ -6,12 +6,12 @@ import pytest
 from matplotlib import image
 from support import pacbayes, read_json, run_folders, small_arguments, sweep_arguments, use_dataset
 
-from pacbayes_jax._experiment.methods.weights import plots
-from pacbayes_jax._experiment.report import figures, files, formats
-from pacbayes_jax._experiment.report.latex import latex
-from pacbayes_jax._experiment.report.spread import Spread
-from pacbayes_jax._experiment.report.tables import Listing
-from pacbayes_jax._experiment.sweep.selection import pools
+from pacbayes_jax._methods.pac_bayes import plots
+from pacbayes_jax._report import figures, files, formats
+from pacbayes_jax._report.latex import latex
+from pacbayes_jax._report.spread import Spread
+from pacbayes_jax._report.tables import Listing
+from pacbayes_jax._runs.sweep.selection import pools
 from pacbayes_jax.data import _catalogue as catalogue
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ from support import pacbayes, read_json, saved, small_arguments
 
 import pacbayes_jax
 from pacbayes_jax._cli.flags import parse_run_flags, parse_sweep_flags
-from pacbayes_jax._experiment.sweep.plan import make_plan
+from pacbayes_jax._runs.sweep.plan import make_plan
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "reproduce.py"

@@ -26,9 +26,9 @@ from support import (
     use_dataset,
 )
 
-from pacbayes_jax._experiment import single
-from pacbayes_jax._experiment.config.fields import flattened
-from pacbayes_jax._experiment.store import checkpoints
+from pacbayes_jax._runs import single
+from pacbayes_jax._runs.config.fields import flattened
+from pacbayes_jax._runs.store import checkpoints
 from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.training._grid import Grid
 
@@ -118,7 +118,7 @@ def test_a_failed_write_keeps_the_checkpoints(stopped, unbroken, capsys, is_fore
     code = f"""
 import resource, sys
 from pacbayes_jax._cli.main import main
-from pacbayes_jax._experiment.store import checkpoints
+from pacbayes_jax._runs.store import checkpoints
 if not {is_foreseen}:
     checkpoints._check_room = lambda folder, size: None
 resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))  # Under one array, however Orbax packs them.

@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 from support import reference_draw, reference_logits, saved, small_run, write_idx_set
 from tensorboardX.proto.event_pb2 import Event
 
-from pacbayes_jax._experiment import single
-from pacbayes_jax._experiment.config.fields import flattened
+from pacbayes_jax._runs import single
+from pacbayes_jax._runs.config.fields import flattened
 from pacbayes_jax.configs import binary_mnist, mnist
 from pacbayes_jax.data._catalogue.prepared_tfds import _tfrecords
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from pacbayes_jax._experiment.report import files, formats, tables
-from pacbayes_jax._experiment.report.latex import latex
-from pacbayes_jax._experiment.sweep.printout import sweep_summary
-from pacbayes_jax._experiment.sweep.selection import pools
+from pacbayes_jax._report import files, formats, tables
+from pacbayes_jax._report.latex import latex
+from pacbayes_jax._report.printout import sweep_summary
+from pacbayes_jax._runs.sweep.selection import pools
 
 NOTE = "Something is odd."
 

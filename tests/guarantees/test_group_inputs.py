@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from table_support import as_csv
 
-from pacbayes_jax._experiment import datasets
-from pacbayes_jax._experiment.config.fields import completed
-from pacbayes_jax._experiment.store.manifest import data_key
+from pacbayes_jax._runs import datasets
+from pacbayes_jax._runs.config.fields import completed
+from pacbayes_jax._runs.store.manifest import data_key
 from pacbayes_jax.data import _new_examples as new_examples
 
 RNG = np.random.default_rng(0)
@@ -258,7 +258,7 @@ def test_the_uci_files_ask_for_a_group_only_where_codes_repeat(real_data, name, 
 
 
 def test_the_function_space_bound_refuses_groups(tmp_path):
-    from pacbayes_jax._experiment.methods.functions.inputs import load_inputs
+    from pacbayes_jax._runs.methods.functions.inputs import load_inputs
 
     (tmp_path / "a.csv").write_text(as_csv([list(VISITS), *VISITS.astype(str).to_numpy()]))
     with pytest.raises(ValueError, match=r"cannot respect data\.group"):

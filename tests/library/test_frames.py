@@ -11,8 +11,8 @@ from support import pacbayes
 import pacbayes_jax
 from pacbayes_jax._api.arguments import Call
 from pacbayes_jax._api.fitting import DEFAULTS
-from pacbayes_jax._experiment import datasets
-from pacbayes_jax._experiment.config.fields import completed
+from pacbayes_jax._runs import datasets
+from pacbayes_jax._runs.config.fields import completed
 from pacbayes_jax.data import _new_examples as new_examples
 
 RNG, ROWS = np.random.default_rng(0), 240

@@ -12,10 +12,10 @@ from support import reference_logits
 
 from pacbayes_jax import training
 from pacbayes_jax._base import compiling
-from pacbayes_jax._experiment.config.fields import DEFAULTS
-from pacbayes_jax._experiment.methods.weights.fields import OBJECTIVES
-from pacbayes_jax._experiment.methods.weights.parts import objective_for
-from pacbayes_jax._experiment.methods.weights.protocol import main_stage
+from pacbayes_jax._methods.pac_bayes.protocol import main_stage
+from pacbayes_jax._runs.config.fields import DEFAULTS
+from pacbayes_jax._runs.methods.weights.fields import OBJECTIVES
+from pacbayes_jax._runs.methods.weights.parts import objective_for
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.certificates._network import Examples
 from pacbayes_jax.models import shipped

@@ -1,6 +1,5 @@
 """From `data.name` to a data set."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data import _user_arrays as user_arrays
+from pacbayes_jax.data import _array_files as array_files
 from pacbayes_jax.data._catalogue import cifar10, idx, uci
 from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.data._tables import user_table
@@ -29,21 +28,7 @@ def load(name: str, root: Path) -> Dataset:
 
 
 def load_file(path: Path, reading: user_table.Reading) -> Dataset:
-    return (user_arrays.read_npz if user_arrays.holds_arrays(path) else user_table.read_table)(path, reading)
-
-
-def binarised(dataset: Dataset) -> Dataset:
-    """Relabels the upper half of the classes as 1 and the lower as 0: for digits, 5 to 9 against 0 to 4."""
-
-    def halve(part: Labelled) -> Labelled:
-        return Labelled(part.x, (part.y >= dataset.classes // 2).astype(np.int32))
-
-    test = None if dataset.test is None else halve(dataset.test)
-    middle = dataset.classes // 2
-    names = tuple(
-        " or ".join(half) for half in (dataset.class_names[:middle], dataset.class_names[middle:]) if half
-    )
-    return dataclasses.replace(dataset, train=halve(dataset.train), test=test, classes=2, class_names=names)
+    return (array_files.read_npz if array_files.holds_arrays(path) else user_table.read_table)(path, reading)
 
 
 def _read_digits(root: Path) -> Dataset:

@@ -10,13 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._dataset import Dataset, Table
+from pacbayes_jax.data._dataset import Dataset, Pictures, Table
 from pacbayes_jax.data._dependence.copies import copy_signs
-from pacbayes_jax.data._dependence.identifiers import identifier_signs
-from pacbayes_jax.data._dependence.near_copies import picture_signs
-from pacbayes_jax.data._dependence.series import series_signs
 from pacbayes_jax.data._dependence.sign import Sign
-from pacbayes_jax.data._pictures.decoding import Pictures
 from pacbayes_jax.data._tables.cells import Cells
 
 DECLARED = (
@@ -26,17 +22,27 @@ DECLARED = (
 
 
 def signs_in(dataset: Dataset) -> tuple[Sign, ...]:
-    (x, y), groups, inputs = dataset.train, dataset.groups, {}
+    x, y, groups, inputs = dataset.train.x, dataset.strata, dataset.groups, {}
     if isinstance(x, Cells):
         inputs = dict(zip(x.names, x.columns, strict=True))
     elif dataset.names:
         inputs = dict(
             zip(dataset.names, map(pa.array, (x.numbers if isinstance(x, Table) else x).T), strict=True)
         )
-    columns = {**dataset.unread, **inputs}
-    found = [*identifier_signs(columns, inputs, y, groups), *copy_signs(x, inputs, y, groups)]
-    found += series_signs(columns, inputs, y, groups)
+    found = list(copy_signs(x, inputs, y, groups, None if dataset.classes else dataset.train.y))
+    # Each kind of check is imported only for the data that can show its sign.
+    if columns := {**dataset.unread, **inputs}:
+        from pacbayes_jax.data._dependence.identifiers import identifier_signs
+        from pacbayes_jax.data._dependence.series import series_signs
+
+        found = [
+            *identifier_signs(columns, inputs, y, groups),
+            *found,
+            *series_signs(columns, inputs, y, groups),
+        ]
     if isinstance(x, Pictures) or (dataset.is_users and isinstance(x, np.ndarray) and x.ndim > 2):
+        from pacbayes_jax.data._dependence.near_copies import picture_signs
+
         found += [Sign(text, True) for text in picture_signs(x, y, groups)]
     return tuple(found)
 

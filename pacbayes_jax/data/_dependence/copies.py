@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacbayes_jax.data._dataset import Table
+from pacbayes_jax.data._dataset import Pictures, Table
 from pacbayes_jax.data._dependence.sign import Sign
-from pacbayes_jax.data._pictures.decoding import Pictures
 from pacbayes_jax.data._tables.cells import as_numpy
-from pacbayes_jax.data._tables.column_notes import numbers_rows
+from pacbayes_jax.data._tables.numerals import numbers_rows
 
 _DEVIATIONS = 3  # How far the copies must exceed their chance count, which is itself random.
 _PAIRS_MARGIN = 1.1  # The same for pairs of equal rows, of which one common row makes very many.
@@ -22,13 +21,20 @@ _LONG = 8  # Characters or digits. A lone column of longer values does not repea
 
 
 def copy_signs(
-    x: Any, named: Mapping[str, pa.Array], y: np.ndarray, groups: np.ndarray | None
+    x: Any,
+    named: Mapping[str, pa.Array],
+    y: np.ndarray,
+    groups: np.ndarray | None,
+    targets: np.ndarray | None,
 ) -> Iterator[Sign]:
     """Copies matter once a class has more than half the square root of its size beyond chance.
 
-    Fewer move its error by at most about a quarter of the bound's slack.
+    Fewer move its error by at most about a quarter of the bound's slack. A copy repeats any `targets` too.
     """
     columns, hashes = _columns_and_hashes(x, named, y)
+    of_inputs = hashes - _scrambled(y, -1)
+    if targets is not None:
+        hashes += _scrambled(np.unique(targets, axis=0, return_inverse=True)[1].ravel(), len(columns))
     rows = np.arange(len(y))
     if groups is not None:  # The rows of one group may depend on each other in any way.
         rows = np.sort(np.unique(hashes + _scrambled(groups, -2), return_index=True)[1])
@@ -46,7 +52,7 @@ def copy_signs(
         columns = sorted(columns, key=lambda column: len(column.unique()))
     # Within a class, a sharp label alone makes coarse columns go together. So the inputs must repeat too
     # often with no regard to the label, as well.
-    if len(suspects) and not _exceeds_chance(columns, hashes - _scrambled(y, -1), rows):
+    if len(suspects) and not _exceeds_chance(columns, of_inputs, rows):
         suspects = suspects[:0]
     for label in suspects:
         members = rows[y[rows] == label]

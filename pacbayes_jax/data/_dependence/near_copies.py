@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from pacbayes_jax.data._dataset import Pictures
 from pacbayes_jax.data._dependence.similarity import near_copies, thumbnails_of
 from pacbayes_jax.data._groups import FEWEST_GROUPS
-from pacbayes_jax.data._pictures.decoding import Pictures
 from pacbayes_jax.data._pictures.folder import found_in
 
 Pairs = list[tuple[int, int]]

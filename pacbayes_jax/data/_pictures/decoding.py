@@ -18,6 +18,7 @@ from PIL import Image, ImageOps
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.progress import progress_bar
+from pacbayes_jax.data._dataset import Pictures
 from pacbayes_jax.data._files import refuse_large
 from pacbayes_jax.models._encoders.interface import PICTURES, Raw, pixels_digest
 
@@ -55,27 +56,14 @@ class Source:
             return as_rgb(_opened(file, path), self.white_level)
 
 
-@dataclass(frozen=True)
-class Pictures:
-    """`sources` holds a `Source` for each picture, and `digests` the 32 bytes of its hash in a row."""
-
-    sources: np.ndarray
-    digests: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "Pictures":
-        return Pictures(self.sources[rows], self.digests[rows])
-
-    def raw(self) -> Raw:
-        digests = [each.digest for each in self.sources]
-        return Raw(
-            PICTURES, digests, lambda row: self.sources[row].load(), lambda row: str(self.sources[row])
-        )
-
-
-def are_pictures(x: Any) -> bool:
-    """Says whether this is a list, an array or a Series of paths or of Pillow's pictures."""
-    is_listed = isinstance(x, list | tuple) or (getattr(x, "ndim", 0) == 1 and x.dtype == object)
-    return is_listed and len(x) > 0 and isinstance(next(iter(x)), os.PathLike | Image.Image)
+def raw_pictures(pictures: Pictures) -> Raw:
+    sources = pictures.sources
+    return Raw(
+        PICTURES,
+        [each.digest for each in sources],
+        lambda row: sources[row].load(),
+        lambda row: str(sources[row]),
+    )
 
 
 def pictures_of(given: Sequence[Any], shows_progress: bool = False, white_level: int = 0) -> Pictures:

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._dataset import Dataset, Grouping, Labelled
+from pacbayes_jax.data._dataset import FEWEST_ROWS, Dataset, Grouping, Labelled, Targets
 from pacbayes_jax.data._groups import grouping_of
 from pacbayes_jax.data._pictures.decoding import pictures_of
 from pacbayes_jax.data._pictures.metadata import METADATA, labels_in, metadata_of, refuse_other_labels
 from pacbayes_jax.data._tables.cells import Cells, listed, matches, texts_of
-from pacbayes_jax.data._tables.user_table import FEWEST_ROWS
+from pacbayes_jax.data._tables.user_table import Reading
 
 _SYSTEM_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")
 _SIDECARS = (".md", ".yaml", ".yml", ".xmp", ".aae", ".log")  # Python's table of types lacks these.
@@ -28,21 +28,15 @@ _TYPES = mimetypes.MimeTypes()  # Python's own table, which no file on this mach
 _LAYOUT = f"must hold a subfolder for each of two or more classes, or a {METADATA} that labels its pictures."
 
 
-def read_folder(
-    folder: Path,
-    declared: Sequence[str],
-    shows_progress: bool,
-    label: str = "",
-    group: str = "",
-    white_level: int = 0,
-    rules: int = 2,
-) -> Dataset:
-    paths, notes = listing_of(folder)
-    names, declared = list(paths), [unicodedata.normalize("NFC", name) for name in declared]
+def read_folder(folder: Path, reading: Reading, shows_progress: bool, white_level: int = 0) -> Dataset:
+    (paths, notes), label, group, rules = listing_of(folder), reading.label, reading.group, reading.rules
+    names, declared = list(paths), tuple(unicodedata.normalize("NFC", name) for name in reading.classes)
     # Under the first rules, the subfolders were the classes whatever they looked like.
     fault, cells = _why_not_classes(folder, names, declared) if rules > 1 else "", None
+    if reading.targets is not Targets.CLASSES:
+        fault = f"Subfolders give only classes. List each picture's target in {folder / METADATA}."
     if (folder / METADATA).is_file() and (label or fault):
-        y, classes, cells = labels_in(metadata_of(folder, names), label, group, declared)
+        y, classes, cells = labels_in(metadata_of(folder, names), reading._replace(classes=declared))
     elif label or fault:
         raise InputError(fault or f"data.label names a column of {METADATA}, but {folder} has none.")
     else:

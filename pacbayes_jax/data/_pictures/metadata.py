@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._labels import classes_of
 from pacbayes_jax.data._tables.cells import Cells, listed, position
 from pacbayes_jax.data._tables.formats import read_sheet
 from pacbayes_jax.data._tables.sheet import Expected, named_cells
+from pacbayes_jax.data._tables.user_table import Reading, targets_in
 
 METADATA = "metadata.csv"
 
@@ -37,16 +37,14 @@ def metadata_of(folder: Path, names: Sequence[str]) -> Cells:
     return in_order.with_columns(column for column in range(len(cells.names)) if column != key)
 
 
-def labels_in(
-    cells: Cells, label: str, group: str, declared: Sequence[str]
-) -> tuple[np.ndarray, tuple[str, ...], Cells]:
-    """Returns each picture's class number, the classes' names and the remaining columns."""
+def labels_in(cells: Cells, reading: Reading) -> tuple[np.ndarray, tuple[str, ...], Cells]:
+    """Returns each picture's target, the classes' names and the remaining columns."""
+    label, group = reading.label, reading.group
     others = [name for name in cells.names if name.casefold() != group.casefold()]
     if not label and len(others) != 1:
         raise InputError(f"Name the label column of {cells.source} as data.label. It has {listed(others)}.")
     column = position(label or others[0], cells.names, "data.label")
-    what = f"The label column {cells.names[column]!r} of {cells.source}"
-    y, classes = classes_of(cells.columns[column], what, lambda row: cells.place(row, column), declared)
+    y, classes = targets_in(cells, column, reading)
     return y, classes, cells.with_columns(each for each in range(len(cells.names)) if each != column)
 
 

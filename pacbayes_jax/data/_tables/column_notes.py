@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from pacbayes_jax.data._labels import lookalikes
@@ -11,7 +10,6 @@ from pacbayes_jax.data._tables import numerals
 from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.data._tables.columns import SAMPLE_ROWS, Column, code_among_numbers, mostly_numbers
 
-_ID_NAME = re.compile(r"(?i)(.*[\s_.-])?(id|uuid|index|key|number|no\.?)|(?-i:.*[a-z]I[dD])|unnamed: 0")
 _WORD = re.compile(r"(?:^|\s)[^\W\d_]+\b")
 
 
@@ -38,7 +36,7 @@ def column_notes(cells: Cells, columns: Sequence[Column], left_out: Collection[s
                 f"encoder to read it, {how}. Otherwise {cure}."
             )
         elif len(distinct) > 0.9 * len(sample) and (
-            is_category or numbers_rows(column.name, all_texts, sample.lines)
+            is_category or numerals.numbers_rows(column.name, all_texts, sample.lines)
         ):
             yield (
                 f"{it} looks like an identifier: nearly every row has its own value. If it is one, {cure}. "
@@ -62,16 +60,3 @@ def is_free_text(texts: pa.Array) -> bool:
         for text in present
     )
     return 2 * sentences > len(present) and 2 * len(set(present)) > len(present)
-
-
-def numbers_rows(name: str, column: pa.Array, lines: np.ndarray) -> bool:
-    """Says whether a column is named as an identifier is, counts the lines, or starts each with a code."""
-    if _ID_NAME.fullmatch(name):
-        return True
-    if not str(column[0]).removesuffix(".0").isdecimal():
-        return False
-    numbers = numerals.values(column.cast(pa.string()), ".")[np.argsort(lines)]
-    if not np.all((numbers >= 0) & (numbers == np.floor(numbers))):
-        return False
-    is_counting = np.all(np.diff(numbers) > 0) and np.ptp(numbers) <= 2 * np.ptp(lines)
-    return bool(is_counting or (name == "0" and np.median(numbers) >= 10**4))

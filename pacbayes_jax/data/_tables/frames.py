@@ -90,3 +90,13 @@ def plain(text: str) -> str:
 
 def in_pandas(x: Any) -> Any:
     return x if hasattr(x, "iloc") else x.to_pandas()
+
+
+def index_columns(x: Any) -> dict[str, Any]:
+    """A pandas DataFrame often keeps its times or its patients in its index."""
+    levels = map(x.index.get_level_values, range(x.index.nlevels)) if hasattr(x, "iloc") else ()
+    return {
+        str(level.name or "index"): column_texts(level)
+        for level in levels
+        if isinstance(level.name, str) or level.dtype.kind == "M"
+    }

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._arrays import column_names
+from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._preprocessing import Transform
 from pacbayes_jax.data._tables import frames, numerals
 from pacbayes_jax.data._tables.cells import Cells, required_columns, texts_of
@@ -24,7 +25,7 @@ _LONGEST_CHANCE_COUNT = 100  # No example is likely to hold 0, 1, 2 and so on fo
 _OTHER_MARK = {".": ",", ",": "."}
 
 
-def new_cells(given: Any, source: str, columns: Sequence[Column], inputs: Mapping[str, Any]) -> Cells:
+def new_cells(given: Any, source: str, columns: Sequence[Column], inputs: InputFormat) -> Cells:
     """Returns the run's columns in their order. Without names on both sides, they count by position."""
     wanted = [column.name for column in columns]
     cells = _in_file(given, wanted, inputs) if isinstance(given, Path) else _in_memory(given, wanted, source)
@@ -81,16 +82,14 @@ def _in_memory(x: Any, wanted: list[str], source: str) -> Cells:
     return frames.cells_of(pd.DataFrame(values).set_axis(wanted, axis=1), source)
 
 
-def _in_file(path: Path, wanted: list[str], inputs: Mapping[str, Any]) -> Cells:
+def _in_file(path: Path, wanted: list[str], inputs: InputFormat) -> Cells:
     heading = next((name for name in wanted if not name.isdecimal()), "")
-    roles = inputs.get("roles") or dict.fromkeys(wanted, "input")
-    sheet = read_sheet(
-        path, Expected(heading, True, 0, bool(inputs.get("encoder")), inputs.get("separator", ""))
-    )
+    roles = inputs.roles or dict.fromkeys(wanted, "input")
+    sheet = read_sheet(path, Expected(heading, True, 0, bool(inputs.encoder), inputs.separator))
     for note in sheet.notes:
         _log.warning("%s", note)
     if not (heading or _is_headed_by_numbers(sheet, wanted, list(roles))):
-        return _by_position(sheet, wanted, roles, inputs.get("classes", ()))
+        return _by_position(sheet, wanted, roles, inputs.classes)
     cells = named_cells(sheet, has_header=True)
     return cells.with_columns(required_columns(wanted, cells.names, path))
 

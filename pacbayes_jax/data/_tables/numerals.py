@@ -11,6 +11,7 @@ from pacbayes_jax.data._tables.cells import as_numpy
 
 MISSING = ("", "?", "na", "n/a", "nan", "null", "#n/a", "<na>")
 
+_ID_NAME = re.compile(r"(?i)(.*[\s_.-])?(id|uuid|index|key|number|no\.?)|(?-i:.*[a-z]I[dD])|unnamed: 0")
 _IS_MISSING = pc.SetLookupOptions(pa.array(MISSING))
 _SPACED = " \u00a0\u202f'\u2019"  # Between groups of thousands, whatever the decimal mark.
 _GROUP_MARKS = {".": "," + _SPACED, ",": "." + _SPACED}
@@ -74,3 +75,16 @@ def values(texts: pa.Array, mark: str) -> np.ndarray:
 
 def values_by_either_mark(texts: pa.Array) -> np.ndarray:
     return np.where(fit_mark(texts, "."), values(texts, "."), values(texts, ","))
+
+
+def numbers_rows(name: str, column: pa.Array, lines: np.ndarray) -> bool:
+    """Says whether a column is named as an identifier is, counts the lines, or starts each with a code."""
+    if _ID_NAME.fullmatch(name):
+        return True
+    if not str(column[0]).removesuffix(".0").isdecimal():
+        return False
+    numbers = values(column.cast(pa.string()), ".")[np.argsort(lines)]
+    if not np.all((numbers >= 0) & (numbers == np.floor(numbers))):
+        return False
+    is_counting = np.all(np.diff(numbers) > 0) and np.ptp(numbers) <= 2 * np.ptp(lines)
+    return bool(is_counting or (name == "0" and np.median(numbers) >= 10**4))

@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._arrays import as_array
 from pacbayes_jax.data._dataset import Dataset
 from pacbayes_jax.data._groups import grouping_from
+from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._tables import frames, user_table
 from pacbayes_jax.data._tables.cells import as_numpy, required_columns
 from pacbayes_jax.data._tables.formats import read_sheet
@@ -23,12 +24,13 @@ _CURE = "Save it again."
 _AS_NUMBERS = {"True": "1", "False": "0", "": "nan"}
 
 
-def readings(path: Path, inputs: Mapping[str, Any], reading: user_table.Reading) -> Iterator[Dataset]:
+def readings(path: Path, inputs: InputFormat, reading: user_table.Reading) -> Iterator[Dataset]:
     """Yields a data set for each choice of label and groups among the columns that are no inputs.
 
     The caller knows the run's by its fingerprint, so those two columns may have any names.
     """
-    frame, wanted = _frame(path, inputs["names"], reading.has_text), inputs["names"]
+    wanted = inputs.names or []
+    frame = _frame(path, wanted, reading.has_text)
     names = list(map(str, frame.columns))
     used = required_columns(wanted, names, path)
     x = _examples(frame.iloc[:, used].set_axis(wanted, axis=1), inputs, reading, str(path))
@@ -39,7 +41,9 @@ def readings(path: Path, inputs: Mapping[str, Any], reading: user_table.Reading)
             groupings.append(grouping_from(column, len(frame), reading.group, str(path)))
     for column in spare:
         try:
-            dataset = from_examples(x, np.asarray(column), wanted, str(path), reading.encode, reading.classes)
+            dataset = from_examples(
+                x, np.asarray(column), wanted, str(path), reading.encode, reading.classes, reading.targets
+            )
         except InputError:
             continue
         yield from map(dataset.grouped, groupings) if reading.group else [dataset]
@@ -59,13 +63,13 @@ def _frame(path: Path, names: list[str], has_text: bool) -> Any:
     return frame.reset_index(names=[f"__index_level_{level}__" for level in range(frame.index.nlevels)])
 
 
-def _examples(frame: Any, inputs: Mapping[str, Any], reading: user_table.Reading, source: str) -> Any:
-    if inputs["columns"]:
+def _examples(frame: Any, inputs: InputFormat, reading: user_table.Reading, source: str) -> Any:
+    if inputs.columns:
         cells = frames.cells_of(frame, source)
         # A file of text cannot say which numbers are categories, so the run's config does.
         declared = frozenset(name for name in cells.names if f",{name}," in f",{reading.categorical},")
         return cells.with_columns(range(len(cells.names)), categorical=declared)
     numbers = as_array(frame.replace(_AS_NUMBERS), source)
     with np.errstate(invalid="ignore"):
-        typed = numbers.astype(inputs["type"])
+        typed = numbers.astype(inputs.type)
     return typed if not reading.encode and np.array_equal(typed, numbers) else numbers

@@ -9,13 +9,6 @@ from pacbayes_jax.data._tables.column_notes import is_free_text
 from pacbayes_jax.data._tables.columns import Typing, fitted_columns
 
 
-def are_texts(x: Any) -> bool:
-    """Says whether this is a list, an array or a Series of strings, of which some may be missing."""
-    is_listed = isinstance(x, list | tuple) or len(getattr(x, "shape", ())) == 1
-    may_hold_text = getattr(getattr(x, "dtype", None), "kind", "O") in "OUT"
-    return is_listed and may_hold_text and any(isinstance(each, str) for each in x)
-
-
 def as_frame(texts: Any, name: str) -> Any:
     import pandas as pd  # Slow to import.
 

@@ -1,27 +1,28 @@
 """A user's table as a data set: its header, its label and the columns that count."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._dataset import Dataset, Grouping, Labelled
+from pacbayes_jax.data._dataset import FEWEST_ROWS, Dataset, Grouping, Labelled, Targets, refuse_few
 from pacbayes_jax.data._groups import grouping_of
-from pacbayes_jax.data._labels import classes_of
+from pacbayes_jax.data._labels import classes_of, quantities_of
 from pacbayes_jax.data._tables import numerals
 from pacbayes_jax.data._tables.cells import POSITION, Cells, listed, position, positions
+from pacbayes_jax.data._tables.columns import Typing, fitted_columns
 from pacbayes_jax.data._tables.formats import read_sheet
 from pacbayes_jax.data._tables.sheet import Expected, Sheet, named_cells
 
-FEWEST_ROWS = 50
 DECIMAL_MARKS = {"auto": "", "point": ".", "comma": ","}
-HEADERS = ("auto", "yes", "no")
 
 
 class Reading(NamedTuple):
-    """The fields of a config's `data` section that say how a file is read, and whether an encoder follows."""
+    """How a file is read. `has_text` says that an encoder follows."""
 
     label: str = ""
     ignore: str = ""
@@ -34,6 +35,7 @@ class Reading(NamedTuple):
     separator: str = ""
     rules: int = 2
     has_text: bool = False
+    targets: Targets = Targets.CLASSES
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
@@ -52,7 +54,7 @@ def read_table(path: Path, reading: Reading) -> Dataset:
             "data.label is missing. Give the label column's name, or its position (0 is the first, -1 the "
             f"last). The first row of {path} is: {listed(first, 40)}."
         )
-    has_header = _has_header(sheet, reading.label) if reading.header == "auto" else reading.header == "yes"
+    has_header = _has_header(sheet, reading) if reading.header == "auto" else reading.header == "yes"
     cells = named_cells(sheet, has_header)
     is_open = reading.rules > 1 and reading.header != "no" and not (sheet.is_named or reading.classes)
     if is_open and len(cells) >= FEWEST_ROWS:
@@ -74,8 +76,7 @@ def labelled(cells: Cells, reading: Reading, notes: Sequence[str] = ()) -> Datas
         beside = "the label and the group" if reading.group else "the label"
         raise InputError(f"No column of {source} is left beside {beside}. List fewer in data.ignore.")
     refuse_few(source, len(cells))
-    what = f"The label column {names[label]!r} of {source}"
-    y, classes = classes_of(cells.columns[label], what, lambda row: cells.place(row, label), reading.classes)
+    y, classes = targets_in(cells, label, reading)
     inputs = cells.with_columns(
         kept,
         categorical=cells.categorical | {names[index] for index in categorical},
@@ -93,6 +94,17 @@ def labelled(cells: Cells, reading: Reading, notes: Sequence[str] = ()) -> Datas
     ).grouped(grouping)
 
 
+def targets_in(cells: Cells, index: int, reading: Reading) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Returns a column's quantities, or its class numbers and the classes' names."""
+    texts, place = cells.columns[index], functools.partial(cells.place, column=index)
+    if reading.targets is Targets.CLASSES:
+        what = f"The label column {cells.names[index]!r} of {cells.source}"
+        return classes_of(texts, what, place, reading.classes)
+    decimal = DECIMAL_MARKS[reading.decimal] or cells.decimal
+    [column] = fitted_columns(cells.with_columns([index], categorical=frozenset(), decimal=decimal), Typing())
+    return quantities_of(texts, place, column.decimal or ".", column.unit), ()
+
+
 def group_position(word: str, names: Sequence[str], label: int) -> int | None:
     group = position(word, names, "data.group") if word else None
     if group == label:
@@ -103,28 +115,22 @@ def group_position(word: str, names: Sequence[str], label: int) -> int | None:
     return group
 
 
-def refuse_few(path: object, rows: int) -> None:
-    if rows < FEWEST_ROWS:
-        raise InputError(
-            f"{path} has too few rows: {rows}. Some are set aside for the prior and for testing, so it needs "
-            f"{FEWEST_ROWS}, and a useful certificate takes hundreds."
-        )
-
-
 def words(text: str, names: Sequence[str]) -> list[str]:
     return [text] if text in names else [word.strip() for word in text.split(",") if word.strip()]
 
 
-def _has_header(sheet: Sheet, label: str) -> bool:
+def _has_header(sheet: Sheet, reading: Reading) -> bool:
     """Decides whether the first row is a header, and asks for `data.header` if the signs disagree.
 
     One sign is a label that is no class, and the other is text that stands above numbers.
     """
-    cells = named_cells(sheet, has_header=False)
+    cells, label = named_cells(sheet, has_header=False), reading.label
     if sheet.is_named or not POSITION.fullmatch(label) or tuple(cells.row(0)) == cells.names:
         return True
     labels = cells.columns[position(label, cells.names, "data.label")]
     is_a_class = pc.index(labels[1:], labels[0]).as_py() >= 0
+    if reading.targets is not Targets.CLASSES:  # Any number may be a target.
+        is_a_class = numerals.unit_of(labels[0].as_py()) is not None or numerals.are_numbers(labels[:1])[0]
     numeric = [
         column[:1]
         for column in cells.columns

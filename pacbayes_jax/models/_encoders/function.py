@@ -1,15 +1,12 @@
 """A user's own function as an encoder."""
 
-import functools
-import hashlib
-import inspect
-import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
+from pacbayes_jax._base.code_hashes import source_hash
 from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax.models._encoders.interface import ARRAYS, PICTURES, Encoded, resized
 from pacbayes_jax.models._encoders.state import state_of
@@ -30,11 +27,17 @@ class UsersFunction:
                 "its folder, or a function from a batch of examples to their features."
             )
         self.name, self._function, self._code, self._size = str(name), function, code, size
-        self._source = _source_hash(function)
+        self._source = source_hash(function)
         self.key = f"{self.name} {self._source} {code} size={size}"
 
     def identity(self) -> dict[str, Any]:
-        return {"name": self.name, "revision": None, "hash": self._source, "code": self._code or None}
+        return {
+            "name": self.name,
+            "revision": None,
+            "hash": self._source,
+            "code": self._code or None,
+            "is_function": True,
+        }
 
     def state(self) -> dict[str, str]:
         return state_of(self._function)
@@ -79,15 +82,3 @@ def _bounded_batches(pictures: Iterable[Any]) -> Iterator[list[Any]]:
             batch = []
     if batch:
         yield batch
-
-
-def _source_hash(function: Any) -> str | None:
-    """Hashes the function's own text, or its class's. One that was typed at a prompt has none."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    function = inspect.unwrap(function)
-    try:
-        source = inspect.getsource(function if inspect.isroutine(function) else type(function))
-    except (OSError, TypeError):
-        return None
-    return f"sha256:{hashlib.sha256(textwrap.dedent(source).encode()).hexdigest()}"

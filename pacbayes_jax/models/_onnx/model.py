@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax._base.version import __version__
@@ -26,25 +26,43 @@ _FATAL_ONLY = 4  # ONNX Runtime would log the errors that it also raises.
 
 
 def as_onnx(
-    network: Network, weights: Mapping[str, Any], shape: Sequence[int], dtype: Any
+    network: Network,
+    weights: Mapping[str, Any],
+    shape: Sequence[int],
+    dtype: Any,
+    scaling: tuple[float, float] | None = None,
 ) -> onnx.ModelProto:
-    """Returns a model from `x`, a batch of any size of examples of this shape and type, to `logits`."""
+    """Returns a model from `x`, a batch of any size of examples of this shape and type, to `logits`.
+
+    With a regression's centre and spread as `scaling`, it gives the `prediction` instead, in float64.
+    """
     x = Tensor((*jax.export.symbolic_shape("batch"), *shape), np.dtype(dtype), "x")
     graph = Graph(_RULES, x)
 
     def logits_of(x: jax.Array, *arrays: jax.Array) -> jax.Array:
-        return network.apply(dict(zip(weights, arrays, strict=True)), scaled(x))
+        outputs = network.apply(dict(zip(weights, arrays, strict=True)), scaled(x))
+        return outputs.reshape(x.shape[0]) if scaling else outputs
 
     cure = "Deploy the network in Flax, with .network.variables."
     with jax.default_matmul_precision("highest"), blaming_user("ONNX cannot express this model", cure):
         logits = graph.call(logits_of, x, *(constant(np.asarray(each)) for each in weights.values()))
-    graph.nodes.append(helper.make_node("Identity", [graph.name_of(logits)], ["logits"]))
+    if scaling:
+        output = declared("prediction", np.dtype(np.float64), logits.shape)
+        graph.constants += map(numpy_helper.from_array, np.array(scaling), ("centre", "spread"))
+        graph.nodes += [
+            helper.make_node("Cast", [graph.name_of(logits)], ["standardised"], to=onnx.TensorProto.DOUBLE),
+            helper.make_node("Mul", ["standardised", "spread"], ["deviation"]),
+            helper.make_node("Add", ["deviation", "centre"], ["prediction"]),
+        ]
+    else:
+        output = declared("logits", logits.dtype, logits.shape)
+        graph.nodes.append(helper.make_node("Identity", [graph.name_of(logits)], ["logits"]))
     if (size := sum(each.ByteSize() for each in graph.constants)) > _MOST_BYTES:
         raise InputError(
             f"The network takes {size / 1e9:.1f} GB, and one ONNX file holds at most 2.1 GB. Deploy it in "
             "Flax, with .network.variables."
         )
-    ends = [declared("x", x.dtype, x.shape)], [declared("logits", logits.dtype, logits.shape)]
+    ends = [declared("x", x.dtype, x.shape)], [output]
     return helper.make_model(
         helper.make_graph(graph.nodes, "network", *ends, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -62,7 +80,7 @@ def run(content: bytes, x: np.ndarray) -> np.ndarray:
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         batches = (np.ascontiguousarray(x[start : start + _BATCH]) for start in range(0, len(x), _BATCH))
-        return np.concatenate([session.run(["logits"], {"x": batch})[0] for batch in batches])
+        return np.concatenate([session.run(None, {"x": batch})[0] for batch in batches])
     except Exception as error:  # ONNX Runtime's errors share no narrower class.
         raise InputError(
             f"ONNX Runtime cannot run the exported model: {error}\nMake the model compute in float32 and "

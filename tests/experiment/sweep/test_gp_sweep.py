@@ -6,7 +6,7 @@ from gp_support import gp_arguments
 from support import pacbayes, read_json, run_folders
 
 from pacbayes_jax._cli.flags import parse_sweep_flags
-from pacbayes_jax._experiment.sweep.plan import make_plan
+from pacbayes_jax._runs.sweep.plan import make_plan
 
 pytestmark = pytest.mark.slow
 

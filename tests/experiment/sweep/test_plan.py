@@ -3,9 +3,9 @@ import pytest
 from support import SMALL, pacbayes, sweep_arguments
 
 from pacbayes_jax._cli.flags import parse_sweep_flags
-from pacbayes_jax._experiment.config.fields import DEFAULTS
-from pacbayes_jax._experiment.methods.weights.method import METHOD
-from pacbayes_jax._experiment.sweep import hyper, plan
+from pacbayes_jax._runs.config.fields import DEFAULTS
+from pacbayes_jax._runs.methods.weights.method import METHOD
+from pacbayes_jax._runs.sweep import hyper, plan
 
 A, B = hyper.sweep("a", [1, 2]), hyper.sweep("b", [3, 4])
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from scipy import optimize, special, stats
 
-from pacbayes_jax._experiment.config.fields import DEFAULTS
-from pacbayes_jax._experiment.config.identity import run_id
-from pacbayes_jax._experiment.store.manifest import Entry
-from pacbayes_jax._experiment.sweep.selection import beaten, pools, sole_winner, sweep_result
-from pacbayes_jax._experiment.sweep.standing import in_pool
+from pacbayes_jax._runs.config.fields import DEFAULTS
+from pacbayes_jax._runs.config.identity import run_id
+from pacbayes_jax._runs.store.manifest import Entry
+from pacbayes_jax._runs.sweep.selection import beaten, pools, sole_winner, sweep_result
+from pacbayes_jax._runs.sweep.standing import in_pool
 from pacbayes_jax.bounds import RiskEstimate, holdout_bound
 from pacbayes_jax.bounds._inequalities import certificate_of
 

@@ -23,11 +23,11 @@ from support import (
     sweep_arguments,
 )
 
-from pacbayes_jax._experiment import single
-from pacbayes_jax._experiment.config.fields import flattened
-from pacbayes_jax._experiment.devices import Machine
-from pacbayes_jax._experiment.methods.weights import capacity
-from pacbayes_jax._experiment.store.metrics import read_metrics
+from pacbayes_jax._base.devices import Machine
+from pacbayes_jax._methods.metrics import read_metrics
+from pacbayes_jax._methods.pac_bayes import capacity
+from pacbayes_jax._runs import single
+from pacbayes_jax._runs.config.fields import flattened
 from pacbayes_jax.training._grid import Grid
 
 pytestmark = pytest.mark.slow
@@ -45,7 +45,7 @@ OBSERVED = """
 import json, sys
 import jax
 from pacbayes_jax._cli.main import main
-from pacbayes_jax._experiment.methods.weights import protocol
+from pacbayes_jax._methods.pac_bayes import protocol
 from pacbayes_jax.training import _grid as grid, _recipe
 
 traces, shares, trace, advance = [], set(), _recipe.one_step, grid.Grid.advance
@@ -149,7 +149,7 @@ def test_a_run_alone_shares_its_batch_only_if_that_is_large(tmp_path):
     def messages(name, overrides, least_share):
         code = (
             "import sys; from pacbayes_jax._cli.main import main; "
-            "from pacbayes_jax._experiment.methods.weights import capacity; "
+            "from pacbayes_jax._methods.pac_bayes import capacity; "
             f"capacity._LEAST_SHARE = {least_share}; sys.exit(main(sys.argv[1:]))"
         )
         command = [*FOUR_DEVICES, "-c", code, *small_arguments(tmp_path / name, overrides)]

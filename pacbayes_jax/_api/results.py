@@ -1,0 +1,183 @@
+"""A finished run, as `fit` and `load` return it."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from pacbayes_jax._methods.evidence import Record
+from pacbayes_jax._methods.interface import Arrays
+from pacbayes_jax._methods.pac_bayes.evidence import NetworkEvidence
+from pacbayes_jax._methods.pac_bayes.weights import distribution
+from pacbayes_jax._methods.summary import summary
+from pacbayes_jax.bounds._statement import Statement, as_html
+from pacbayes_jax.certificates._distributions import FAMILIES, Distribution
+from pacbayes_jax.data._input_format import InputFormat
+
+if TYPE_CHECKING:
+    from pacbayes_jax._api.fixed_network import FixedNetwork
+    from pacbayes_jax._methods.predictors import Predictor
+
+
+class Origin(NamedTuple):
+    """Gives a run's other parts when they are first needed, from memory or from its folder."""
+
+    config: Callable[[], dict[str, Any]]
+    arrays: Callable[[], Arrays]
+    predictor: "Callable[[Arrays], Predictor]"
+    noise: Any = "gaussian"
+    labels: np.ndarray | None = None  # As the caller spelt them.
+
+
+class Result:
+    """A finished run of any kind. Print it, or show it in a notebook, for its bounds in plain words.
+
+    If the run is part of a sweep, every bound here is corrected for that search.
+
+    Attributes:
+        statements: What the run guarantees, with the confidence, the assumptions and the notes.
+        certificate: The numbers behind the main bound, as a `bounds.Certificate` or as `gp.certify` returns
+            them. It is None for a plain network. For your own method it has the `.bound` and your `.numbers`.
+        assumptions: What the bounds assume beyond independent examples, in whole sentences.
+        notes: The warnings and the search that bear on them, in whole sentences.
+        baseline: The error of always answering the commonest class, or the median. None for your own task.
+    """
+
+    def __init__(self, record: Record, origin: Origin) -> None:
+        assert record.evidence
+        self._record, self._origin = record, origin
+        self.statements: tuple[Statement, ...] = tuple(record.statements)
+        self.certificate: Any = record.evidence.certificate_for(self.statements)
+        self.assumptions: tuple[str, ...] = record.sample.assumptions
+        notes = [*record.sample.notes, *(note for each in self.statements for note in each.notes)]
+        self.notes: tuple[str, ...] = tuple(dict.fromkeys(notes))
+        self.baseline: float | None = record.sample.baseline
+
+    @property
+    def bound(self) -> float | None:
+        """The first statement's bound, or None if the run states none. A regression's is in the target's units."""
+        return self.statements[0].bound if self.statements else None
+
+    @functools.cached_property
+    def config(self) -> Mapping[str, Any]:
+        """The run's settings, by their dotted paths, such as "prior.scale"."""
+        return self._origin.config()
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels, in the order of the network's outputs. A regression has none."""
+        if self._origin.labels is not None:
+            return self._origin.labels.copy()
+        return typed_labels(self._record.sample.inputs or self._predictor.inputs)
+
+    def predict(self, x: Any) -> np.ndarray:
+        """Answers for new examples, by the `predict` of your own method."""
+        return self._answers(self._predictor.outputs_with_warnings(x, "own", None))
+
+    def save(self, dir: str | os.PathLike[str]) -> None:
+        """Writes a run's folder, for `load`, `pacbayes verify` and `pacbayes predict`. No example is saved.
+
+        Args:
+            dir: A local folder, which must not hold another run.
+        """
+        from pacbayes_jax._runs.store.saving import save
+
+        save(dir, dict(self.config), self._record, self._arrays)
+
+    def __repr__(self) -> str:
+        return summary(self._record)
+
+    def _repr_html_(self) -> str | None:
+        return as_html(self.statements) or None
+
+    @functools.cached_property
+    def _arrays(self) -> Arrays:
+        return self._origin.arrays()
+
+    @functools.cached_property
+    def _predictor(self) -> "Predictor":
+        return self._origin.predictor(self._arrays)
+
+    def _answers(self, outputs: np.ndarray) -> np.ndarray:
+        has_classes = self._record.sample.measure.has_classes
+        return (
+            self.classes[outputs.argmax(axis=1)] if has_classes else self._predictor.in_target_units(outputs)
+        )
+
+
+class Fitted(Result):
+    """A trained and certified network. It has the attributes of every `Result`, and these.
+
+    Attributes:
+        holdout: The hold-out bound of a learnt prior's mean network, or None for a data-free prior.
+        test_error: The errors of the "stochastic", "mean" and "ensemble" predictors on the test examples.
+            They are estimates, and are None if no examples were kept for testing.
+    """
+
+    def __init__(self, record: Record, origin: Origin) -> None:
+        super().__init__(record, origin)
+        assert isinstance(record.evidence, NetworkEvidence)
+        self._evidence, self.holdout = record.evidence, record.evidence.holdout
+        self.test_error: dict[str, float | None] = record.evidence.test_error._asdict()
+
+    @property
+    def network(self) -> "FixedNetwork | None":
+        """The one fixed network that the run ends with, and its own certificate. None if it has none."""
+        from pacbayes_jax._api.fixed_network import FixedNetwork
+
+        if self._evidence.network is None:
+            return None
+        statement = next(each for each in self.statements if each.predictor == "network")
+        return FixedNetwork(self._evidence.network, statement, self)
+
+    @property
+    def prior(self) -> Distribution:
+        """The prior, as a `certificates.Distribution` over the network's arrays."""
+        return self._distribution("prior")
+
+    @property
+    def posterior(self) -> Distribution:
+        """The posterior, which can be the prior for examples that it never saw."""
+        return self._distribution("posterior")
+
+    def predict(self, x: Any, *, predictor: str = "stochastic", seed: int | None = None) -> np.ndarray:
+        """Answers for new examples.
+
+        Args:
+            x: A batch of examples like those of the run. A DataFrame's columns are matched by name. A run
+                with an encoder takes its pictures or texts, not their features.
+            predictor: "stochastic" draws fresh weights for each example, and is what the certificate covers.
+                "network" is the fixed network, which has its own. "mean" and "ensemble" are not certified.
+            seed: Makes the draws repeatable. Calls with one seed share their draws, so leave it out when you
+                label examples one call at a time.
+
+        Returns:
+            For each example, a label like those of the run, a regression's number in the target's units, or
+            the network's outputs for your own task.
+        """
+        return self._answers(self._predictor.outputs_with_warnings(x, predictor, seed))
+
+    def _distribution(self, which: str) -> Distribution:
+        noise = self._origin.noise
+        family = FAMILIES.get(noise) if isinstance(noise, str) else None
+        return distribution(self._arrays, which, family or self._predictor.posterior.family)  # type: ignore[attr-defined]
+
+
+def result_of(record: Record, origin: Origin) -> Any:
+    return (Fitted if isinstance(record.evidence, NetworkEvidence) else Result)(record, origin)
+
+
+def typed_labels(inputs: InputFormat) -> np.ndarray:
+    """A folder keeps the classes' names as text. They are numbers or Booleans again, unless y was text."""
+    names = np.array(inputs.classes)
+    if inputs.labels_are_text:
+        return names
+    if set(names) == {"False", "True"}:
+        return names == "True"
+    for kind in (np.int64, np.float64):
+        with contextlib.suppress(ValueError, OverflowError):
+            return names.astype(kind)
+    return names

@@ -1,1 +1,0 @@
-"""The only layer that knows configs, flags and folders."""

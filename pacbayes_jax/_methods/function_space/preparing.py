@@ -1,0 +1,164 @@
+"""A function-space run's problem: its examples, their binary labels, and its kernel."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from pacbayes_jax._base import user_code
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.signatures import required_arguments
+from pacbayes_jax._methods.function_space.settings import FunctionSpaceSettings, KernelChoice
+from pacbayes_jax._methods.problem import Problem
+from pacbayes_jax._methods.settings import Settings
+from pacbayes_jax._methods.source import Source
+from pacbayes_jax.data._dataset import Labelled
+from pacbayes_jax.data._input_format import InputFormat
+from pacbayes_jax.gp import _learnt_prior, _memory
+from pacbayes_jax.gp._certify import Inference, check_examples, naming_rows
+from pacbayes_jax.gp._kernels import choice
+from pacbayes_jax.gp._kernels.gram import Kernel
+from pacbayes_jax.gp._kernels.keras_zoo import ZOO
+from pacbayes_jax.models._flax import is_module
+from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
+
+_TEST_ORDER, _TRAIN_COINS, _TEST_COINS = 1, 2, 3  # Streams of data.seed. Never change one.
+_HANDED_ON = ("depth", "sigma_w", "sigma_b", "width")  # To a user's function that asks for them.
+_KERAS_BYTES = 350e6  # Building and compiling the deepest of its networks, with hundreds of layers.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class KernelProblem(Problem):
+    """Labels are -1 or +1, and the first `prior_size` examples learn the prior. `rows` are their original places."""
+
+    train: Labelled[np.ndarray]
+    test: Labelled[np.ndarray]
+    rows: np.ndarray
+    prior_size: int
+    kernel: Kernel
+
+    @property
+    def method(self) -> FunctionSpaceSettings:
+        return self.settings.method
+
+    @property
+    def levels(self) -> dict[str, Any]:
+        return {
+            name: getattr(self.settings.certificate, name)
+            for name in ("delta", "gamma", "delta_mc", "num_priors")
+        }
+
+    @property
+    def peak_bytes(self) -> int:
+        method, x, tested = self.method, self.train.x, len(self.test.x)
+        particles = method.gp.particles if method.gp.method == "smc" else 0
+        needed = _memory.peak_bytes(
+            len(x), tested, math.prod(x.shape[1:]), particles, prior_size=self.prior_size
+        )
+        needed += self.kernel.working_bytes(len(x) + tested)
+        if method.kernel.name in ZOO:
+            weights = 4e6 * ZOO[method.kernel.name].millions_of_weights
+            # A draw and its copy on the device; training adds gradients and momentum.
+            needed += int(_KERAS_BYTES + weights * (6 if method.sgd.runs else 2))
+        return needed
+
+    def check_memory(self) -> None:
+        _memory.require(self.peak_bytes, len(self.train.x))
+
+
+def prepared(method: FunctionSpaceSettings, source: Source) -> KernelProblem:
+    """A smaller data.train_size gives a prefix of these examples, and no other setting reorders them."""
+    settings, data = source.settings, source.settings.data
+    _check_data(source)
+    splits = source.split(prior_fraction=0, takes_groups=False)
+    order = np.arange(len(splits.bound_set.y)) if data.shuffle else np.argsort(splits.bound_indices)
+    all_tested = len(splits.test.y)
+    test_order = np.random.RandomState([data.seed, _TEST_ORDER]).permutation(all_tested)[
+        : data.test_size or None
+    ]
+    unencoded = splits.unencoded and (*splits.unencoded[:2], splits.unencoded[2][test_order])
+    splits = source.encoded(
+        dataclasses.replace(splits, test=splits.test.take(test_order), unencoded=unencoded)
+    )
+
+    def with_signs(part: Labelled, places: np.ndarray, total: int, stream: int) -> Labelled:
+        chance, coin = np.random.RandomState([data.seed, stream]).random_sample((2, total))[:, places]
+        labels = np.where(np.where(chance < data.corruption, coin < 0.5, part.y > 0), 1.0, -1.0)
+        return Labelled(part.x / 255 if part.x.dtype == np.uint8 else part.x, labels)
+
+    rows, problem = splits.bound_indices[order], source.problem(splits)
+    train = with_signs(splits.bound_set.take(order), rows, len(source.dataset.train.y), _TRAIN_COINS)
+    prior_size = _learnt_prior.prior_size(len(rows), method.gp.prior_fraction)
+    if prior_size and not data.shuffle:
+        _learnt_prior.refuse_ordered(
+            np.where(splits.bound_set.y[order] > 0, 1, -1), prior_size, "Set data.shuffle=true."
+        )
+        problem = problem.qualified([_learnt_prior.IN_RANDOM_ORDER])
+    inference_of(settings).check()
+    with naming_rows(rows):
+        check_examples(*train, method.gp.likelihood)
+    kernel, positive = kernel_for(settings, train.x), float(np.mean(train.y > 0))
+    sample = dataclasses.replace(
+        problem.sample.qualified(kernel.check(train.x)),
+        baseline=min(positive, 1 - positive),
+        class_counts=None,
+        inputs=InputFormat(encoder=splits.encoder) if splits.encoder else None,
+        corruption=data.corruption,
+    )
+    test = with_signs(splits.test, test_order, all_tested, _TEST_COINS)
+    problem = dataclasses.replace(problem, sample=sample, surprises=())
+    return KernelProblem.of(problem, train=train, test=test, rows=rows, prior_size=prior_size, kernel=kernel)
+
+
+def inference_of(settings: Settings) -> Inference:
+    return Inference(**dataclasses.asdict(settings.method.gp), seed=settings.seed)
+
+
+def kernel_settings(settings: Settings) -> choice.KernelSettings:
+    given = {name: value for name, value in vars(settings.method.kernel).items() if name != "name"}
+    return choice.KernelSettings(**given, seed=settings.seed)
+
+
+def kernel_for(settings: Settings, x: np.ndarray, drawing: Drawing = DRAWINGS[0]) -> Kernel:
+    """Meets all the bad input that shows before anything of the kernel is computed."""
+    named = settings.method.kernel
+    if settings.method.sgd.runs and named.name not in choice.NETWORKS:
+        raise InputError("Only a shipped kernel of a network has that network to train. Set sgd.runs to 0.")
+    source = named.name if named.name in choice.SHIPPED else _users_kernel(named)
+    kernel = choice.kernel_for(source, kernel_settings(settings)._replace(drawing=drawing), x)
+    _memory.require(kernel.working_bytes(len(x)), len(x))
+    return kernel
+
+
+def _check_data(source: Source) -> None:
+    data, levels, classes = source.settings.data, source.settings.certificate, source.dataset.classes
+    if levels.whole + levels.gamma >= 1:
+        raise InputError(
+            "certificate.delta + certificate.delta_mc + certificate.gamma must be below 1, or no confidence "
+            "is left."
+        )
+    if data.task != "classification":
+        raise InputError(
+            "The function-space bound is for classification. Use pacbayes train, or remove data.task."
+        )
+    if data.group:
+        raise InputError(
+            "The function-space bound needs independent rows, and cannot respect data.group. Use "
+            "pacbayes train, which splits and counts whole groups, or keep one random row of each group."
+        )
+    if classes > 2:
+        raise InputError(
+            f"{data.title} has more than two classes ({classes}), but the function-space bound is for binary "
+            "labels. Set data.binary=true to classify the upper half of them against the lower."
+        )
+
+
+def _users_kernel(kernel: KernelChoice) -> Any:
+    """The named thing is the kernel or the module itself, or a function that returns one."""
+    named = user_code.load(kernel.name)
+    is_builder = callable(named) and set(required_arguments(named)) <= set(_HANDED_ON)
+    if is_module(named) or not is_builder:
+        return named
+    offered = {name: getattr(kernel, name) for name in _HANDED_ON}
+    return user_code.called(kernel.name, named, user_code.wanted(named, offered))

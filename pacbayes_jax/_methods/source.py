@@ -1,0 +1,168 @@
+"""From a data set to a problem: the split, the encoder, and the cautions that every bound carries."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._methods.audit import Audit
+from pacbayes_jax._methods.evidence import GroupCounts, Record, Sample
+from pacbayes_jax._methods.problem import Problem
+from pacbayes_jax._methods.settings import Data, Settings
+from pacbayes_jax._methods.task import Task, task_for
+from pacbayes_jax.data import _cautions as cautions
+from pacbayes_jax.data._dataset import UNNAMED, Dataset, Pictures
+from pacbayes_jax.data._dependence import independence
+from pacbayes_jax.data._input_format import InputFormat, Unknown
+from pacbayes_jax.data._splits import Splits, split
+from pacbayes_jax.data._tables.cells import Cells
+from pacbayes_jax.training._sampling import example_weights
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A run's settings and its data. To make a finished run's problem again, it also has that run."""
+
+    settings: Settings
+    dataset: Dataset
+    finished: Record | None = None
+    audit: Audit | None = None
+    vouches_for_weights: bool = False  # The word of whoever verifies, that they never saw the examples.
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.dataset.class_names or tuple(map(str, range(self.dataset.classes)))
+
+    def split(self, prior_fraction: float, scales_targets: bool = True, takes_groups: bool = True) -> Splits:
+        """Raises InputError on evidence that the examples depend on each other, unless the user has answered it."""
+        data, has_encoder = self.settings.data, self.settings.encoder.is_used
+        if data.text and not has_encoder:
+            raise InputError("data.text needs an encoder. Use --config=text, set encoder.name, or remove it.")
+        splits = split(
+            self.dataset,
+            seed=data.seed,
+            train_size=data.train_size,
+            shuffle=data.shuffle,
+            test_fraction=data.test_fraction,
+            prior_fraction=prior_fraction,
+            has_encoder=has_encoder,
+            text=data.text,
+            date_order=data.date_order,
+            rules=data.rules,
+            scales_targets=scales_targets and data.task == "regression",
+        )
+        if self.audit or not self.finished:  # A stored run still predicts and exports.
+            independence(splits.signs, self._is_independent, takes_groups)
+        return splits
+
+    def encoded(self, splits: Splits) -> Splits:
+        if splits.unencoded is None:
+            return splits
+        from pacbayes_jax._methods.encoding import with_features  # Most runs have no encoder.
+
+        inputs = self.finished.sample.inputs if self.finished else None
+        return with_features(self.settings, splits, inputs.encoder if inputs else None, self.audit)
+
+    def problem(self, splits: Splits, classes: Sequence[str] = ()) -> Problem:
+        """`classes` has one name for each logit, where those are more than the data's."""
+        data, dataset, classes = self.settings.data, self.dataset, tuple(classes or self.class_names)
+        inputs = self.input_format(splits, classes)
+        task, notes = task_for(data, inputs), list(splits.notes)
+        assumptions = [*_encoder_assumptions(inputs), *independence((), self._is_independent)]
+        if dataset.is_users and not data.classes and 0 < len(classes) <= dataset.classes:
+            assumptions.append(cautions.classes_assumption(dataset.class_names))
+            notes += cautions.unseen_classes_warning(dataset.train.y, dataset.groups)
+        parts = {"prior": splits.prior, "bound_set": splits.bound_set, "test": splits.test}
+        sample = Sample(
+            name=data.title,
+            fingerprint=dataset.fingerprint(),
+            test_size=len(splits.test.y),
+            measure=task._measure,
+            baseline=_baseline(task, splits),
+            notes=tuple(notes),
+            assumptions=tuple(assumptions),
+            class_counts={
+                name: np.bincount(y, minlength=len(classes)).tolist() for name, (_, y) in parts.items()
+            }
+            if classes
+            else None,
+            groups=self._group_counts(splits),
+            inputs=inputs,
+        )
+        return Problem(
+            self.settings,
+            task,
+            dataset,
+            splits,
+            sample,
+            tuple(notes),
+            audit=self.audit or Audit(),
+            finished=self.finished,
+        )
+
+    def input_format(self, splits: Splits, classes: Sequence[str]) -> InputFormat:
+        dataset, transform, (x, y) = self.dataset, splits.transform, splits.bound_set
+        raw = dataset.train.x
+        extremes = [
+            extreme for each in (splits.prior.x, x) if each.size for extreme in (each.min(), each.max())
+        ]
+        return InputFormat(
+            classes=tuple(classes),
+            classes_in_data=dataset.classes,
+            names=dataset.names,
+            labels_are_text=dataset.labels_are_text,
+            largest=max(abs(float(extreme)) for extreme in extremes),
+            shape=x.shape[1:],
+            type=x.dtype.name,
+            columns=transform.columns if transform and isinstance(raw, Cells) else None,
+            roles=dataset.roles or None,
+            separator=raw.separator if isinstance(raw, Cells) else "",
+            unknown=Unknown(len(y), splits.unknown) if transform else None,
+            encoder=splits.encoder,
+            white_level=raw.sources[0].white_level if isinstance(raw, Pictures) else None,
+            packing=dataset.packing,
+            target_packing=dataset.target_packing,
+            target_size=0 if classes else y[0].size,
+            target_scaling=splits.target_scaling if self.settings.data.task == "regression" else None,
+        )
+
+    @property
+    def _is_independent(self) -> bool:
+        return self.settings.data.independent or self.dataset.is_independent
+
+    def _group_counts(self, splits: Splits) -> GroupCounts | None:
+        if splits.groups is None:
+            return None
+        data, column = self.settings.data, self.dataset.group_column
+        named = (None if data.group == UNNAMED else data.group) if data.name == "arrays" else column
+        return GroupCounts(named, *(int(numbers.max(initial=-1)) + 1 for numbers in splits.groups))
+
+
+def as_labelled(dataset: Dataset, data: Data) -> Dataset:
+    """Questions classes that look like a quantity, and halves the classes if that is asked for."""
+    if dataset.is_users and dataset.classes and data.rules > 1 and not (data.classes or data.binary):
+        cautions.question_ordered(dataset)
+    return dataset.binarised() if data.binary else dataset
+
+
+def _encoder_assumptions(inputs: InputFormat) -> list[str]:
+    if not (encoder := inputs.encoder):
+        return []
+    revision = f" (revision {encoder.revision[:12]})" if encoder.revision else ""
+    return [
+        f"The encoder {encoder.name}{revision} never saw these examples, in its training or in being chosen. "
+        "No program can check that. If it did, as it may have for public data, the bound may be false."
+    ]
+
+
+def _baseline(task: Task, splits: Splits) -> float | None:
+    """Returns the error, on all the training examples, of the commonest class or of the median."""
+    y, groups = np.concatenate([splits.prior.y, splits.bound_set.y]), splits.groups
+    weights = example_weights(y, groups and np.concatenate([groups.prior + len(y), groups.bound_set]), False)
+    if task._measure.has_classes:
+        totals = np.bincount(y, weights)
+        return float(1 - totals.max() / totals.sum())
+    if task._measure.kind == "regression":
+        return task.scale * float(np.average(task.losses(np.full_like(y, np.median(y)), y), weights=weights))
+    return None

@@ -1,0 +1,129 @@
+"""The function-space bound and the test errors, against whichever of four fields a sweep varies."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pacbayes_jax._report.figures import (
+    line_with_band,
+    new_figure,
+    place_legend,
+    set_plain_title,
+    tick_at,
+)
+from pacbayes_jax._report.names import readable, value_name
+from pacbayes_jax._report.spread import Spread
+from pacbayes_jax._report.tables import measures_of
+from pacbayes_jax._runs.config.identity import describe, grouped, varying_settings
+from pacbayes_jax._runs.store.manifest import Entry
+from pacbayes_jax._runs.sweep.selection import ADAPTIVE_NOTE, Pool
+
+AXES = {
+    "corruption": ("data.corruption", "Label corruption"),
+    "learning_curve": ("data.train_size", "Training examples"),
+    "depth": ("kernel.depth", "Layers"),
+    "architectures": ("kernel.name", ""),
+}
+_LEARNT = "gp.prior_fraction"
+_MOST_PANELS = 12
+_ERRORS = {
+    "GP test error": ("Test error of GP posterior draws (estimate)", "C1", "s"),
+    "SGD test error": ("Test error of SGD-trained networks (estimate)", "C2", "^"),
+}
+
+Point = tuple[Pool, list[Entry]]  # One setting's replicates, and the search that their bounds pay for.
+
+
+def against(pools: Sequence[Pool], name: str) -> Figure | None:
+    """A point is a cell's winner if the field is one of the cells', and otherwise any setting."""
+    path, label = AXES[name]
+    points = [(pool, pool.winner()) for pool in pools if pool.scope == "cell" and path in pool.labels]
+    apart = [each for each in points[0][0].labels if each != path] if points else []
+    if not points:
+        points = [(pool, each) for pool in pools if pool.scope == "overall" for each in pool.settings()]
+        apart = [each for each in varying_settings([runs[0].fields for _, runs in points]) if each != path]
+    points = [(pool, runs) for pool, runs in points if any(map(pool.statement, runs))]
+    apart = [each for each in apart if each != _LEARNT]  # A learnt prior's curve joins the paper's panel.
+    panels = grouped(points, lambda point: (point[0].kind, describe(point[1][0].fields, apart)))
+    panels = [each for each in panels if len({runs[0].fields[path] for _, runs in each}) > 1][:_MOST_PANELS]
+    if not panels:
+        return None
+
+    shares = sorted({runs[0].fields[_LEARNT] for each in panels for _, runs in each})
+    figure, axes = new_figure(len(panels), legend_lines=2 + len(shares))
+    handles: dict[str, Any] = {}
+    for shown, panel in zip(panels, axes, strict=True):
+        lines = grouped(sorted(shown, key=_share), _share)
+        for line in lines:
+            handles |= _draw(panel, line, path, shares.index(_share(line[0])), has_errors=line is lines[0])
+        _lay_out(panel, lines, path)
+        panel.set(xlabel=label, ylabel="Error")
+        set_plain_title(panel, readable(shown[0][1][0].fields, apart))
+    if any(pool.is_adaptive for pool, _ in points):
+        figure.suptitle(ADAPTIVE_NOTE, wrap=True)
+    place_legend(figure, handles)
+    return figure
+
+
+def _share(point: Point) -> float:
+    return point[1][0].fields[_LEARNT]
+
+
+def _place(point: Point, path: str) -> Any:
+    finished = next(run for run in point[1] if run.record)
+    assert finished.record and finished.record.evidence
+    if path == "data.train_size":
+        return (
+            certificate := finished.record.evidence.certificate_for(finished.record.statements)
+        ).m + certificate.prior_size
+    return value_name(path, finished.fields[path]) if path == "kernel.name" else finished.fields[path]
+
+
+def _draw(panel: Axes, line: list[Point], path: str, number: int, has_errors: bool) -> dict[str, Any]:
+    """Every prior's posterior learns from the same examples, so one line's test errors stand for all."""
+    is_named, pool = path == "kernel.name", line[0][0]
+    line = line if is_named else sorted(line, key=lambda point: _place(point, path))
+    places, measures = [_place(point, path) for point in line], [measures_of(*point) for point in line]
+    bound = (
+        f"Rigorous bound, at {pool.confidence}"
+        if pool.kind.is_guarantee
+        else "Estimated bound (not rigorous)"
+    )
+    if share := _share(line[0]):
+        bound += f", with a prior learnt on {100 * share:.3g}% of the examples"
+    series = {"bound": (bound, f"C{number and number + 2}", "o")} | (_ERRORS if has_errors else {})
+    handles: dict[str, Any] = {}
+    for column, (label, colour, marker) in series.items():
+        values: list[Spread] = [each[column] for each in measures]
+        style: dict[str, Any] = {"color": colour, "marker": marker}
+        if all(value.mean is None for value in values):
+            continue
+        if is_named:  # A band would join architectures that have no order.
+            means = [math.nan if value.mean is None else value.mean for value in values]
+            deviations = [value.deviation or 0 for value in values]
+            handles[label] = panel.errorbar(places, means, yerr=deviations, linestyle="", **style)
+        else:
+            handles[label] = line_with_band(panel, places, values, markersize=4, **style)
+    return handles
+
+
+def _lay_out(panel: Axes, lines: list[list[Point]], path: str) -> None:
+    panel.set_ylim(0, 1.08 * panel.dataLim.ymax)
+    if path == "kernel.name":
+        panel.tick_params(axis="x", labelrotation=30)
+        return
+    if path == "data.train_size":
+        panel.set_xscale("log")
+    tick_at(panel, [_place(point, path) for line in lines for point in line])
+    if path == "data.corruption":
+        line = sorted(lines[0], key=lambda point: _place(point, path))
+        inset, marginals = (
+            panel.inset_axes((0.66, 0.1, 0.3, 0.24)),
+            [measures_of(*each)["ln P"] for each in line],
+        )
+        line_with_band(inset, [_place(point, path) for point in line], marginals, marker="o", markersize=2)
+        inset.tick_params(labelsize=6)
+        inset.set_title("ln P", fontsize=7, pad=2)

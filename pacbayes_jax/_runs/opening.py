@@ -1,0 +1,90 @@
+"""Finds the run that a folder stands for, and makes its predictor of the code that the user supplies."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+from pacbayes_jax._base.code_hashes import code_hash
+from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.user_code import is_named_code
+from pacbayes_jax._methods import encoding
+from pacbayes_jax._methods.interface import Arrays
+from pacbayes_jax._methods.pac_bayes.networks import code_match
+from pacbayes_jax._methods.predictors import NetworkPredictor, Predictor, predictor_of
+from pacbayes_jax._runs.config.fields import Fields, Role, paths_playing, space_of
+from pacbayes_jax._runs.store import migrate
+from pacbayes_jax._runs.store.manifest import SweepFolder
+from pacbayes_jax._runs.store.stored import StoredRun, read_run
+from pacbayes_jax._runs.sweep import selection
+from pacbayes_jax._runs.sweep.correction import corrected
+from pacbayes_jax.models._behaviour import Match
+
+_log = logging.getLogger(__name__)
+
+NO_RECORD = "This folder has no record of its model's code, so an edit to that would go unnoticed."
+
+
+def corrected_run(path: Path, supplied: Fields) -> StoredRun:
+    run = read_run(path, supplied)
+    return run._replace(record=corrected(path, run.record))
+
+
+def trained_run(workdir: Path, supplied: Fields, doing: str) -> StoredRun:
+    """A sweep stands for its winner."""
+    if (workdir / "sweep.json").exists():
+        if not (workdir / "result.json").exists():
+            raise InputError(f"The sweep in {workdir} has not finished. Resume it, or give one run's folder.")
+        _, winner = selection.sole_winner(selection.pools(SweepFolder(workdir).entries(), ()), workdir)
+        _log.info("%s the winner, run %s", doing, winner.id)
+        workdir = winner.folder
+    run = corrected_run(workdir, supplied)
+    if space_of(run.config) == "functions":
+        raise InputError(
+            f"{workdir} holds a bound that keeps no predictor. Give a trained run, as pacbayes train makes."
+        )
+    return run
+
+
+def stored_arrays(run: StoredRun) -> Arrays:
+    has_arrays = run.record.weights_fingerprint or space_of(run.config) == "weights"
+    return run.folder.intact_weights(run.record) if has_arrays else {}
+
+
+def stored_predictor(run: StoredRun, arrays: Arrays) -> Predictor:
+    """Refuses a model or a noise that gives other outputs than the one that was certified."""
+    settings, record = run.settings(needs_task=False), run.record
+    if record.sample.inputs is None and space_of(run.config) == "weights":
+        record = dataclasses.replace(
+            record, sample=dataclasses.replace(record.sample, inputs=migrate.input_format(settings))
+        )
+    predictor = predictor_of(settings, record, arrays)
+    if isinstance(predictor, NetworkPredictor):
+        predictor.match = code_match(
+            record, predictor.network, predictor.posterior
+        ) or migrate.match_by_files(run.config, settings)
+    else:
+        predictor.match = _match_of_method(run)
+    if predictor.match is Match.DIFFERENT:
+        raise InputError(
+            "The model or noise that you named gives other outputs than the one certified in "
+            f"{run.folder.path}, so its code has been edited or is another's. Restore the code, or train "
+            "again."
+        )
+    if (
+        predictor.encoder
+        and predictor.inputs.encoder
+        and encoding.is_edited(predictor.encoder, predictor.inputs.encoder)
+    ):
+        predictor.match = Match.EDITED
+    return predictor
+
+
+def _match_of_method(run: StoredRun) -> Match | None:
+    """A user's method is known by the hash of its files, and so only where it is named as the run named it."""
+    paths = [path for path in paths_playing(Role.CODE, run.config) if is_named_code(run.config[path])]
+    if "method" not in paths or not all(is_named_code(run.supplied.get(path)) for path in paths):
+        return None
+    is_same = run.config["method"] == run.supplied["method"] and run.config["code"].startswith(
+        code_hash(run.supplied[path] for path in paths)
+    )
+    return Match.SAME if is_same else Match.EDITED
