@@ -23,7 +23,7 @@ from sklearn.datasets import load_sample_image
 
 from pacbayes_jax.configs._heads import TEXT, VISION
 from pacbayes_jax.data._files import data_root
-from pacbayes_jax.data._pictures.decoding import pictures_of
+from pacbayes_jax.data._pictures.decoding import pictures_of, raw_pictures
 from pacbayes_jax.models._encoders.features import features_of
 from pacbayes_jax.models._encoders.files import located
 from pacbayes_jax.models._encoders.interface import Raw, raw_texts
@@ -77,7 +77,7 @@ def compare_pictures(folder: Path) -> None:
                 [model(**processor(each, return_tensors="pt")).pooler_output.clone() for each in batches]
             )
 
-    compare(VISION, lambda count: pictures_of(paths[:count]).raw(), theirs, len(paths), (4, 32))
+    compare(VISION, lambda count: raw_pictures(pictures_of(paths[:count])), theirs, len(paths), (4, 32))
 
 
 def compare_texts() -> None:

@@ -61,7 +61,11 @@ def uci_problem(name: str) -> protocol.NetworkProblem:
     label, ignore = UCI_FILES[name]
     data = {"data.path": str(files.data_root("") / "uci" / name), "data.label": label, "data.ignore": ignore}
     return Spec(
-        completed(flattened(table.get_config().to_dict()) | data | {"data.independent": name in DECLARED_INDEPENDENT})
+        completed(
+            flattened(table.get_config().to_dict())
+            | data
+            | {"data.independent": name in DECLARED_INDEPENDENT}
+        )
     ).problem()
 
 

@@ -14,7 +14,7 @@ from pacbayes_jax._base import user_code
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.settings import rules_of
 from pacbayes_jax._base.signatures import required_arguments
-from pacbayes_jax._methods.interface import Method, with_hyper_parameters
+from pacbayes_jax._methods.interface import Method
 from pacbayes_jax._methods.pac_bayes.method import PacBayes
 from pacbayes_jax._methods.pac_bayes.settings import Fixed, Model, Prior, Train
 from pacbayes_jax._methods.settings import Data, Encoder, Levels, Runtime, Settings, Sweeping
@@ -158,7 +158,7 @@ class Call:
         )
 
     def labels(self, classes: Any, dataset: Dataset, settings: Settings, count: int) -> np.ndarray | None:
-        """Returns each of so many classes' label as the caller spelt it, if the examples or `classes` show all."""
+        """Returns the labels as the caller spelt them, if the examples or `classes` show all `count`."""
         if not count or settings.data.binary:
             return None
         first_rows = np.unique(dataset.train.y, return_index=True)[1]
@@ -219,6 +219,8 @@ def _method(
                 raise InputError(
                     f"{name} has no effect on a method of your own. Make it a field of that class."
                 )
+        from pacbayes_jax._methods.own_method import with_hyper_parameters
+
         return with_hyper_parameters(given["model"], given.get("method_args") or {})
     if given.get("method_args"):
         raise InputError("method_args are for a Method of your own, in place of the model.")

@@ -69,14 +69,15 @@ def fit(
     Args:
         model: A Linen module, an NNX module, a function from `rngs` to an NNX module, or the name of a
             shipped model such as "mlp". It maps a batch to its outputs, and is never changed. Its weights are
-            drawn afresh unless `pretrained` is set. In its place, a `Method` of your own is run on the examples.
-        x: The examples, along the first axis of an array or a DataFrame. uint8 is divided by 255.
-            Nothing about them may have been fitted to these examples, their scaling included. A DataFrame
-            with text, categories or missing values is standardised and encoded by the prior's rows, and
-            `encode=True` does that for one of plain numbers too. A dictionary of arrays, such as `{ids, mask}`,
-            reaches the model as such, with nothing divided.
-        y: One label for each example, of any type; or a regression's numbers; or, for your own task, any array
-            or dictionary of arrays with a row for each example.
+            drawn afresh unless `pretrained` is set. In its place, a `Method` of your own is run on the
+            examples.
+        x: The examples, along the first axis of an array or a DataFrame. uint8 is divided by 255. Nothing
+            about them may have been fitted to these examples, their scaling included. A DataFrame with text,
+            categories or missing values is standardised and encoded by the prior's rows, and `encode=True`
+            does that for one of plain numbers too. A dictionary of arrays, such as `{ids, mask}`, reaches the
+            model as such, with nothing divided.
+        y: One label for each example, of any type; or a regression's numbers; or, for your own task, any
+            array or dictionary of arrays with a row for each example.
         task: "classification", "regression", or your own `Task`. A regression's model gives one output, which
             stands for the target as standardised by the prior's examples, unless the model is `pretrained`.
         max_error: For a regression, the absolute error at which the loss is clipped, in the target's units.

@@ -66,7 +66,7 @@ class FixedNetwork:
 
     @property
     def target_scaling(self) -> tuple[float, float] | None:
-        """A regression's `(centre, spread)`: it predicts centre + spread x the module's output. Otherwise None."""
+        """A regression predicts `centre + spread * output`, and this is that pair. Otherwise None."""
         return self._fitted._record.sample.inputs and self._fitted._record.sample.inputs.target_scaling
 
     def predict(self, x: Any) -> np.ndarray:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._arrays import are_texts, column_names, cut_column
+from pacbayes_jax.data._arrays import are_texts, column_names
 from pacbayes_jax.data._dataset import UNNAMED, Grouping
 from pacbayes_jax.data._groups import grouping_from
 from pacbayes_jax.data._tables import frames, texts
-from pacbayes_jax.data._tables.cells import position
+from pacbayes_jax.data._tables.headings import cut_column, position
 
 
 def taken_apart(x: Any, y: Any, groups: Any) -> tuple[Any, Grouping]:

@@ -38,7 +38,7 @@ def _distinct(values: list[dict[str, str]], paths: list[str]) -> int:
 
 
 def _values(value: Any, path: str, depth: int) -> Iterator[tuple[str, str]]:
-    """Yields the numbers and the short texts in an object's fields, keywords or closure, the outer ones first."""
+    """Yields the numbers and short texts in an object's fields, keywords or closure, outermost first."""
     if _is_plain(value):
         yield path, repr(value)
         return

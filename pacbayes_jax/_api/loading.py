@@ -52,8 +52,8 @@ def load(dir: str | os.PathLike[str], model: Any = None, *, noise: Any = None, e
 
     Args:
         dir: The folder. A run inside a sweep comes back corrected for that search.
-        model: The run's model or `Method`, if it was your own. Only predicting needs it, and it is refused if it gives
-            other outputs than the one that was certified.
+        model: The run's model or `Method`, if it was your own. Only predicting needs it, and it is refused if
+            it gives other outputs than the one that was certified.
         noise: The run's `NoiseFamily`, if it was your own.
         encoder: The run's encoder, if it was your own function or its folder has moved. Only predicting needs
             it, and any other encoder is refused.

@@ -12,7 +12,6 @@ from pacbayes_jax._methods.evidence import Record
 from pacbayes_jax._methods.interface import Arrays
 from pacbayes_jax._methods.pac_bayes.evidence import NetworkEvidence
 from pacbayes_jax._methods.pac_bayes.weights import distribution
-from pacbayes_jax._methods.summary import summary
 from pacbayes_jax.bounds._statement import Statement, as_html
 from pacbayes_jax.certificates._distributions import FAMILIES, Distribution
 from pacbayes_jax.data._input_format import InputFormat
@@ -58,7 +57,7 @@ class Result:
 
     @property
     def bound(self) -> float | None:
-        """The first statement's bound, or None if the run states none. A regression's is in the target's units."""
+        """The first statement's bound, or None. A regression's is in the target's units."""
         return self.statements[0].bound if self.statements else None
 
     @functools.cached_property
@@ -88,6 +87,8 @@ class Result:
         save(dir, dict(self.config), self._record, self._arrays)
 
     def __repr__(self) -> str:
+        from pacbayes_jax._methods.summary import summary
+
         return summary(self._record)
 
     def _repr_html_(self) -> str | None:

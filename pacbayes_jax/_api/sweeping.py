@@ -43,10 +43,10 @@ def sweep(
         model: The network or the `Method`, as for `fit`. A grid may vary it too, under the name "model".
         x: The examples, along the first axis.
         y: One label for each example.
-        grid: The values of some of `fit`'s arguments, such as `{"prior_scale": [0.01, 0.03]}`, of which
-            every combination is run. Or a list that holds the arguments of each run. Your own hyper-parameters
-            go by their paths, such as "model.args.rank", and a `Method`'s by their names. Fix it before you see any
-            result.
+        grid: The values of some of `fit`'s arguments, such as `{"prior_scale": [0.01, 0.03]}`, of which every
+            combination is run. Or a list that holds the arguments of each run. Your own hyper-parameters go
+            by their paths, such as "model.args.rank", and a `Method`'s by their names. Fix it before you see
+            any result.
         groups: Which rows belong together, as for `fit`. All the runs share them.
         workdir: A local folder, in which the sweep resumes and remembers every run that it was asked for.
             Without one the runs go to a temporary folder, and two calls do not pay for each other.
@@ -105,7 +105,7 @@ def sweep(
 
 
 def _points(grid: Any, options: Mapping[str, Any], model: Any) -> list[dict[str, Any]]:
-    """Returns each run's own arguments. A user's hyper-parameters stand under their paths, as "model.args.rank"."""
+    """Returns each run's own arguments. A user's hyper-parameter stands under its path."""
     if isinstance(grid, Mapping):
         for name, values in grid.items():
             if isinstance(values, str) or not isinstance(values, Iterable):

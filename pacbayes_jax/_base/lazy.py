@@ -8,7 +8,7 @@ from typing import Any
 def imported_on_use(
     package: str, homes: Mapping[str, str]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """Returns the package's `__getattr__` and `__dir__`. `homes` maps each name to its module, or to itself."""
+    """Returns the package's `__getattr__` and `__dir__`. `homes` maps each name to its module."""
 
     def attribute(name: str) -> Any:
         if name not in homes:

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from pacbayes_jax._base import splitting
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.jaxprs import nested, variables
 
@@ -28,11 +27,11 @@ class Traced:
             value if isinstance(value, jax.Array) else np.array(value, variable.aval.dtype)
             for variable, value in zip(closed.jaxpr.constvars, closed.consts, strict=True)
         ]
-        self._closed = core.ClosedJaxpr(closed.jaxpr, copies)
+        self.closed = core.ClosedJaxpr(closed.jaxpr, copies)
         self._inputs = str(jax.tree.structure(arguments))
 
     def __call__(self, *arguments: Any) -> Any:
-        outputs = core.jaxpr_as_fun(self._closed)(*jax.tree.leaves(arguments))
+        outputs = core.jaxpr_as_fun(self.closed)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(self.output), outputs)
 
     def run(self, products: Mapping[int, Callable[..., jax.Array]], *arguments: Any) -> Any:
@@ -40,11 +39,11 @@ class Traced:
 
         The callee gets a function `product(vector, matrix)` and the vector, and returns what stands for it.
         """
-        jaxpr = self._closed.jaxpr
+        jaxpr = self.closed.jaxpr
         values = dict(
             zip(
                 [*jaxpr.constvars, *jaxpr.invars],
-                [*self._closed.consts, *jax.tree.leaves(arguments)],
+                [*self.closed.consts, *jax.tree.leaves(arguments)],
                 strict=True,
             )
         )
@@ -63,13 +62,9 @@ class Traced:
         outputs = [each.val if isinstance(each, core.Literal) else values[each] for each in jaxpr.outvars]
         return jax.tree.unflatten(jax.tree.structure(self.output), outputs)
 
-    def halves(self, example: int, changing: Collection[int]) -> splitting.Halves | None:
-        """Cuts the function after all that the `changing` leaves do not reach, where that saves work."""
-        return splitting.halves(self._closed, example, changing)
-
     def vector_products(self) -> list[int]:
         """Finds the arguments' leaves that are used once, in a float32 product with a vector."""
-        jaxpr, found = self._closed.jaxpr, []
+        jaxpr, found = self.closed.jaxpr, []
         uses = collections.Counter(
             variables([*jaxpr.outvars, *(v for step in jaxpr.eqns for v in step.invars)])
         )
@@ -95,7 +90,7 @@ class Traced:
     @functools.cached_property
     def digest(self) -> str:
         """A hash of the operations and their constants. Another version of JAX may give another."""
-        digest = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", f"{self._inputs}{self._closed}").encode())
+        digest = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", f"{self._inputs}{self.closed}").encode())
         for constant in self.constants():
             digest.update(constant.tobytes())
         return digest.hexdigest()[:24]
@@ -123,7 +118,7 @@ class Traced:
 
     def constants(self) -> Iterator[np.ndarray]:
         """Yields every number and array that the function holds, as opposed to those that it is given."""
-        for jaxpr in (self._closed, *nested(self._closed.eqns)):
+        for jaxpr in (self.closed, *nested(self.closed.eqns)):
             operands = [*(each for step in jaxpr.eqns for each in step.invars), *_open(jaxpr).outvars]
             literals = [each.val for each in operands if isinstance(each, core.Literal)]
             for value in (*getattr(jaxpr, "consts", ()), *literals):
@@ -141,7 +136,7 @@ class Traced:
         return [id(step) for step in self._steps() if "callback" in step.primitive.name]
 
     def _steps(self) -> Iterator[Any]:
-        return (step for jaxpr in (self._closed, *nested(self._closed.eqns)) for step in jaxpr.eqns)
+        return (step for jaxpr in (self.closed, *nested(self.closed.eqns)) for step in jaxpr.eqns)
 
 
 @compiled(static=1)

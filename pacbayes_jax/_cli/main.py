@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
+from pacbayes_jax._base.allocator import keep_scratch_memory
 from pacbayes_jax._base.errors import InputError, RunError
-from pacbayes_jax._base.memory import keep_scratch_memory
 from pacbayes_jax._base.version import __version__
 from pacbayes_jax._cli.compiled_code import keep_compiled_code
 from pacbayes_jax._cli.usage import usage

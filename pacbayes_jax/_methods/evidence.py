@@ -74,7 +74,10 @@ class Sample:
             if choices == 1
             else f"is one of {choices:,} fixed in advance"
         )
-        return f"This assumes that {units} are drawn independently from one distribution, and that the {subject} {menu}."
+        return (
+            f"This assumes that {units} are drawn independently from one distribution, "
+            f"and that the {subject} {menu}."
+        )
 
 
 class Evidence(abc.ABC):

@@ -41,7 +41,7 @@ def _row(line: bytes) -> dict[str, Any] | None:
 
 
 class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
-    """The rows of one stage, in a file that all stages share. In a sweep, the callback also gets the `run`."""
+    """One stage's rows, in a file that all stages share. In a sweep, the callback also gets the `run`."""
 
     def __init__(self, folder: Path | None, stage: str, runtime: Runtime, run: str = "") -> None:
         self._path, self._stage, self._run = folder and folder / "metrics.jsonl", stage, run

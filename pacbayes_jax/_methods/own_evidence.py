@@ -37,7 +37,8 @@ class OwnEvidence(Evidence):
 
     def statements(self, sample: Sample) -> list[Statement]:
         terms = ", ".join(f"{name} = {value:,.6g}" for name, value in self.numbers.items())
-        claim = f"the predictor {sample.errs_at_most(self.bound)} {sample.assuming(self.n, self.num_priors, 'run')}"
+        assuming = sample.assuming(self.n, self.num_priors, "run")
+        claim = f"the predictor {sample.errs_at_most(self.bound)} {assuming}"
         note = "The bound comes from the user's own method, whose mathematics is UNCHECKED."
         detail = terms and f"It rests on {terms}."
         return [

@@ -32,7 +32,7 @@ _PREDICTORS = ("network", "stochastic", "mean", "ensemble")
 
 @dataclasses.dataclass
 class Predictor:
-    """It answers by the method's own `predict`. `match` compares the code with the run's, and None is unknown."""
+    """Answers by the method's own `predict`. `match` is whether its code is the run's, if known."""
 
     settings: Settings
     record: Record

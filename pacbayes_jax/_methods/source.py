@@ -5,16 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pacbayes_jax._base import user_code
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._methods.audit import Audit
 from pacbayes_jax._methods.evidence import GroupCounts, Record, Sample
 from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax._methods.settings import Data, Settings
-from pacbayes_jax._methods.task import Task, task_for
+from pacbayes_jax._methods.task import Classification, Task
+from pacbayes_jax.certificates._losses import Loss
 from pacbayes_jax.data import _cautions as cautions
 from pacbayes_jax.data._dataset import UNNAMED, Dataset, Pictures
 from pacbayes_jax.data._dependence import independence
 from pacbayes_jax.data._input_format import InputFormat, Unknown
+from pacbayes_jax.data._labels import DOZENS
 from pacbayes_jax.data._splits import Splits, split
 from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.training._sampling import example_weights
@@ -35,7 +38,7 @@ class Source:
         return self.dataset.class_names or tuple(map(str, range(self.dataset.classes)))
 
     def split(self, prior_fraction: float, scales_targets: bool = True, takes_groups: bool = True) -> Splits:
-        """Raises InputError on evidence that the examples depend on each other, unless the user has answered it."""
+        """Raises InputError on signs of dependent examples, unless the user has answered them."""
         data, has_encoder = self.settings.data, self.settings.encoder.is_used
         if data.text and not has_encoder:
             raise InputError("data.text needs an encoder. Use --config=text, set encoder.name, or remove it.")
@@ -141,8 +144,15 @@ class Source:
 
 def as_labelled(dataset: Dataset, data: Data) -> Dataset:
     """Questions classes that look like a quantity, and halves the classes if that is asked for."""
-    if dataset.is_users and dataset.classes and data.rules > 1 and not (data.classes or data.binary):
-        cautions.question_ordered(dataset)
+    if (
+        dataset.is_users
+        and dataset.classes >= DOZENS
+        and data.rules > 1
+        and not (data.classes or data.binary)
+    ):
+        from pacbayes_jax.data._quantities import question_ordered
+
+        question_ordered(dataset)
     return dataset.binarised() if data.binary else dataset
 
 
@@ -166,3 +176,26 @@ def _baseline(task: Task, splits: Splits) -> float | None:
     if task._measure.kind == "regression":
         return task.scale * float(np.average(task.losses(np.full_like(y, np.median(y)), y), weights=weights))
     return None
+
+
+def task_for(data: Data, inputs: InputFormat) -> Task:
+    """Returns the task as it applies to the targets that the splits hold."""
+    if data.task == "classification":
+        return Classification()
+    if inputs.target_scaling:
+        from pacbayes_jax._methods.regression import Regression
+
+        return Regression.clipped_at(data.max_error, inputs.target_scaling.spread)
+    if not isinstance(task := user_code.load(data.task), Task):
+        raise InputError(
+            f"The task is a {type(task).__name__}, but must be classification, regression or a "
+            "pacbayes_jax.Task."
+        )
+    if not (packing := inputs.target_packing):
+        return task
+    from pacbayes_jax.data._packing import unpacked
+
+    def on_rows(loss: Loss) -> Loss:
+        return lambda outputs, rows: loss(outputs, unpacked(packing, rows))
+
+    return dataclasses.replace(task, loss=on_rows(task.loss), surrogate=on_rows(task.surrogate or task.loss))

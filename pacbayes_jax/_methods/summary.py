@@ -53,7 +53,10 @@ def _test_error(statement: Statement, sample: Sample) -> str:
     if statement.test_error is None:
         return "" if sample.test_size else "No examples were kept for testing."
     error = sample.measure.estimate(statement.test_error)
-    return f"Its error on {sample.test_size:,} test examples is {error}{sample.over_groups}, which is only an estimate."
+    return (
+        f"Its error on {sample.test_size:,} test examples is {error}{sample.over_groups}, "
+        "which is only an estimate."
+    )
 
 
 def _baseline(sample: Sample) -> str:

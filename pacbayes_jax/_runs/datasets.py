@@ -78,7 +78,8 @@ def how_to_save(group: str, inputs: InputFormat) -> str:
         )
     x = "**x" if inputs.packing else "x=x"
     y = "**{f'y/{name}': y[name] for name in y}" if inputs.target_packing else "y=y"
-    return f"Save them with numpy.savez(FILE, {x}, {y}{', groups=groups' if group else ''}), and add --config.data.path=FILE."
+    groups = ", groups=groups" if group else ""
+    return f"Save them with numpy.savez(FILE, {x}, {y}{groups}), and add --config.data.path=FILE."
 
 
 def _reading(settings: Settings) -> Reading:

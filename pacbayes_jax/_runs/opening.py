@@ -80,7 +80,7 @@ def stored_predictor(run: StoredRun, arrays: Arrays) -> Predictor:
 
 
 def _match_of_method(run: StoredRun) -> Match | None:
-    """A user's method is known by the hash of its files, and so only where it is named as the run named it."""
+    """A user's method is known by the hash of its files, so only where it is named as in the run."""
     paths = [path for path in paths_playing(Role.CODE, run.config) if is_named_code(run.config[path])]
     if "method" not in paths or not all(is_named_code(run.supplied.get(path)) for path in paths):
         return None

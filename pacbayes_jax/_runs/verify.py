@@ -54,7 +54,8 @@ def verify(workdir: Path, supplied: Fields) -> str:
 def _headline(statement: Statement) -> str:
     alarm = ", which is LOW" if (statement.confidence or 0) < LOW_CONFIDENCE else ""
     level = percentage(*statement.deltas)
-    return f"{statement.name} {rounded_up(statement.bound, statement.scale):f}, at a confidence of {level}{alarm}"
+    bound = rounded_up(statement.bound, statement.scale)
+    return f"{statement.name} {bound:f}, at a confidence of {level}{alarm}"
 
 
 def _lone_run(path: Path, supplied: Fields, audit: Audit) -> Verified:

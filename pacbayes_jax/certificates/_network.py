@@ -252,3 +252,9 @@ def block_of_outputs(
     return in_parts(
         network, lambda _, part: apply(weights, part), scaled(x[(start + jnp.arange(size)) % len(x)])
     )
+
+
+def example_like(x: Any) -> jax.ShapeDtypeStruct:
+    """Describes one example as the network gets it, with its pixels scaled."""
+    is_integer = jnp.issubdtype(x.dtype, jnp.integer) and x.dtype != jnp.uint8
+    return jax.ShapeDtypeStruct(x.shape[1:], jnp.int32 if is_integer else jnp.float32)

@@ -114,7 +114,7 @@ class Search:
             margins, noisy_margins = self.margins_of(mean), self.margins_of(draws.weights(noise))
             spread = float(np.std(noisy_margins - margins)) + 1e-30
             self.surrogate = Partial(_soft_error, _SOFTNESS * spread)
-            # A draw seldom changes the verdict on an example with a wide margin, so few of those are looked at.
+            # A draw seldom flips an example with a wide margin, so few of those are looked at.
             chances = self.shares * (np.exp(-np.abs(margins) / spread) + 0.01)
             self.chances, error = chances / chances.sum(), float(self.shares @ (margins <= 0))
         else:

@@ -12,7 +12,8 @@ from pacbayes_jax.data._dataset import Dataset, Targets
 from pacbayes_jax.data._files import refuse_large
 from pacbayes_jax.data._groups import grouping_from
 from pacbayes_jax.data._tables import user_table
-from pacbayes_jax.data._tables.cells import Cells, as_text, matches, position, positions
+from pacbayes_jax.data._tables.cells import Cells, as_text
+from pacbayes_jax.data._tables.headings import matches, position, positions
 from pacbayes_jax.data._user_arrays import from_arrays
 
 

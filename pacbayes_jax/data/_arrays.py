@@ -11,22 +11,12 @@ from scipy import sparse
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.memory import require_memory
-from pacbayes_jax.data._tables.cells import required_columns
 
 
 def column_names(x: Any) -> list[str] | None:
     """Returns the column names of a pandas, Polars or Arrow table, and None for anything else."""
     names = getattr(x, "column_names", getattr(x, "columns", None))
     return None if names is None else list(map(str, names))
-
-
-def with_columns(x: Any, wanted: Sequence[str] | None, source: str) -> Any:
-    """Picks a table's columns by name. If either side has no names, they count by position."""
-    names = column_names(x)
-    if wanted is None or names is None or names == list(wanted):
-        return x
-    chosen = required_columns(wanted, names, source)
-    return x.iloc[:, chosen] if hasattr(x, "iloc") else x.select([names[index] for index in chosen])
 
 
 def are_pictures(x: Any) -> bool:
@@ -40,15 +30,6 @@ def are_texts(x: Any) -> bool:
     is_listed = isinstance(x, list | tuple) or len(getattr(x, "shape", ())) == 1
     may_hold_text = getattr(getattr(x, "dtype", None), "kind", "O") in "OUT"
     return is_listed and may_hold_text and any(isinstance(each, str) for each in x)
-
-
-def cut_column(x: Any, place: int) -> tuple[Any, Any]:
-    """Returns a pandas, Polars or Arrow table without one of its columns, and that column."""
-    names = column_names(x) or []
-    kept = [index for index in range(len(names)) if index != place]
-    if hasattr(x, "iloc"):
-        return x.iloc[:, kept], x.iloc[:, place]
-    return x.select([names[index] for index in kept]), x[names[place]]
 
 
 def as_array(x: Any, source: str) -> np.ndarray:

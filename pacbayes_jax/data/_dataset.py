@@ -104,7 +104,7 @@ class Dataset:
         return replace(self, groups=grouping.numbers, group_column=grouping.column, notes=notes)
 
     def binarised(self) -> "Dataset":
-        """Relabels the upper half of the classes as 1 and the lower as 0: for digits, 5 to 9 against 0 to 4."""
+        """Labels the upper half of the classes 1 and the lower 0: for digits, 5 to 9 against 0 to 4."""
         middle = self.classes // 2
         train, test = (
             part and Labelled(part.x, (part.y >= middle).astype(np.int32)) for part in (self.train, self.test)

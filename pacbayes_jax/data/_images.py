@@ -5,6 +5,7 @@ import os
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _catalogue, _files
 
 _NAMES = ("mnist", "fashion_mnist", "cifar10")
 
@@ -25,8 +26,6 @@ def load(name: str, dir: str | os.PathLike[str] = "") -> tuple[Pair, Pair]:
     Raises:
         ValueError: The name is unknown, or the files are damaged or cannot be had.
     """
-    from pacbayes_jax.data import _catalogue, _files  # `fit` needs none of their readers.
-
     if name not in _NAMES:
         raise InputError(f"There is no image set {name!r}. The names are: {', '.join(_NAMES)}.")
     dataset = _catalogue.load(name, _files.data_root(os.fspath(dir)))

@@ -15,6 +15,7 @@ NOT_CLASSES = (
     "these really are classes, declare them, as data.classes or fit's classes."
 )
 
+DOZENS = 24  # So many whole numbers may be a quantity.
 _MOST_CLASSES = 1000
 _MOST_NUMERIC_CLASSES = 200
 _MOST_FRACTIONAL_CLASSES = 10

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError, warn
-from pacbayes_jax.data._arrays import as_array, network_inputs, with_columns
+from pacbayes_jax.data._arrays import as_array, network_inputs
 from pacbayes_jax.data._input_format import InputFormat
+from pacbayes_jax.data._tables.headings import with_columns
 
 _FAR_LARGER = 20  # Times the largest value that the run saw. Unscaled pixels are 255 times.
 

@@ -185,7 +185,7 @@ def _prior_size(total: int, fraction: float, is_fitted: bool, unit: str) -> int:
     if fraction > 0 and size == 0:
         raise InputError(f"prior.fraction={fraction} of {total} {unit} is none. Raise it, or set it to 0.")
     if is_fitted:
-        # A table's encoding and a target's scaling are fitted, so even a data-free prior needs rows of its own.
+        # A table's encoding and a target's scaling are fitted, so even a data-free prior needs rows.
         size = max(size, min(max(total // 20, 20), 500))
     if size >= total and unit == "groups":
         raise InputError(

@@ -16,7 +16,7 @@ from pacbayes_jax.data._tables.cells import Cells, as_text
 def from_arrays(
     x: Any, y: Any, source: str, encode: bool, classes: Sequence[str] = (), targets: Targets = Targets.CLASSES
 ) -> Dataset:
-    """`x` may also be a DataFrame, pictures or a dictionary of arrays, and so may the targets of a user's task."""
+    """`x` may also be a DataFrame, pictures or a dictionary of arrays. A task's `y` may be a dictionary."""
     extras: dict[str, Any] = {}
     names = column_names(x)
     if isinstance(y, Mapping) and targets is Targets.ARRAYS:

@@ -20,6 +20,7 @@ from pacbayes_jax.data import _cautions as cautions
 from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.data._dependence import independence, signs_in
 from pacbayes_jax.data._tables.frames import index_columns
+from pacbayes_jax.data._tables.headings import with_columns
 from pacbayes_jax.gp import _learnt_prior, _memory
 from pacbayes_jax.gp._kernels.cache import example_digests
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
@@ -158,7 +159,7 @@ def certify(
     check_levels(delta, gamma, delta_mc, num_priors)
     cache = None if cache_dir is None else local_path(cache_dir, "cache_dir")
     names, index = arrays.column_names(x), index_columns(x)
-    x_test = arrays.with_columns(x_test, names, "x_test")
+    x_test = with_columns(x_test, names, "x_test")
     x, labels = _examples(x, y, "")
     if (x_test is None) != (y_test is None):
         raise InputError("Give both x_test and y_test, or neither.")

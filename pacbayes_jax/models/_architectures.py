@@ -11,7 +11,6 @@ from flax import nnx
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.certificates._network import LayerFunction, dense_chain
 from pacbayes_jax.models import _histograms
-from pacbayes_jax.models._convolution import valid_convolution
 
 
 class LayerChain(nnx.Module):
@@ -113,6 +112,8 @@ def _image_shape(model: str, shape: tuple[int, ...], least: int) -> tuple[int, .
 
 
 def _convolution(inputs: int, outputs: int, side: int, rngs: nnx.Rngs, use_bias: bool = True) -> nnx.Conv:
+    from pacbayes_jax.models._convolution import valid_convolution
+
     settings: dict[str, Any] = {"padding": "VALID", "conv_general_dilated": valid_convolution}
     return nnx.Conv(inputs, outputs, (side, side), use_bias=use_bias, rngs=rngs, **settings)
 

@@ -1,43 +1,29 @@
 """A user's network as a frozen backbone and a head, so that the backbone need not run at every step."""
 
-import dataclasses
-import functools
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from pacbayes_jax._base.splitting import Halves
+from pacbayes_jax._base.splitting import Halves, halves
 from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._network import Cut, Network
-
-Traces = Mapping[str | None, Traced]  # Of one example, by the precision of its matrix products.
-
-
-def from_traces(traces: Traces, template: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the fields of a network that follow from its traces."""
-
-    def apply(weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
-        trace = traces["highest" if jax.config.values["jax_default_matmul_precision"] else None]
-        return jax.vmap(trace, (None, 0))(dict(weights), x)
-
-    def apply_to_one(weights: Weights, products: Mapping[str, Any], x: jax.Array) -> jax.Array:
-        places = {sorted(template).index(name): product for name, product in products.items()}
-        return traces["highest"].run(places, dict(weights), x)
-
-    return {"apply": apply, "apply_to_one": apply_to_one, "trace": traces["highest"], "template": template}
+from pacbayes_jax.models._traces import Traces, from_traces
 
 
-def with_cut(network: Network, traces: Traces, example: jax.ShapeDtypeStruct, least_batch: int) -> Network:
-    @functools.cache
-    def cut(changing: frozenset[str], in_training: bool) -> Cut | None:
-        if in_training and network.apply_in_training:
-            return cut(changing, False) and _cut_in_training(network, example, least_batch, changing)
-        return _cut(network, traces, example, changing)
-
-    return dataclasses.replace(network, cut=cut)
+def cut_of(
+    network: Network,
+    traces: Traces,
+    example: jax.ShapeDtypeStruct,
+    least_batch: int,
+    changing: frozenset[str],
+    in_training: bool,
+) -> Cut | None:
+    found = _cut(network, traces, example, changing)
+    if found and in_training and network.apply_in_training:
+        return _cut_in_training(network, example, least_batch, changing)
+    return found
 
 
 def _cut(
@@ -91,7 +77,7 @@ def _halves(
     """A trace's leaves are the weights in the order of their names, then the example, then any key."""
     names = sorted(network.template)
     places = [place for place, name in enumerate(names) if name in changing]
-    return trace.halves(len(names), places + [len(names) + 1] * has_key)
+    return halves(trace.closed, len(names), places + [len(names) + 1] * has_key)
 
 
 def _back(network: Network, parts: Halves, *key: jax.Array) -> Traced:

@@ -20,9 +20,6 @@ class Augmentation:
     elastic: float = 0.0
     flip: bool = False
 
-    def __bool__(self) -> bool:
-        return bool(self.shift or self.warp or self.elastic or self.flip)
-
     def fading(self, key: jax.Array, x: jax.Array, progress: jax.Array) -> jax.Array:
         """Changes ever fewer images as `progress` nears 1.
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax import nnx
 
 _CHANCE_AGREEMENT = 7  # In standard deviations of the correlation between two independent draws.
 
@@ -26,26 +25,6 @@ class Drawing(NamedTuple):
 
 # Folders of format 1 may have been drawn in any of these ways, and do not say which.
 DRAWINGS = tuple(Drawing(splits, reads) for reads in (True, False) for splits in (True, False))
-
-
-def default_value(key: jax.Array, name: Any, layer: Any, like: Any) -> jax.Array:
-    """Draws Flax's default for such an array, since a built NNX module has forgotten its initialisers."""
-    initialisers, shape = jax.nn.initializers, like.shape
-    if name in ("scale", "var"):
-        return initialisers.ones(key, shape, like.dtype)
-    if isinstance(layer, nnx.PReLU):
-        return initialisers.constant(0.01)(key, shape, like.dtype)
-    if name in ("bias", "mean") or len(shape) < 2 or (name == "lora_b" and layer is not None):
-        return initialisers.zeros(key, shape, like.dtype)
-    # The shape alone cannot tell an input axis from one of attention heads, or of stacked layers.
-    if name == "kernel" and isinstance(layer, nnx.Linear | nnx.LinearGeneral):
-        inputs = int(np.prod(layer.in_features))
-        shape = (inputs, math.prod(shape) // inputs)
-    gain = math.prod(shape[: -2 - len(layer.kernel_size)]) if isinstance(layer, nnx.Conv) else 1
-    fan: Any = "fan_out" if name == "embedding" else "fan_in"
-    return initialisers.variance_scaling(gain, fan, "truncated_normal")(key, shape, like.dtype).reshape(
-        like.shape
-    )
 
 
 def unseeded_arrays(

@@ -13,9 +13,9 @@ from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._network import Layer, Network
 from pacbayes_jax.models._architectures import MODELS
-from pacbayes_jax.models._flax import from_nnx
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 from pacbayes_jax.models._names import matching
+from pacbayes_jax.models._nnx import from_nnx
 
 
 def shipped(name: str, x: Any, *, hidden: Sequence[int], outputs: int, trainable: str = "") -> Network:

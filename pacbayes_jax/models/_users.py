@@ -13,11 +13,11 @@ from flax import nnx
 from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax._base.tracing import Traced, call_compiled, is_key
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._network import Cut, Network
-from pacbayes_jax.models import _backbone
+from pacbayes_jax.certificates._network import Cut, Network, example_like
 from pacbayes_jax.models._flax import functions_of, is_module
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 from pacbayes_jax.models._names import matching
+from pacbayes_jax.models._traces import from_traces
 
 _LEAST_KERNEL_WEIGHTS = 2**14  # Drawing fewer for each batch is quick as it is.
 # As a share of the kernels' weights. The others are drawn for each example, in 15 times as many draws.
@@ -40,12 +40,6 @@ def from_flax(model: Any, x: Any, *, trainable: str = "", pretrained: bool = Fal
         The network. It runs each example through the module alone, so no output depends on another example.
     """
     return users_network(model, example_like(x), trainable, pretrained)
-
-
-def example_like(x: Any) -> jax.ShapeDtypeStruct:
-    """Describes one example as the network gets it, with its pixels scaled."""
-    is_integer = jnp.issubdtype(x.dtype, jnp.integer) and x.dtype != jnp.uint8
-    return jax.ShapeDtypeStruct(x.shape[1:], jnp.int32 if is_integer else jnp.float32)
 
 
 def users_network(
@@ -116,9 +110,18 @@ def users_network(
         initialisation="pretrained" if pretrained else "defaults" if isinstance(model, nnx.Module) else "own",
         types=tuple(narrow.items()),
         variables=lambda weights: functions.nested(rounded(weights)),
-        **_backbone.from_traces(traces, template),
+        **from_traces(traces, template),
     )
-    return _backbone.with_cut(network, traces, example, functions.least_batch)
+
+    @functools.cache
+    def cut(changing: frozenset[str], in_training: bool) -> Cut | None:
+        if changing >= template.keys() and not any(each.size > 1 for each in traces["highest"].constants()):
+            return None  # A backbone needs a frozen array, or one in the model's code.
+        from pacbayes_jax.models._backbone import cut_of
+
+        return cut_of(network, traces, example, functions.least_batch, changing, in_training)
+
+    return dataclasses.replace(network, cut=cut)
 
 
 def _kernels(trace: Traced, template: Mapping[str, Any], moving: Sequence[str]) -> tuple[str, ...]:

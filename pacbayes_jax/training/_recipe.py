@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,15 @@ from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax.certificates._distributions import Distribution, Weights
 from pacbayes_jax.certificates._losses import Loss
 from pacbayes_jax.certificates._network import Examples, Network
-from pacbayes_jax.models._images import Augmentation
 from pacbayes_jax.training import _step
 from pacbayes_jax.training._noise import pooled_noise
 from pacbayes_jax.training._objectives import Objective
 from pacbayes_jax.training._optimizers import Optimizer
 from pacbayes_jax.training._sampling import TrainingData, minibatch
 from pacbayes_jax.training._step import Metrics, Parameters, Slopes, State
+
+if TYPE_CHECKING:
+    from pacbayes_jax.models._images import Augmentation
 
 _BLOCK = 25  # Light steps in one call. It divides the usual numbers of steps.
 # Weights times examples. A heavier step outlasts the host's work on the next call, so it needs no loop.
@@ -71,7 +73,7 @@ class PlainLearner:
     """Trains a plain network, with dropout, augmentation and each batch's own statistics."""
 
     dropout: float = 0.0
-    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
+    augmentation: "Augmentation | None" = None
 
     def start(self, network: Network, prior: Distribution) -> Parameters:
         return Parameters(_step.zeros(prior, network.trainable + network.statistics), {}, {})

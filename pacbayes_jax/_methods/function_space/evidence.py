@@ -71,7 +71,10 @@ class KernelEvidence(Evidence):
         )
         if not found.rigorous:
             name, deltas = "estimated bound (NOT rigorous)", ()
-            claim = f"{_NAMES[found.method]} only estimates ln P, and may overstate it. Set gp.method=smc for a guarantee."
+            claim = (
+                f"{_NAMES[found.method]} only estimates ln P, and may overstate it. "
+                "Set gp.method=smc for a guarantee."
+            )
         notes = tuple(self._notes(sample))
         return [
             Statement(

@@ -30,7 +30,7 @@ _KERAS_BYTES = 350e6  # Building and compiling the deepest of its networks, with
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KernelProblem(Problem):
-    """Labels are -1 or +1, and the first `prior_size` examples learn the prior. `rows` are their original places."""
+    """Labels are -1 or +1. The first `prior_size` examples learn the prior. `rows` index the data set."""
 
     train: Labelled[np.ndarray]
     test: Labelled[np.ndarray]

@@ -9,7 +9,7 @@ import jax
 from pacbayes_jax._base.devices import Machine
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
 from pacbayes_jax.certificates import Network
-from pacbayes_jax.models._users import example_like
+from pacbayes_jax.certificates._network import example_like
 from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._grid import Layout
 from pacbayes_jax.training._recipe import loops_badly

@@ -113,7 +113,7 @@ class FixedBound:
 
 
 def holdout_limit(errors: float, n: int, sample: Sample, delta: float, num_priors: int) -> HoldoutBound:
-    """The binomial limit holds only for losses of 0 or 1, which those of groups and of other tasks are not."""
+    """The binomial limit needs losses of 0 or 1, which groups and other tasks do not give."""
     if sample.measure.has_classes and not sample.groups:
         return holdout_bound(errors, n, delta=delta, num_priors=num_priors)  # type: ignore[arg-type]
     scale = sample.measure.scale
@@ -163,7 +163,8 @@ def _summed_losses(errors: float, n: int, scale: float) -> float:
 def _errors(stated: HoldoutBound | FixedBound, sample: Sample) -> str:
     mean = stated.errors / stated.n
     if not sample.measure.has_classes:
-        return f"by {sample.measure.estimate(mean)} on average, over {stated.n:,} {'groups' if sample.groups else 'examples'}"
+        units = "groups" if sample.groups else "examples"
+        return f"by {sample.measure.estimate(mean)} on average, over {stated.n:,} {units}"
     if sample.groups:
         return f"on {mean:.2%} of a group's rows, on average over {stated.n:,} groups"
     return f"on {stated.errors:,} of {stated.n:,}"

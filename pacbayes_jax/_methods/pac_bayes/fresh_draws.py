@@ -30,7 +30,8 @@ def check(
     drawn = estimate(_fresh_key(), first_terms)
     for turn in itertools.count(1):
         level, limit = FALSE_VERDICT / 2**turn, stated.empirical_risk_upper
-        found = f"{drawn.terms:,} fresh draws err on {measure.estimate(measure.scale * drawn.mean)} of the bound examples"
+        error = measure.estimate(measure.scale * drawn.mean)
+        found = f"{drawn.terms:,} fresh draws err on {error} of the bound examples"
         audit.require(
             drawn.lower(level) <= limit,
             f"{found}, which refutes the stated limit of {measure.estimate(measure.scale * limit)}.",

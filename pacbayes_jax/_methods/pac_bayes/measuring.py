@@ -125,7 +125,7 @@ def _certificate(
 def _fixed_network(
     problem: NetworkProblem, trained: Trained, shows_progress: bool
 ) -> tuple[Weights, HoldoutBound | None, FixedBound | None]:
-    """Returns the fixed network's weights, a learnt prior's hold-out bound, and the fixed network's bounds."""
+    """Returns the fixed network's weights, a learnt prior's hold-out bound, and the network's bounds."""
     method, levels, splits = problem.method, problem.settings.certificate, problem.splits
     weights = (
         trained.weights if method.is_plain else trained.stage.run.prior

@@ -15,11 +15,12 @@ from pacbayes_jax._methods.pac_bayes.evidence import NetworkEvidence
 from pacbayes_jax._methods.pac_bayes.settings import Model
 from pacbayes_jax.certificates import Distribution, Network, NoiseFamily
 from pacbayes_jax.certificates._distributions import FAMILIES, ready
+from pacbayes_jax.certificates._network import example_like
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._flax import ModelMismatch, is_module
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
-from pacbayes_jax.models._users import classifier, example_like, users_network
+from pacbayes_jax.models._users import classifier, users_network
 
 
 def family_for(noise: Any) -> NoiseFamily:
@@ -29,7 +30,7 @@ def family_for(noise: Any) -> NoiseFamily:
 def network_for(
     model: Model, inputs: InputFormat, finished: Record | None = None, drawing: Drawing = DRAWINGS[0]
 ) -> tuple[Network, tuple[str, ...]]:
-    """Returns the network, and a class for each of its logits. With a finished run, it is as that run had it."""
+    """Returns the network, and a class for each logit. A finished run's network is made as it was."""
     outputs = len(inputs.classes) or inputs.target_size
     if not user_code.is_users(model.name):
         from pacbayes_jax.models._shipped import shipped_network  # A user's model needs none of these.
@@ -85,7 +86,7 @@ def network_for(
 
 
 def code_match(finished: Record, network: Network, weights: Distribution) -> _behaviour.Match | None:
-    """Compares a user's model and noise with those that were certified. None means that there is no record."""
+    """Compares a user's model and noise with the certified ones. None means that there is no record."""
     inputs, stored = finished.sample.inputs, getattr(finished.evidence, "model", None)
     if not (inputs and stored):
         return None

@@ -18,7 +18,6 @@ from pacbayes_jax.certificates import Distribution, Loss, Network
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._network import examples_of
 from pacbayes_jax.models import _behaviour
-from pacbayes_jax.models._images import Augmentation
 from pacbayes_jax.models._names import scale_factors
 from pacbayes_jax.training import _optimizers
 from pacbayes_jax.training._driver import Stage
@@ -99,7 +98,13 @@ def centre_data(problem: NetworkProblem) -> TrainingData:
 def centre_stage(problem: NetworkProblem, data: TrainingData) -> Stage:
     """Trains the prior's centre as a plain network. `data` must be `centre_data`."""
     prior = problem.method.prior
-    learner = PlainLearner(prior.dropout, augmentation(prior))
+    learner = PlainLearner(prior.dropout)
+    if prior.augments:
+        from pacbayes_jax.models._images import Augmentation
+
+        learner = PlainLearner(
+            prior.dropout, Augmentation(prior.shift, prior.warp, prior.elastic, prior.flip)
+        )
     goal = (Distribution(initial_weights(problem), {}), None, problem.task._plain_loss)
     return _stage("prior", problem.stream(Stream.PRIOR_TRAINING), problem.network, prior, data, learner, goal)
 
@@ -132,10 +137,6 @@ def main_stage(problem: NetworkProblem, centre: Weights, data: TrainingData) -> 
     train = dataclasses.replace(method.train, learning_rate=_learning_rate(method, problem.n))
     goal = (prior, objective_for(problem), loss)
     return _stage("train", problem.stream(Stream.TRAINING), problem.network, train, data, learner, goal)
-
-
-def augmentation(prior: Prior) -> Augmentation:
-    return Augmentation(prior.shift, prior.warp, prior.elastic, prior.flip)
 
 
 def objective_for(problem: NetworkProblem) -> training.Objective | None:

@@ -59,6 +59,10 @@ class Prior(Section):
     elastic: float = number(0.0, 0, 10_000)
     flip: bool = switch(False)
 
+    @property
+    def augments(self) -> bool:
+        return bool(self.shift or self.warp or self.elastic or self.flip)
+
 
 @dataclass(frozen=True)
 class Train(Section):

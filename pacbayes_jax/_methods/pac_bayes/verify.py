@@ -59,7 +59,9 @@ def checked(problem: NetworkProblem, arrays: Arrays) -> NetworkEvidence:
         "The model or noise that you named gives other outputs than the one that was certified.",
     )
     unchecked = {
-        "that the arrays which do not follow from the seed never saw these examples": not method.model.pretrained
+        "that the arrays which do not follow from the seed never saw these examples": (
+            not method.model.pretrained
+        )
         and _behaviour.unseeded(network),
         "how the prior was learnt: that it saw no bound example": method.prior.fraction > 0,
         "that the pretrained weights never saw these examples": method.model.pretrained,

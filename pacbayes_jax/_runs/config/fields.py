@@ -45,7 +45,9 @@ class Role(enum.Flag):
 # "prior.*" stands for a whole section, and "-prior.scale" takes one field out of it again.
 _ROLES = {
     Role.OPERATIONAL: "runtime.* sweep.* data.dir data.rules data.independent encoder.revision",
-    Role.POSTERIOR: "objective objective_args.* train.* -train.class_weight certificate.* gp.method sgd.* data.test_size",
+    Role.POSTERIOR: (
+        "objective objective_args.* train.* -train.class_weight certificate.* gp.method sgd.* data.test_size"
+    ),
     Role.TASK: "data.name data.path data.task data.max_error data.label data.group data.classes data.binary "
     "data.corruption certificate.delta certificate.delta_mc certificate.gamma certificate.per_class",
     Role.REPLICATE: "seed data.seed",

@@ -7,7 +7,7 @@ from typing import Any
 
 from pacbayes_jax._base import user_code
 from pacbayes_jax._base.settings import plain
-from pacbayes_jax._methods.interface import hyper_parameters, with_hyper_parameters
+from pacbayes_jax._methods.own_method import hyper_parameters, with_hyper_parameters
 from pacbayes_jax._methods.pac_bayes.method import PacBayes
 from pacbayes_jax._methods.settings import Settings
 from pacbayes_jax._methods.source import Source

@@ -78,7 +78,7 @@ class SweepFolder(Folder):
         return manifest
 
     def fields(self) -> dict[str, Fields]:
-        """Returns each run's config by its id, with None for a user's hyper-parameter that it does not have."""
+        """Returns each run's config by its id. A user's hyper-parameter that a run lacks is None."""
         runs = self.manifest()["runs"]
         absent = dict.fromkeys(path for run in runs.values() for path in run["fields"])
         return {name: DEFAULTS | absent | _fields(run) for name, run in runs.items()}
@@ -95,7 +95,7 @@ class SweepFolder(Folder):
         return entries
 
     def operational(self) -> Fields:
-        """Returns the fields that the sweep was last run with, of those that are no part of a run's identity."""
+        """Returns the sweep's latest values for the fields that are no part of a run's identity."""
         manifest = self.manifest()
         stored = migrate.operational(
             manifest, (self.run(name).read_json("config.json") for name in reversed(manifest["runs"]))

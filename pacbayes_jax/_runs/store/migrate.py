@@ -26,7 +26,7 @@ def config(stored: Json) -> Fields:
 
 
 def operational(manifest: Json, configs: Iterable[Json | None]) -> Fields:
-    """Returns what a sweep last ran with. An earlier one has that only in its runs' `configs`, newest first."""
+    """Returns what a sweep last ran with. An older sweep has it only in its `configs`, newest first."""
     return (
         DEFAULTS | manifest["operational"]
         if "operational" in manifest

@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 class Job(NamedTuple):
-    """One stage of some runs of one compile group. Their layout is chosen for `size` runs, which may be more."""
+    """One stage of some runs of one compile group, laid out for `size` runs, which may be more."""
 
     root: Path
     stage: str

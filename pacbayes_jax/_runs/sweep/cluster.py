@@ -12,9 +12,9 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
+from pacbayes_jax._base.allocator import keep_freed_memory
 from pacbayes_jax._base.devices import Machine, check_devices, this_machine
 from pacbayes_jax._base.errors import InputError, RunError
-from pacbayes_jax._base.memory import keep_freed_memory
 from pacbayes_jax._base.version import __version__
 from pacbayes_jax._runs.config.fields import pinned
 from pacbayes_jax._runs.config.spec import Spec

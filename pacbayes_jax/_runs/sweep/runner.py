@@ -108,14 +108,16 @@ def dry_run(plan: SweepPlan, workdir: Path, scheduler: str | None = None) -> str
         lines += ["", f"Group {number}: {shared}".rstrip(": ")] if groups else []
         for spec in group:
             lines.append(
-                f"  {spec.id}  {'to do' if spec.id in left else 'done '}  {describe(spec.config, own)}".rstrip()
+                "  ".join(
+                    ["", spec.id, "to do" if spec.id in left else "done ", describe(spec.config, own)]
+                ).rstrip()
             )
     work = [job for phase in jobs.phases(workdir, pending, fingerprints).values() for job in phase]
     return "\n".join([*lines, "", jobs.preview(work)] if work else lines)
 
 
 def dry_run_alone(spec: Spec, workdir: Path) -> str:
-    """Reads the data and refuses bad input as one run does, and then estimates its needs. It writes nothing."""
+    """Refuses bad input as one run does, and then estimates its needs. It writes nothing."""
     folder = RunFolder(workdir)
     folder.finished_record(spec.config)
     fingerprint = single.prepared(spec).sample.fingerprint

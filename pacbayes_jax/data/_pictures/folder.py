@@ -16,7 +16,8 @@ from pacbayes_jax.data._dataset import FEWEST_ROWS, Dataset, Grouping, Labelled,
 from pacbayes_jax.data._groups import grouping_of
 from pacbayes_jax.data._pictures.decoding import pictures_of
 from pacbayes_jax.data._pictures.metadata import METADATA, labels_in, metadata_of, refuse_other_labels
-from pacbayes_jax.data._tables.cells import Cells, listed, matches, texts_of
+from pacbayes_jax.data._tables.cells import Cells, listed, texts_of
+from pacbayes_jax.data._tables.headings import matches
 from pacbayes_jax.data._tables.user_table import Reading
 
 _SYSTEM_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")

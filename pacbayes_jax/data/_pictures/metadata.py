@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._tables.cells import Cells, listed, position
+from pacbayes_jax.data._tables.cells import Cells, listed
 from pacbayes_jax.data._tables.formats import read_sheet
+from pacbayes_jax.data._tables.headings import position
 from pacbayes_jax.data._tables.sheet import Expected, named_cells
 from pacbayes_jax.data._tables.user_table import Reading, targets_in
 

@@ -1,8 +1,5 @@
 """A table as columns of text, before any has a type. Files, DataFrames and arrays all become this."""
 
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -12,10 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacbayes_jax._base.errors import InputError
-
 SPACES = " \t\r\n\u00a0\u202f\u200b\ufeff"
-POSITION = re.compile(r"-?\d+")
 
 
 @dataclass(frozen=True)
@@ -66,13 +60,6 @@ def on_all_cores(function: Callable[[Any], Any], columns: Sequence[pa.Array]) ->
         return tuple(threads.map(function, columns))
 
 
-def distinct_names(names: Iterable[str], source: object) -> tuple[str, ...]:
-    counts = Counter(names)
-    if repeated := [name for name, count in counts.items() if count > 1]:
-        raise InputError(f"There are two columns named {repeated[0]!r} in {source}. Rename one.")
-    return tuple(counts)
-
-
 def texts_of(values: Iterable[str]) -> pa.Array:
     return pc.utf8_trim(pa.array(list(values), pa.string()), SPACES)
 
@@ -95,53 +82,6 @@ def by_value(function: Callable[[Any], Any], column: pa.Array, kind: Any = objec
     """Applies the function to each cell, but calls it only once for each distinct value."""
     values, codes = numbered(column)
     return np.array(list(map(function, values)), kind)[codes]
-
-
-def matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
-    """Returns the positions of each wanted name: its exact matches, or else those up to case and spaces."""
-
-    def folded(name: str) -> str:
-        return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
-
-    exact: dict[str, list[int]] = {}
-    alike: dict[str, list[int]] = {}
-    for index, name in enumerate(names):
-        exact.setdefault(name, []).append(index)
-        alike.setdefault(folded(name), []).append(index)
-    return [exact.get(word) or alike.get(folded(word), []) for word in wanted]
-
-
-def positions(wanted: Sequence[str], names: Sequence[str], field: str) -> list[int]:
-    """Finds the columns that a setting gives by their names or positions."""
-
-    def chosen(word: str, found: list[int]) -> int:
-        if len(found) == 1:
-            return found[0]
-        if not found and POSITION.fullmatch(word) and -len(names) <= int(word) < len(names):
-            return int(word) % len(names)
-        raise InputError(
-            f"{field} names {word!r}, which is {'several columns' if found else 'no column'}. Give one's "
-            f"name, or its position (0 is the first, -1 the last). The columns are: {listed(names, 40)}."
-        )
-
-    return list(map(chosen, wanted, matches(wanted, names)))
-
-
-def position(word: str, names: Sequence[str], field: str) -> int:
-    return positions([word], names, field)[0]
-
-
-def required_columns(wanted: Sequence[str], names: Sequence[str], source: object) -> list[int]:
-    """Finds a run's input columns among those of other examples."""
-    found = matches(wanted, names)
-    uses = Counter(index for places in found for index in places)
-    pairs = zip(wanted, found, strict=True)
-    if lacking := [name for name, places in pairs if len(places) != 1 or uses[places[0]] > 1]:
-        raise InputError(
-            f"{source} lacks the column {listed(lacking, 10)}. It must name, once, every column that the "
-            "run took as an input."
-        )
-    return [places[0] for places in found]
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._arrays import as_array, column_names
-from pacbayes_jax.data._tables.cells import SPACES, Cells, as_text, by_value, distinct_names, texts_of
+from pacbayes_jax.data._tables.cells import SPACES, Cells, as_text, by_value, texts_of
+from pacbayes_jax.data._tables.headings import distinct_names
 
 # How these end depends on other rows: one missing value turns 1 into 1.0, and one late hour adds 00:00:00.
 _WHOLE = re.compile(r"(-?\d+)\.0")

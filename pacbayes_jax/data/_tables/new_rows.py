@@ -14,9 +14,10 @@ from pacbayes_jax.data._arrays import column_names
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._preprocessing import Transform
 from pacbayes_jax.data._tables import frames, numerals
-from pacbayes_jax.data._tables.cells import Cells, required_columns, texts_of
+from pacbayes_jax.data._tables.cells import Cells, texts_of
 from pacbayes_jax.data._tables.columns import SAMPLE_ROWS, Column, best_marks
 from pacbayes_jax.data._tables.formats import read_sheet
+from pacbayes_jax.data._tables.headings import required_columns
 from pacbayes_jax.data._tables.sheet import Expected, Sheet, named_cells
 
 _log = logging.getLogger(__name__)

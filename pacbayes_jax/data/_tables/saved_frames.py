@@ -15,8 +15,9 @@ from pacbayes_jax.data._dataset import Dataset
 from pacbayes_jax.data._groups import grouping_from
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._tables import frames, user_table
-from pacbayes_jax.data._tables.cells import as_numpy, required_columns
+from pacbayes_jax.data._tables.cells import as_numpy
 from pacbayes_jax.data._tables.formats import read_sheet
+from pacbayes_jax.data._tables.headings import required_columns
 from pacbayes_jax.data._tables.sheet import Expected, named_cells
 from pacbayes_jax.data._user_arrays import from_examples
 

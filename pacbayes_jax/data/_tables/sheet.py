@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._tables.cells import SPACES, Cells, as_numpy, distinct_names, on_all_cores
+from pacbayes_jax.data._tables.cells import SPACES, Cells, as_numpy, on_all_cores
+from pacbayes_jax.data._tables.headings import distinct_names
 
 MOST_TITLE_ROWS = 20
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._tables.cells import Cells, listed, position
+from pacbayes_jax.data._tables.cells import Cells, listed
 from pacbayes_jax.data._tables.column_notes import is_free_text
 from pacbayes_jax.data._tables.columns import Typing, fitted_columns
+from pacbayes_jax.data._tables.headings import position
 
 
 def as_frame(texts: Any, name: str) -> Any:

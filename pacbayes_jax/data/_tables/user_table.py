@@ -13,9 +13,10 @@ from pacbayes_jax.data._dataset import FEWEST_ROWS, Dataset, Grouping, Labelled,
 from pacbayes_jax.data._groups import grouping_of
 from pacbayes_jax.data._labels import classes_of, quantities_of
 from pacbayes_jax.data._tables import numerals
-from pacbayes_jax.data._tables.cells import POSITION, Cells, listed, position, positions
+from pacbayes_jax.data._tables.cells import Cells, listed
 from pacbayes_jax.data._tables.columns import Typing, fitted_columns
 from pacbayes_jax.data._tables.formats import read_sheet
+from pacbayes_jax.data._tables.headings import POSITION, position, positions
 from pacbayes_jax.data._tables.sheet import Expected, Sheet, named_cells
 
 DECIMAL_MARKS = {"auto": "", "point": ".", "comma": ","}
