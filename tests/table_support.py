@@ -3,6 +3,11 @@
 import numpy as np
 from support import SMALL
 
+from pacbayes_jax._methods.source import Source
+from pacbayes_jax._runs.config.fields import completed
+from pacbayes_jax._runs.config.spec import settings_of
+from pacbayes_jax._runs.datasets import load_dataset
+
 HEADER = ["age", "city", "income", "outcome"]
 
 
@@ -33,3 +38,9 @@ def table_arguments(workdir, path, overrides=None, command="train"):
         f"--workdir={workdir}",
         *(f"--config.{name}={value}" for name, value in fields.items()),
     ]
+
+
+def source_of(fields):
+    """The data that these config fields name. Signs of dependence are reported, and do not stop its split."""
+    settings = settings_of(completed({"data.independent": True} | fields))
+    return Source(settings, load_dataset(settings))

@@ -136,7 +136,7 @@ def test_real_mnist_passes_its_checksums_and_has_its_known_labels(tmp_path, mirr
     assert (dataset.train.x.shape, len(dataset.test.y)) == ((60_000, 28, 28, 1), 10_000)
     assert dataset.train.y[:5].tolist() == [5, 0, 4, 1, 9]
     assert dataset.train.x.mean() / 255 == pytest.approx(0.1307, abs=1e-4)
-    assert catalogue.binarised(dataset).train.y[:5].tolist() == [1, 0, 0, 0, 1]
+    assert dataset.binarised().train.y[:5].tolist() == [1, 0, 0, 0, 1]
 
 
 def test_real_cifar10_has_its_known_labels(real_data):

@@ -21,7 +21,9 @@ from table_support import HEADER, as_csv, people, table_arguments
 from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data import _new_examples as new_examples
+from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._splits import split
+from pacbayes_jax.data._tables.columns import Column
 from pacbayes_jax.data._tables.user_table import Reading
 
 ROWS = [[*row[:3], row[3].lstrip("=")] for row in people()]  # A workbook would store "=yes" as a formula.
@@ -276,8 +278,8 @@ def new_rows(path, kinds, roles=None):
     count = sum(map(bool, kinds.values()))
     fitted = {"mean": np.zeros(count), "spread": np.ones(count)}
     fitted |= {f"vocabulary/{index}": np.array(["Oslo"]) for index in range(len(kinds) - count)}
-    columns = [{"name": name, "decimal": mark} for name, mark in kinds.items()]
-    return new_examples.prepared(path, {"columns": columns, "roles": roles}, fitted).x.tolist()
+    columns = tuple(Column(name, mark) for name, mark in kinds.items())
+    return new_examples.prepared(path, InputFormat(columns=columns, roles=roles), fitted).x.tolist()
 
 
 @pytest.mark.parametrize(
@@ -314,7 +316,7 @@ def test_new_rows_that_can_be_read_in_two_ways_are_refused(tmp_path, content, ro
 
 def test_a_run_fitted_on_a_dataframe_finds_its_columns_by_name(tmp_path):
     def inputs(path):
-        run = {"shape": [2], "type": "float32", "columns": None, "names": ["a", "b"]}
+        run = InputFormat(shape=(2,), names=["a", "b"])
         return new_examples.prepared(path, run, {}).x.tolist()
 
     frame = pd.DataFrame({"b": [2.0, 4.0], "note": ["x", "y"], "a": [1.0, 3.0]})

@@ -7,9 +7,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-
-from pacbayes_jax._runs import datasets
-from pacbayes_jax._runs.config.fields import completed
+from table_support import source_of
 
 RNG, ROWS = np.random.default_rng(0), 200
 SIZE, NOISE = RNG.integers(100, 999, ROWS), RNG.normal(size=ROWS).round(2)
@@ -21,9 +19,8 @@ def read(path, content=None, label="sold", **fields):
     if content is not None:
         path.write_text(content if isinstance(content, str) else content.to_csv(index=False), "utf-8")
     fields = {"path": str(path), "label": label} | fields
-    config = completed({f"data.{name}": value for name, value in fields.items()})
-    dataset = datasets.load_dataset(config)
-    splits = datasets.split_by(config, dataset, 0.5)
+    source = source_of({f"data.{name}": value for name, value in fields.items()})
+    dataset, splits = source.dataset, source.split(0.5)
     return dataset, splits, splits.transform.numbers(dataset.train.x)
 
 

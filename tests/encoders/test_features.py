@@ -10,7 +10,7 @@ from encoder_support import sentences, word_counts
 from PIL import Image
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._pictures.decoding import pictures_of
+from pacbayes_jax.data._pictures.decoding import pictures_of, raw_pictures
 from pacbayes_jax.models._encoders.features import features_of
 from pacbayes_jax.models._encoders.function import UsersFunction
 from pacbayes_jax.models._encoders.interface import raw_arrays, raw_texts
@@ -121,7 +121,7 @@ def test_a_batch_of_pictures_is_limited_by_its_pixels(tmp_path):
         sizes.append(len(pictures))
         return [each.getpixel((0, 0)) for each in pictures]
 
-    raw = pictures_of(sorted(tmp_path.glob("*.png"))).raw()
+    raw = raw_pictures(pictures_of(sorted(tmp_path.glob("*.png"))))
     values = features_of(UsersFunction("f", corner, "", 0), raw, None, False).values
     assert (values[:, 0].tolist(), max(sizes)) == ([0, 1, 2, 3, 4], 2)
 

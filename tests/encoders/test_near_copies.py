@@ -13,6 +13,7 @@ from support import pacbayes
 import pacbayes_jax
 from pacbayes_jax.data._dependence.near_copies import picture_signs
 from pacbayes_jax.data._pictures.folder import read_folder
+from pacbayes_jax.data._tables.user_table import Reading
 
 
 def scene(random):
@@ -111,7 +112,7 @@ def folder_of(folder, names, change=None):
 
 
 def signs_in(folder, group=""):
-    dataset = read_folder(folder, (), False, group=group)
+    dataset = read_folder(folder, Reading(group=group), False)
     return signs(*dataset.train, dataset.groups)
 
 

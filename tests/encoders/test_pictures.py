@@ -15,19 +15,20 @@ from support import pacbayes
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.configs import images
-from pacbayes_jax.data._pictures.decoding import pictures_of
+from pacbayes_jax.data._pictures.decoding import pictures_of, raw_pictures
 from pacbayes_jax.data._pictures.folder import read_folder
+from pacbayes_jax.data._tables.user_table import Reading
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
 GREY = np.repeat(PIXELS[..., :1], 3, axis=2)
 
 
 def decoded(path):
-    return np.asarray(pictures_of([path]).raw().load(0))
+    return np.asarray(raw_pictures(pictures_of([path])).load(0))
 
 
-def read(folder, declared=(), **settings):
-    return read_folder(folder, declared, shows_progress=False, **settings)
+def read(folder, declared=(), white_level=0, **reading):
+    return read_folder(folder, Reading(classes=tuple(declared), **reading), False, white_level)
 
 
 def written(folder, names, pixels=lambda random: random.integers(0, 256, (8, 8, 3), np.uint8)):
@@ -43,7 +44,7 @@ def nested(tops, inner, count=60):
 
 
 def pixels_of(dataset):
-    return np.array(list(map(dataset.train.x.raw().load, range(len(dataset.train.y)))))
+    return np.array(list(map(raw_pictures(dataset.train.x).load, range(len(dataset.train.y)))))
 
 
 @pytest.fixture
@@ -170,7 +171,7 @@ def test_bad_pictures_are_named_together(folder):
 
 
 def test_a_picture_that_changes_after_it_was_hashed_is_refused(folder):
-    raw = read(folder).train.x.raw()
+    raw = raw_pictures(read(folder).train.x)
     Image.fromarray(PIXELS).save(folder / "bleu" / "0000.png")
     with pytest.raises(InputError, match=r"0000\.png has changed"):
         raw.load(0)
@@ -282,7 +283,7 @@ def test_another_white_level_meets_no_cached_features(tmp_path):
     for given in (path, Image.open(path).copy()):
         digests = {pictures_of([given], white_level=level).digests.tobytes() for level in (255, 4095, 65535)}
         assert len(digests) == 3
-    twelve_bits = np.asarray(pictures_of([path], white_level=4095).raw().load(0))
+    twelve_bits = np.asarray(raw_pictures(pictures_of([path], white_level=4095)).load(0))
     assert np.array_equal(twelve_bits[..., 0], np.asarray(Image.open(path)) >> 4)
 
 

@@ -22,9 +22,10 @@ from support import pacbayes, read_json, running
 
 import pacbayes_jax
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._runs import datasets, encoding
+from pacbayes_jax._methods import encoding
 from pacbayes_jax.configs._heads import TEXT, VISION
-from pacbayes_jax.data._pictures.decoding import pictures_of
+from pacbayes_jax.data import _catalogue as catalogue
+from pacbayes_jax.data._pictures.decoding import pictures_of, raw_pictures
 from pacbayes_jax.models._encoders import cache
 from pacbayes_jax.models._encoders.features import features_of
 from pacbayes_jax.models._encoders.files import located
@@ -104,7 +105,7 @@ def text_model(library, folder, is_t5=False):
 def test_a_picture_s_features_are_the_library_s_whatever_the_batch_holds(library, tmp_path, kind):
     model, processor, reference = vision_model(library, kind)
     alone = [reference(processor([each], return_tensors="pt")).detach().numpy().ravel() for each in PICTURES]
-    found = encoded(saved_to(tmp_path, model, processor), pictures_of(PICTURES).raw())
+    found = encoded(saved_to(tmp_path, model, processor), raw_pictures(pictures_of(PICTURES)))
     np.testing.assert_allclose(found.values, alone, atol=1e-5)
 
 
@@ -137,7 +138,9 @@ def test_the_real_models_give_their_libraries_features(library, real_model):
     model = library.AutoModel.from_pretrained(real_model(VISION))
     processor = library.AutoImageProcessor.from_pretrained(VISION, backend="pil")
     own = model(**processor(PICTURES[3:], return_tensors="pt")).pooler_output.detach()
-    np.testing.assert_allclose(encoded(VISION, pictures_of(PICTURES[3:]).raw()).values, own, atol=1e-4)
+    np.testing.assert_allclose(
+        encoded(VISION, raw_pictures(pictures_of(PICTURES[3:]))).values, own, atol=1e-4
+    )
     whole = processor(
         PICTURES[3], size={"height": 56, "width": 56}, do_center_crop=False, return_tensors="pt"
     )
@@ -216,13 +219,13 @@ def test_a_model_that_is_replaced_after_the_command_started_is_refused(
         text_model(library, tmp_path / "a"),
         write_table(tmp_path / "a.csv", body=texts, label=labels),
     )
-    load_dataset = datasets.load_dataset
+    load_file = catalogue.load_file
 
-    def replacing_the_model(config):
+    def replacing_the_model(*arguments):
         text_model(library, name)
-        return load_dataset(config)
+        return load_file(*arguments)
 
-    monkeypatch.setattr(datasets, "load_dataset", replacing_the_model)
+    monkeypatch.setattr(catalogue, "load_file", replacing_the_model)
     assert pacbayes(*arguments("text", tmp_path / "run", table, {"encoder.name": name})) == 2
     assert "changed after the command had started" in capsys.readouterr().err
     assert not (tmp_path / "run" / "result.json").exists()
@@ -282,7 +285,7 @@ def test_a_model_that_does_not_fit_is_explained(library, tmp_path):
         saved_to(tmp_path / "b", *vision_model(library, "vit")[:2]),
     )
     for name, raw, message in (
-        (texts, pictures_of(PICTURES).raw(), "Name a vision model"),
+        (texts, raw_pictures(pictures_of(PICTURES)), "Name a vision model"),
         (vision, raw_texts(TEXTS), "Name a text model"),
         (vision, raw_arrays(np.zeros((2, 3, 8, 8), np.uint8)), "channels last"),
         (tmp_path / "nowhere", raw_texts(TEXTS), "is no folder"),

@@ -4,19 +4,26 @@ import numpy as np
 import pandas as pd
 import pytest
 from encoder_support import sentences, write_table
+from table_support import source_of
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._runs import datasets
-from pacbayes_jax._runs.config.fields import completed
 from pacbayes_jax.data import _new_examples as new_examples
+from pacbayes_jax.data._input_format import EncoderRecord, InputFormat
+from pacbayes_jax.data._tables.columns import Column
 
 TEXTS, LABELS = sentences(100)
 AWKWARD = ['She said "no", twice', "Dear bank,\nthanks, Bo\n\nP.S., hi", "=1+1; #x | y", "", "好的" * 99_000]
 
 
 def splits_of(path, **settings):
-    config = completed({"data.path": str(path), "data.label": "label", "encoder.name": "m:f"} | settings)
-    return datasets.split_by(config, datasets.load_dataset(config), 0.5)
+    source = source_of({"data.path": str(path), "data.label": "label", "encoder.name": "m:f"} | settings)
+    return source.split(0.5)
+
+
+def lone_text(column, roles=None):
+    """What a run records of a table whose one input is a text."""
+    encoder = EncoderRecord("m:f", None, None, "texts", column, None, None, 1, False, 0, None)
+    return InputFormat(columns=(Column(column),), roles=roles, encoder=encoder)
 
 
 def texts_of(splits):
@@ -93,9 +100,8 @@ def test_table_points_to_text(tmp_path, texts):
 
 
 def test_a_new_file_of_one_column_keeps_its_commas_spaces_and_empty_rows(tmp_path):
-    inputs = {"columns": [{"name": "body", "decimal": None}], "encoder": {"takes": "texts", "column": "body"}}
     (tmp_path / "new.csv").write_text('Body\nwell, no; not so\n\n"two\nlines"\none two\n')
-    new = new_examples.prepared(tmp_path / "new.csv", inputs, {})
+    new = new_examples.prepared(tmp_path / "new.csv", lone_text("body"), {})
     assert list(map(new.raw.load, range(len(new.raw.digests)))) == [
         "well, no; not so",
         "",
@@ -105,7 +111,6 @@ def test_a_new_file_of_one_column_keeps_its_commas_spaces_and_empty_rows(tmp_pat
 
 
 def test_a_run_with_no_header_takes_a_file_of_bare_texts(tmp_path):
-    inputs = {"columns": [{"name": "1", "decimal": None}], "encoder": {"takes": "texts", "column": "1"}}
     (tmp_path / "new.txt").write_text("see you soon\ncall me now\nok then\n")
-    new = new_examples.prepared(tmp_path / "new.txt", inputs | {"roles": {"0": "label", "1": "input"}}, {})
+    new = new_examples.prepared(tmp_path / "new.txt", lone_text("1", {"0": "label", "1": "input"}), {})
     assert list(map(new.raw.load, range(3))) == ["see you soon", "call me now", "ok then"]

@@ -1,11 +1,12 @@
 """A note below a sweep's table says which runs it comes from, unless all of them have it."""
 
-import copy
+import dataclasses
 import itertools
 from pathlib import Path
 
 import pytest
 
+from pacbayes_jax._methods.evidence import Failure
 from pacbayes_jax._report import files, formats, tables
 from pacbayes_jax._report.latex import latex
 from pacbayes_jax._report.printout import sweep_summary
@@ -19,12 +20,13 @@ def grid(is_noted, depths=(1, 2), diverged=()):
     (model, *_), _ = files.read_runs(Path(__file__).parent / "format_1" / "gp_sweep")
     runs = []
     for name, depth in itertools.product(("fc", "cnn", "resnet"), depths):
-        result = copy.deepcopy(model.result)
-        result["data"]["notes"] = [NOTE] * is_noted(name, depth)
+        sample = dataclasses.replace(model.record.sample, notes=(NOTE,) * is_noted(name, depth))
+        record = dataclasses.replace(model.record, sample=sample)
         if (name, depth) in diverged:
-            result["diverged"] = {"stage": "certify", "reason": "It lost all precision."}
+            failure = Failure("certify", 0, "It lost all precision.")
+            record = dataclasses.replace(record, evidence=None, failure=failure)
         fields = model.fields | {"kernel.name": name, "kernel.depth": depth}
-        runs.append(model._replace(id=f"{name}{depth}", fields=fields, result=result))
+        runs.append(model._replace(id=f"{name}{depth}", fields=fields, record=record))
     return runs
 
 

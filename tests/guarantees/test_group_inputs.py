@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from table_support import as_csv
+from table_support import as_csv, source_of
 
-from pacbayes_jax._runs import datasets
 from pacbayes_jax._runs.config.fields import completed
 from pacbayes_jax._runs.store.manifest import data_key
 from pacbayes_jax.data import _new_examples as new_examples
@@ -25,9 +24,8 @@ VISITS = pd.DataFrame(
 
 def read_file(file, fraction=0.5, **fields):
     fields = {"path": str(file), "label": "outcome", "group": "patient"} | fields
-    config = completed({f"data.{name}": value for name, value in fields.items()})
-    dataset = datasets.load_dataset(config)
-    return dataset, datasets.split_by(config, dataset, fraction), config
+    source = source_of({f"data.{name}": value for name, value in fields.items()})
+    return source.dataset, source.split(fraction), source
 
 
 @pytest.fixture
@@ -40,7 +38,7 @@ def read(tmp_path):
 
 
 def test_whole_groups_are_cut_from_one_permutation(read):
-    dataset, splits, config = read(seed=3)
+    _, splits, source = read(seed=3)
     order = pd.unique(PATIENTS)[np.random.RandomState(3).permutation(100)]
     for rows, numbers, expected in (
         (splits.prior_indices, splits.groups.prior, order[:40]),
@@ -50,7 +48,7 @@ def test_whole_groups_are_cut_from_one_permutation(read):
         assert numbers.dtype == np.int32 and expected[numbers].tolist() == PATIENTS[rows].tolist()
     assert np.bincount(splits.groups.test).tolist() == np.bincount(PATIENTS)[order[80:]].tolist()
     counts = {"column": "patient", "prior": 40, "bound_set": 40, "test": 20}
-    assert datasets.describe_groups(config, dataset, splits) == counts
+    assert source.problem(splits).sample.groups._asdict() == counts
     assert [column.name for column in splits.transform.columns] == ["dose", "ward"]
     assert splits.notes == ()
 
@@ -119,7 +117,8 @@ def test_the_fingerprint_holds_the_grouping(read):
     moved = VISITS.assign(patient=["P0" if PATIENTS[0] else "P1", *VISITS.patient[1:]])
     ungrouped = read(group="", ignore="patient")
     assert len({each[0].fingerprint() for each in (read(), read(moved), ungrouped)}) == 3
-    assert data_key(read(ignore="patient")[2]) != data_key(ungrouped[2])
+    fields = {"data.path": "visits.csv", "data.ignore": "patient"}
+    assert data_key(completed(fields | {"data.group": "patient"})) != data_key(completed(fields))
 
 
 def test_every_format_gives_the_same_groups(tmp_path):
@@ -162,9 +161,9 @@ def test_only_copies_in_other_groups_are_warned_of(read):
 @pytest.mark.parametrize("dropped", [[], ["outcome"], ["patient"], ["patient", "outcome"]])
 def test_new_rows_may_have_or_lack_the_group(tmp_path, has_header, dropped):
     VISITS.to_csv(tmp_path / "old.csv", index=False, header=has_header)
-    dataset, splits, _ = read_file(tmp_path / "old.csv", label="3", group="0")
+    _, splits, source = read_file(tmp_path / "old.csv", label="3", group="0")
     VISITS.drop(columns=dropped).to_csv(tmp_path / "new.csv", index=False, header=has_header)
-    inputs = datasets.describe_inputs(dataset, splits, dataset.class_names)
+    inputs = source.input_format(splits, source.class_names)
     x = new_examples.prepared(tmp_path / "new.csv", inputs, splits.preprocessing).x
     np.testing.assert_array_equal(x[splits.bound_indices], splits.bound_set.x)
 
@@ -252,14 +251,14 @@ def test_with_groups_only_an_identifier_that_spans_them_is_a_danger(read):
     ],
 )
 def test_the_uci_files_ask_for_a_group_only_where_codes_repeat(real_data, name, label, expected):
-    config = completed({"data.path": str(real_data("uci") / "uci" / name), "data.label": label})
-    signs = datasets.split_by(config, datasets.load_dataset(config), 0.5).signs
+    source = source_of({"data.path": str(real_data("uci") / "uci" / name), "data.label": label})
+    signs = source.split(0.5).signs
     assert {sign.column for sign in signs} - {""} == expected
 
 
 def test_the_function_space_bound_refuses_groups(tmp_path):
-    from pacbayes_jax._runs.methods.functions.inputs import load_inputs
-
     (tmp_path / "a.csv").write_text(as_csv([list(VISITS), *VISITS.astype(str).to_numpy()]))
+    fields = {"data.path": str(tmp_path / "a.csv"), "data.label": "outcome", "data.group": "patient"}
+    source = source_of({"space": "functions"} | fields)
     with pytest.raises(ValueError, match=r"cannot respect data\.group"):
-        load_inputs(read_file(tmp_path / "a.csv")[2])
+        source.settings.method.prepare(source)

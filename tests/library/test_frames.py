@@ -1,5 +1,7 @@
 """DataFrames with text, categories and missing values, and groups that come from Python."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -7,12 +9,13 @@ import pytest
 from flax import nnx
 from guarantee_support import QUICK, fit
 from support import pacbayes
+from table_support import source_of
 
 import pacbayes_jax
 from pacbayes_jax._api.arguments import Call
 from pacbayes_jax._api.fitting import DEFAULTS
+from pacbayes_jax._methods.source import Source
 from pacbayes_jax._runs import datasets
-from pacbayes_jax._runs.config.fields import completed
 from pacbayes_jax.data import _new_examples as new_examples
 
 RNG, ROWS = np.random.default_rng(0), 240
@@ -37,17 +40,20 @@ class Read:
     """What `fit` makes of its examples, with no training."""
 
     def __init__(self, x=FRAME, y=Y, groups=None, **options):
-        self.config = Call(x, y, groups).config(DEFAULTS | {"model": "mlp"} | options)
-        self.dataset = datasets.load_dataset(self.config)
-        self.splits = datasets.split_by(self.config, self.dataset, self.config["prior.fraction"])
-        self.inputs = datasets.describe_inputs(self.dataset, self.splits, self.dataset.class_names)
+        call = Call(x, y, groups, has_encoder=False)
+        self.settings = call.settings({"model": "mlp", "independent": True} | options, DEFAULTS)
+        self.dataset = call.dataset(self.settings)
+        source = Source(self.settings, self.dataset)
+        self.splits = source.split(self.settings.method.prior.fraction)
+        self.sample = source.problem(self.splits).sample
+        self.inputs = self.sample.inputs
 
     def prepare(self, x):
         return new_examples.prepared(x, self.inputs, self.splits.preprocessing).x
 
     def saved_in(self, path):
-        result = {"inputs": self.inputs, "data": {"fingerprint": self.dataset.fingerprint()}}
-        return datasets.dataset_of_run(self.config | {"data.name": "arrays", "data.path": str(path)}, result)
+        data = dataclasses.replace(self.settings.data, path=str(path))
+        return datasets.dataset_of_run(dataclasses.replace(self.settings, data=data), self.sample)
 
 
 @pytest.mark.parametrize("fraction", [0.5, 0.0])
@@ -74,8 +80,7 @@ def test_a_frame_is_encoded_as_its_file_is(tmp_path):
     frame = FRAME.drop(columns=["grade", "seen"])
     frame.assign(label=Y.to_numpy()).to_parquet(tmp_path / "a.parquet")
     fields = {"data.path": str(tmp_path / "a.parquet"), "data.label": "label", "data.test_fraction": 0.0}
-    config = completed(fields)
-    expected = datasets.split_by(config, datasets.load_dataset(config), 0.5).bound_set
+    expected = source_of(fields).split(0.5).bound_set
     for x in (frame, pa.Table.from_pandas(frame, preserve_index=False)):
         np.testing.assert_equal(Read(x).splits.bound_set, expected)
 
@@ -109,7 +114,7 @@ def test_bound_rows_leave_the_encoder_as_it_is(fraction):
 def test_plain_numbers_are_not_encoded():
     read = Read(NUMBERS)
     assert read.dataset.fingerprint() == Read(NUMBERS.to_numpy()).dataset.fingerprint()
-    assert read.splits.preprocessing == {} and not read.config["data.encode"]
+    assert read.splits.preprocessing == {} and not read.settings.data.encode
 
 
 def test_a_gap_that_only_a_bound_row_shows_is_said_to_have_decided_the_encoding():
@@ -210,7 +215,7 @@ def test_a_saved_frame_gives_the_same_examples(tmp_path, x, suffix):
     getattr(frame, f"to_{suffix}")(path)
     saved = read.saved_in(path)
     assert saved.fingerprint() == read.dataset.fingerprint()
-    np.testing.assert_equal(datasets.split_by(read.config, saved, 0.5).bound_set, read.splits.bound_set)
+    np.testing.assert_equal(Source(read.settings, saved).split(0.5).bound_set, read.splits.bound_set)
     getattr(frame.assign(who=np.roll(PATIENTS, 1)), f"to_{suffix}")(path)
     assert read.saved_in(path).fingerprint() != read.dataset.fingerprint()
 
@@ -269,7 +274,7 @@ def test_a_sweep_takes_groups_and_frames_whose_width_varies(tmp_path):
     assert (
         len(
             {
-                Read(rare, groups="patient", prior_fraction=each).inputs["shape"][0]
+                Read(rare, groups="patient", prior_fraction=each).inputs.shape[0]
                 for each in grid["prior_fraction"]
             }
         )
