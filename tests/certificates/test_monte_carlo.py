@@ -10,8 +10,12 @@ from scipy import stats
 from support import reference_draw, reference_logits
 
 from pacbayes_jax._base import compiling
-from pacbayes_jax._methods.pac_bayes.estimates import errors_on_test_set
+from pacbayes_jax._methods.pac_bayes import measuring
+from pacbayes_jax._methods.pac_bayes.method import PacBayes
 from pacbayes_jax._methods.pac_bayes.protocol import Stream, stream_key
+from pacbayes_jax._methods.pac_bayes.settings import Model
+from pacbayes_jax._methods.settings import Settings
+from pacbayes_jax._methods.source import Source
 from pacbayes_jax.certificates import (
     GAUSSIAN,
     LAPLACE,
@@ -23,6 +27,7 @@ from pacbayes_jax.certificates import (
 )
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.certificates._network import Examples
+from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.models import _shipped, shipped
 
 KEY = stream_key(0, Stream.CERTIFICATE)
@@ -202,10 +207,13 @@ def test_errors_are_counted_at_full_precision_without_float64(name, platform, mo
 
 
 def test_the_three_predictors_have_their_own_errors():
-    network, posterior = threshold_network(1.0)
-    data = positives_at([1.0, 1.0, 1.0, -1.0])
+    _, posterior = threshold_network(1.0)
+    train = Labelled(np.float32([[0.3], [-0.2], [0.7], [-0.9]]), np.int32([1, 0, 1, 0]))
+    test = Labelled(*jax.device_get(positives_at([1.0, 1.0, 1.0, -1.0])))
+    settings = Settings(PacBayes(model=Model(hidden=())))
+    problem = settings.method.prepare(Source(settings, Dataset(train, test, 2)))
     expected = (3 * stats.norm.cdf(-1) + stats.norm.cdf(1)) / 4
-    assert errors_on_test_set({"seed": 0}, network, posterior, data, groups=None) == {
+    assert measuring.test_errors(problem, posterior)._asdict() == {
         "stochastic": pytest.approx(expected, abs=0.007),
         "mean": 0.25,
         "ensemble": 0.25,

@@ -12,13 +12,14 @@ from support import reference_logits
 
 from pacbayes_jax import training
 from pacbayes_jax._base import compiling
-from pacbayes_jax._methods.pac_bayes.protocol import main_stage
+from pacbayes_jax._methods.pac_bayes.protocol import main_stage, objective_for
+from pacbayes_jax._methods.pac_bayes.settings import OBJECTIVES
+from pacbayes_jax._methods.source import Source
 from pacbayes_jax._runs.config.fields import DEFAULTS
-from pacbayes_jax._runs.methods.weights.fields import OBJECTIVES
-from pacbayes_jax._runs.methods.weights.parts import objective_for
+from pacbayes_jax._runs.config.spec import settings_of
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.certificates._network import Examples
-from pacbayes_jax.models import shipped
+from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.training._grid import Grid, Layout, sharded_block
 from pacbayes_jax.training._noise import noise_pool, pooled_noise
 from pacbayes_jax.training._optimizers import SCHEDULES, Optimizer
@@ -44,11 +45,14 @@ def problem(
     """Returns the arguments of `advance`, but for the number of steps, as a config's run has them."""
     rng = np.random.default_rng(0)
     data = Examples(jnp.float32(rng.normal(size=(21, 6, 6, 1))), jnp.int32(rng.integers(0, 3, 21)))
-    network = shipped(model, data.x, hidden=(5,), outputs=3)
     config = DEFAULTS | {
         "seed": seed,
         "objective": objective,
         "noise": noise,
+        "model.name": model,
+        "model.hidden": (5,),
+        "data.train_size": 0,
+        "data.test_fraction": 0.0,
         "prior.scale": SCALE,
         "train.steps": 10,
         "train.batch_size": batch_size,
@@ -60,12 +64,13 @@ def problem(
         "train.lambda_learning_rate": 0.05,
         "certificate.delta": delta_costing(NATS, N),
     }
-    config |= overrides or {}
-    centre = network.init(jax.random.key(seed + 100))
-    inputs = SimpleNamespace(network=network, splits=SimpleNamespace(bound_set=data, groups=None))
-    _, recipe, run, *_ = main_stage(config, inputs, centre, data)
+    settings = settings_of(config | (overrides or {}))
+    prepared = settings.method.prepare(Source(settings, Dataset(Labelled(*jax.device_get(data)), None, 3)))
+    _, recipe, run, *_ = main_stage(prepared, prepared.network.init(jax.random.key(seed + 100)), data)
     # N is not the batch's size, so that a step which confuses the two fails.
-    run = run._replace(objective=objective_for(config, N))
+    run = run._replace(
+        objective=objective_for(SimpleNamespace(method=settings.method, settings=settings, n=N))
+    )
     return recipe, run, initial_state(recipe, run), data, noise_pool(run.prior)
 
 
