@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from support import reference_draw, reference_logits, saved, small_run, use_dataset
 
-from pacbayes_jax._runs import datasets
+from pacbayes_jax._methods import source
 from pacbayes_jax.data._dataset import Dataset, Labelled
 
 FLIP = 0.15
@@ -85,11 +85,11 @@ def test_certificates_cover_a_network_that_can_memorise(tmp_path, monkeypatch, o
 
 
 def test_a_prior_that_saw_the_bound_examples_is_caught(tmp_path, monkeypatch):
-    honest_split = datasets.split
+    honest_split = source.split
 
     def leaky_split(*args, **kwargs):
         splits = honest_split(*args, **kwargs)
         return dataclasses.replace(splits, prior=splits.bound_set)
 
-    monkeypatch.setattr(datasets, "split", leaky_split)
+    monkeypatch.setattr(source, "split", leaky_split)
     assert not are_covered(gaps(tmp_path, monkeypatch, **MEMORISING, overrides={}))

@@ -18,8 +18,10 @@ from support import (
 )
 
 import pacbayes_jax
-from pacbayes_jax._runs.methods.weights.fixed_network import holdout_limit
-from pacbayes_jax._runs.store.stored import arrays_fingerprint
+from pacbayes_jax._methods.evidence import GroupCounts, Sample
+from pacbayes_jax._methods.interface import arrays_fingerprint
+from pacbayes_jax._methods.pac_bayes.fixed_network import holdout_limit
+from pacbayes_jax._methods.task import Measure
 from pacbayes_jax.bounds import kl_inverse
 from pacbayes_jax.certificates._draws import PLANS
 
@@ -167,7 +169,8 @@ def test_a_lone_run_pays_for_the_search_that_it_declares(tmp_path):
 
 @pytest.mark.parametrize("errors", [12, 12.0, 12.5])
 def test_groups_never_get_the_binomial_limit_even_if_their_errors_sum_to_a_whole_number(errors):
-    limit = holdout_limit(errors, 200, True, delta=0.035).bound
+    grouped = Sample("", "", 0, Measure(), 0.5, groups=GroupCounts(None, 0, 200, 0))
+    limit = holdout_limit(errors, 200, grouped, 0.035, 1).bound
     assert limit == pytest.approx(kl_inverse(errors / 200, math.log(1 / 0.035) / 200))
 
 

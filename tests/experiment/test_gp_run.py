@@ -1,3 +1,4 @@
+import dataclasses
 import math
 import re
 import shutil
@@ -13,7 +14,7 @@ from support import contents, pacbayes, read_json, use_dataset
 from pacbayes_jax import gp
 from pacbayes_jax._base import memory
 from pacbayes_jax._runs.config.fields import completed, flattened
-from pacbayes_jax._runs.methods.functions.inputs import load_inputs, peak_bytes
+from pacbayes_jax._runs.config.spec import Spec
 from pacbayes_jax.configs import gp_mnist
 from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.gp import _sgd
@@ -24,14 +25,25 @@ from pacbayes_jax.gp._marginal import ep
 FIXTURES = Path(__file__).parent / "format_1"
 
 
-def inputs_for(overrides=None):
-    return load_inputs(completed(flattened(gp_mnist.get_config().to_dict()) | SMALL | (overrides or {})))
+def problem_for(overrides=None):
+    return Spec(completed(flattened(gp_mnist.get_config().to_dict()) | SMALL | (overrides or {}))).problem()
+
+
+def peak_bytes(config, examples, tested, kernel):
+    x = np.broadcast_to(0.0, (examples, 28, 28, 1))
+    settings = Spec(completed(config)).settings
+    sized = {"train": Labelled(x, None), "test": Labelled(x[:tested], None)}
+    return dataclasses.replace(problem_for(), settings=settings, kernel=kernel, **sized).peak_bytes
 
 
 def test_a_run_states_the_rigorous_bound_and_a_second_command_only_prints_it(tmp_path, capsys):
     assert pacbayes(*gp_arguments(tmp_path, {"certificate.num_priors": 3})) == 0
-    printed, result, inputs = capsys.readouterr().out, read_json(tmp_path / "result.json"), inputs_for()
-    log_z = gp.log_marginal_likelihood(fc_kernel(inputs.x.astype(float)), inputs.labels, particles=100).value
+    printed, result, inputs = (
+        capsys.readouterr().out,
+        read_json(tmp_path / "result.json"),
+        problem_for().train,
+    )
+    log_z = gp.log_marginal_likelihood(fc_kernel(inputs.x.astype(float)), inputs.y, particles=100).value
     assert result["log_marginal"] == pytest.approx(log_z - math.log(3 / 0.01), abs=1e-4)
     nats = -result["log_marginal"] + math.log(80 * 3 / 0.01 / 0.01)
     assert result["bound"] == pytest.approx(1 - math.exp(-nats / 79))
@@ -103,29 +115,26 @@ KERAS_PEAK_GIGABYTES = {
 @pytest.mark.parametrize(("name", "measured"), KERAS_PEAK_GIGABYTES.items())
 def test_the_memory_predicted_for_a_keras_network_covers_its_measured_peak(name, measured):
     config = completed(flattened(gp_mnist.get_config().to_dict()) | {"kernel.name": name})
-    x = np.broadcast_to(0.0, (100, 28, 28, 1))
-    inputs = inputs_for()._replace(x=x, x_test=x[:50])
     no_features = SimpleNamespace(working_bytes=lambda examples: 0)  # They take a few megabytes at this size.
-    assert measured < peak_bytes(config, inputs, no_features) / 1e9 < 2 * measured
+    assert measured < peak_bytes(config, 100, 50, no_features) / 1e9 < 2 * measured
 
 
 def test_forty_thousand_images_are_predicted_to_fit_in_twenty_gigabytes():
     config = completed(flattened(gp_mnist.get_config("paper").to_dict()))
     x = np.broadcast_to(0.0, (40_000, 28, 28, 1))
-    inputs = inputs_for()._replace(x=x, x_test=x[:10_000])
     held = 8 * 40_000 * (40_000 + 10_000)  # Two triangles and the test columns.
-    assert held < peak_bytes(config, inputs, kernel_for("cnn", KernelSettings(), x)) < 20e9
+    assert held < peak_bytes(config, 40_000, 10_000, kernel_for("cnn", KernelSettings(), x)) < 20e9
 
 
 def test_corruption_is_a_fair_coin_in_both_splits_and_leaves_the_examples_alone():
     sizes = {"data.train_size": 1400, "data.test_size": 0}
-    clean, half, whole = (inputs_for(sizes | {"data.corruption": share}) for share in (0.0, 0.5, 1.0))
-    assert np.array_equal(clean.x, whole.x)
-    for split, tolerance in (("labels", 0.04), ("test_labels", 0.08)):
-        flipped = [getattr(each, split) != getattr(clean, split) for each in (half, whole)]
+    clean, half, whole = (problem_for(sizes | {"data.corruption": share}) for share in (0.0, 0.5, 1.0))
+    assert np.array_equal(clean.train.x, whole.train.x)
+    for split, tolerance in (("train", 0.04), ("test", 0.08)):
+        flipped = [getattr(each, split).y != getattr(clean, split).y for each in (half, whole)]
         assert [each.mean() for each in flipped] == pytest.approx([0.25, 0.5], abs=tolerance)
-    fewer = inputs_for({"data.corruption": 0.5})
-    assert np.array_equal(fewer.x, half.x[:80]) and np.array_equal(fewer.labels, half.labels[:80])
+    fewer = problem_for({"data.corruption": 0.5})
+    assert all(map(np.array_equal, fewer.train, half.train.take(np.arange(80))))
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
@@ -179,7 +188,7 @@ def test_a_users_kernel_gets_its_settings_and_an_edit_is_noticed(tmp_path, monke
     monkeypatch.setattr(sys, "path", list(sys.path))
     arguments = gp_arguments("run", {"kernel.name": "edited_kernels:polynomial", "kernel.depth": 3})
     assert pacbayes(*arguments) == 0
-    x, labels = inputs_for()[:2]
+    x, labels = problem_for().train
     flat = x.reshape(80, -1).astype(float)
     expected = gp.log_marginal_likelihood((1 + flat @ flat.T) ** 3, labels, method="ep").value
     assert read_json(tmp_path / "run" / "result.json")["log_approximation"] == pytest.approx(expected)

@@ -16,8 +16,8 @@ from support import (
 )
 
 from pacbayes_jax._runs.config.fields import DEFAULTS, pinned
-from pacbayes_jax._runs.methods.weights.jobs import centre_fields
-from pacbayes_jax._runs.methods.weights.method import METHOD
+from pacbayes_jax._runs.sweep.chunks import centre_fields
+from pacbayes_jax._runs.sweep.kinds import prior_id
 from pacbayes_jax.models._histograms import histogram_features
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,7 @@ def test_a_centre_is_shared_across_the_priors_spread_and_the_posteriors_settings
     assert centre_fields(base | others | {"code": "abc"}) == centre_fields(base)
     assert centre_fields(base | {"prior.warp": 0.1}) != centre_fields(base)
     own = pinned(base | {"prior.optimizer": "optax:adam"})
-    assert METHOD.prior_id(own) != METHOD.prior_id(own | {"code": "edited"})
+    assert prior_id(own) != prior_id(own | {"code": "edited"})
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,10 @@ from support import (
 )
 
 from pacbayes_jax._runs import single
-from pacbayes_jax._runs.config.fields import flattened
-from pacbayes_jax._runs.store import checkpoints
+from pacbayes_jax._runs.config.fields import completed, flattened
+from pacbayes_jax._runs.config.spec import Spec
 from pacbayes_jax.data import _catalogue as catalogue
+from pacbayes_jax.training import _checkpoints as checkpoints
 from pacbayes_jax.training._grid import Grid
 
 pytestmark = pytest.mark.slow
@@ -118,7 +119,7 @@ def test_a_failed_write_keeps_the_checkpoints(stopped, unbroken, capsys, is_fore
     code = f"""
 import resource, sys
 from pacbayes_jax._cli.main import main
-from pacbayes_jax._runs.store import checkpoints
+from pacbayes_jax.training import _checkpoints as checkpoints
 if not {is_foreseen}:
     checkpoints._check_room = lambda folder, size: None
 resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))  # Under one array, however Orbax packs them.
@@ -223,14 +224,14 @@ def test_a_stopped_run_of_format_1_still_resumes(tmp_path, capsys):
     """The fixture is a released format: never regenerate it."""
     fixture = Path(__file__).parent / "format_1"
     shutil.copytree(fixture / "stopped", tmp_path, dirs_exist_ok=True)
-    config = flattened(read_json(tmp_path / "config.json"))
-    result = single.run(config, tmp_path)
+    spec = Spec(completed(flattened(read_json(tmp_path / "config.json"))))
+    resumed = single.run(spec, tmp_path).evidence.certificate
     rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     assert [row["step"] for row in rows] == [20, 40, 60, 20, 40, 60]
     for name, array in saved(fixture / "finished").items():
         np.testing.assert_allclose(saved(tmp_path)[name], array, rtol=1e-3, atol=1e-5)
 
     shutil.copytree(fixture / "finished", tmp_path / "finished")
-    assert single.run(config, tmp_path / "finished")["certificate"]["kl"] == pytest.approx(
-        result["certificate"]["kl"], rel=0.01
+    assert single.run(spec, tmp_path / "finished").evidence.certificate.kl == pytest.approx(
+        resumed.kl, rel=0.01
     )

@@ -11,7 +11,8 @@ from support import reference_draw, reference_logits, saved, small_run, write_id
 from tensorboardX.proto.event_pb2 import Event
 
 from pacbayes_jax._runs import single
-from pacbayes_jax._runs.config.fields import flattened
+from pacbayes_jax._runs.config.fields import completed, flattened
+from pacbayes_jax._runs.config.spec import Spec
 from pacbayes_jax.configs import binary_mnist, mnist
 from pacbayes_jax.data._catalogue.prepared_tfds import _tfrecords
 
@@ -133,7 +134,7 @@ def test_the_mnist_configs_build_the_papers_networks_on_pixels_over_255(tmp_path
         }
     )
     config.train.learning_rate = 0
-    single.run(flattened(config.to_dict()), tmp_path / "run")
+    single.run(Spec(completed(flattened(config.to_dict()))), tmp_path / "run")
     weights = saved(tmp_path / "run", "fixed/")
     shapes = [weights[f"layers/{index}/kernel"].shape for index in range(4)]
     assert shapes == [(784, 600), (600, 600), (600, 600), (600, classes)]

@@ -20,8 +20,8 @@ import pacbayes_jax
 from pacbayes_jax._base import memory
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._cli.main import main
-from pacbayes_jax._runs.methods.interface import Job
 from pacbayes_jax._runs.sweep import cluster
+from pacbayes_jax._runs.sweep.chunks import Job
 
 pytestmark = pytest.mark.slow
 

@@ -77,7 +77,7 @@ def test_each_figures_smoke_size_runs_and_is_drawn(tmp_path, figure):
 )
 def test_the_paper_size_is_the_full_protocol(figure, runs, largest):
     flags = parse_sweep_flags([f"--config=gp_{figure}:paper", "--workdir=unused"])
-    plan = make_plan(flags.config, flags.grid).runs.values()
+    plan = [run.config for run in make_plan(flags.config, flags.grid).runs]
     assert (len(plan), max(fields["data.train_size"] for fields in plan)) == (runs, largest)
     assert {(fields["sgd.runs"], fields["sgd.width"], fields["kernel.width"]) for fields in plan} == {
         (8, 0, 0)

@@ -4,8 +4,8 @@ from support import SMALL, pacbayes, sweep_arguments
 
 from pacbayes_jax._cli.flags import parse_sweep_flags
 from pacbayes_jax._runs.config.fields import DEFAULTS
-from pacbayes_jax._runs.methods.weights.method import METHOD
 from pacbayes_jax._runs.sweep import hyper, plan
+from pacbayes_jax._runs.sweep.kinds import prior_id
 
 A, B = hyper.sweep("a", [1, 2]), hyper.sweep("b", [3, 4])
 
@@ -28,7 +28,7 @@ def test_duplicates_merge_however_they_are_spelt():
     scales = [1, 1.0, np.float64(1), np.int32(1)]
     grid = [{"prior.scale": scale} for scale in scales] + [{"prior.scale": 1, "model.hidden": [8]}, {}]
     made = plan.make_plan(SMALL, grid)
-    assert [fields["prior.scale"] for fields in made.runs.values()] == [1.0, 0.03]
+    assert [run.config["prior.scale"] for run in made.runs] == [1.0, 0.03]
     assert made.merged == 4
 
 
@@ -54,11 +54,7 @@ def test_which_fields_make_a_new_prior():
         return "other" if isinstance(DEFAULTS[path], str) else 0.123
 
     def fields_that_matter(base):
-        return {
-            path
-            for path in DEFAULTS
-            if METHOD.prior_id(base | {path: changed(path)}) != METHOD.prior_id(base)
-        }
+        return {path for path in DEFAULTS if prior_id(base | {path: changed(path)}) != prior_id(base)}
 
     unread = ("data.dir", "data.corruption", "data.test_size", "encoder.revision")  # Its hash is in `code`.
     unread += ("data.independent",)  # It adds an assumption, and changes no number.

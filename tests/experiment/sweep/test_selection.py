@@ -9,9 +9,10 @@ from scipy import optimize, special, stats
 
 from pacbayes_jax._runs.config.fields import DEFAULTS
 from pacbayes_jax._runs.config.identity import run_id
+from pacbayes_jax._runs.store import records
 from pacbayes_jax._runs.store.manifest import Entry
-from pacbayes_jax._runs.sweep.selection import beaten, pools, sole_winner, sweep_result
-from pacbayes_jax._runs.sweep.standing import in_pool
+from pacbayes_jax._runs.sweep.correction import in_pool
+from pacbayes_jax._runs.sweep.selection import losers, pools, sole_winner, sweep_result
 from pacbayes_jax.bounds import RiskEstimate, holdout_bound
 from pacbayes_jax.bounds._inequalities import certificate_of
 
@@ -21,19 +22,19 @@ N, TERMS, KL = 1000, 2000, 30.0
 def made_up(errors, fields, round=0):
     """`errors` is a count, "diverged" or "pending"."""
     fields = DEFAULTS | fields
-    result = {"certificate": None, "holdout": None, "diverged": {"step": 1} if errors == "diverged" else None}
+    result = {"certificate": None, "holdout": None}
     result |= {"majority_class_error": 0.9, "assumptions": []}
-    result |= {"data": {"fingerprint": fields["data.name"], "notes": []}}
+    result |= {"data": {"name": "", "fingerprint": fields["data.name"], "test_size": 0, "notes": []}}
+    result |= {"seconds": None, "diverged": {"stage": "train", "step": 1} if errors == "diverged" else None}
     declared = fields["certificate.num_priors"]
     if isinstance(errors, int) and fields["objective"] == "sgd":
         result["holdout"] = dataclasses.asdict(holdout_bound(errors, N, delta=0.035))
-        result["test_error"] = {"mean": None}
     elif isinstance(errors, int):
         estimate = RiskEstimate(TERMS, 1, errors, errors)
         result["certificate"] = dataclasses.asdict(
             certificate_of(estimate, KL, N, delta=0.025, delta_mc=0.01, num_priors=declared)
         )
-    return Entry(run_id(fields), fields, round, None if errors == "pending" else result, Path())
+    return Entry(run_id(fields), fields, round, None if errors == "pending" else records.read(result), Path())
 
 
 def reference_bound(errors, priors, candidates):
@@ -95,7 +96,7 @@ def test_a_menu_is_paid_for_even_if_the_run_that_declared_it_has_no_bound(fate):
 
 def test_a_run_that_was_chosen_adaptively_stays_so_in_a_new_pool():
     run = made_up(300, {})
-    run.result["adaptive"] = True
+    run = run._replace(record=run.record.noting(adaptive=True))
     [best] = sweep_result([run], [])["best"]
     assert best["adaptive"] is True
 
@@ -103,8 +104,8 @@ def test_a_run_that_was_chosen_adaptively_stays_so_in_a_new_pool():
 def test_a_run_with_no_rank_says_that_it_pays_for_no_search():
     run = made_up(300, {"objective": "pb_quad_as_published"})
     [pool] = pools([run], [])
-    shown = in_pool(pool, run.id, run.result)
-    assert shown["adaptive"] is True and "pays nothing" in shown["data"]["notes"][0]
+    shown = in_pool(pool, run.id, run.record)
+    assert shown.adaptive and "pays nothing" in shown.sample.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -175,7 +176,7 @@ def test_plain_networks_and_priors_share_one_count(certified, round):
     assert not (best["adaptive"] or plain["adaptive"])
 
 
-def test_only_runs_that_cannot_win_anywhere_are_beaten():
+def test_only_runs_that_cannot_win_anywhere_are_losers():
     unbounded = made_up("diverged", {"objective": "sgd"})
-    assert beaten([*GRID, unbounded], ["objective"]) == [GRID[0], GRID[2]]
-    assert beaten(GRID, []) == [GRID[0], GRID[2], GRID[4]]
+    assert losers([*GRID, unbounded], ["objective"]) == [GRID[0], GRID[2]]
+    assert losers(GRID, []) == [GRID[0], GRID[2], GRID[4]]

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import psutil
@@ -27,7 +28,8 @@ from pacbayes_jax._base.devices import Machine
 from pacbayes_jax._methods.metrics import read_metrics
 from pacbayes_jax._methods.pac_bayes import capacity
 from pacbayes_jax._runs import single
-from pacbayes_jax._runs.config.fields import flattened
+from pacbayes_jax._runs.config.fields import completed, flattened
+from pacbayes_jax._runs.config.spec import Spec
 from pacbayes_jax.training._grid import Grid
 
 pytestmark = pytest.mark.slow
@@ -45,7 +47,7 @@ OBSERVED = """
 import json, sys
 import jax
 from pacbayes_jax._cli.main import main
-from pacbayes_jax._methods.pac_bayes import protocol
+from pacbayes_jax._methods.pac_bayes import measuring
 from pacbayes_jax.training import _grid as grid, _recipe
 
 traces, shares, trace, advance = [], set(), _recipe.one_step, grid.Grid.advance
@@ -60,13 +62,13 @@ def watching(self, steps):
     for array in arrays if self.states.parameters.log_ratio else ():
         shares.add(tuple((shard.device.id, len(shard.data)) for shard in array.addressable_shards))
 
-certified_on, certificate = set(), protocol.certificate
+certified_on, certificate = set(), measuring._certificate
 
 def certifying(*arguments):
     certified_on.add(jax.numpy.zeros(1).device.id)
     return certificate(*arguments)
 
-_recipe.one_step, grid.Grid.advance, protocol.certificate = counting, watching, certifying
+_recipe.one_step, grid.Grid.advance, measuring._certificate = counting, watching, certifying
 assert main(sys.argv[1:]) == 0
 print(json.dumps({"traces": sum(traces), "shares": list(shares), "certified_on": sorted(certified_on)}))
 """
@@ -99,7 +101,7 @@ def training_figures(folder):
 
 def assert_each_matches_a_run_alone(sweep, tmp_path):
     for folder in run_folders(sweep):
-        single.run(flattened(read_json(folder / "config.json")), tmp_path / folder.name)
+        single.run(Spec(completed(flattened(read_json(folder / "config.json")))), tmp_path / folder.name)
         assert_close_runs(folder, tmp_path / folder.name)
         together, alone = (training_figures(each) for each in (folder, tmp_path / folder.name))
         assert len(together) == 3
@@ -222,20 +224,22 @@ def test_chunks_halve_when_memory_runs_out(reference, tmp_path, monkeypatch, cap
         assert_matches(reference, tmp_path)
 
 
+ANY_PROBLEM = SimpleNamespace(settings=SimpleNamespace(sweep=SimpleNamespace(chunk_runs=0)))
+
+
 def test_chunks_are_planned_to_fit_memory(monkeypatch):
-    monkeypatch.setattr(capacity, "run_bytes", lambda config, inputs: 10**9)
-    config = {"sweep.chunk_runs": 0}
+    monkeypatch.setattr(capacity, "run_bytes", lambda problem: 10**9)
     for runs in (1, 3, 17, 1000):
-        layout = capacity.layout_for(config, None, runs, Machine(False, 4, 8 * 10**9, 10**12))
+        layout = capacity.layout_for(ANY_PROBLEM, runs, Machine(False, 4, 8 * 10**9, 10**12))
         assert layout.devices == min(runs, 4)
         assert layout.per_device == {1: 1, 3: 1, 17: 3, 1000: 4}[runs]
 
 
 @pytest.mark.parametrize(("open_files", "per_device"), [(10**6, 128), (1024, 32)])
 def test_the_cap_on_a_chunk_is_for_each_device(monkeypatch, open_files, per_device):
-    monkeypatch.setattr(capacity, "run_bytes", lambda config, inputs: 10**6)
+    monkeypatch.setattr(capacity, "run_bytes", lambda problem: 10**6)
     monkeypatch.setattr(capacity.resource, "getrlimit", lambda kind: (open_files, open_files))
-    layout = capacity.layout_for({"sweep.chunk_runs": 0}, None, 1024, Machine(False, 8, 8 * 10**9, 10**12))
+    layout = capacity.layout_for(ANY_PROBLEM, 1024, Machine(False, 8, 8 * 10**9, 10**12))
     assert (layout.devices, layout.per_device) == (8, per_device)
 
 
