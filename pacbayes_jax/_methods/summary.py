@@ -32,7 +32,7 @@ def summary(record: Record, with_time: bool = True) -> str:
     for lead in statements[:1]:
         advice = " This is the bound to quote." if lead.confidence is not None and not before else ""
         sections += [
-            paragraph(f"{title(lead)}, for {_PREDICTORS[lead.predictor]}.{advice}"),
+            paragraph(f"{title(lead)} for {_PREDICTORS[lead.predictor]}.{advice}"),
             paragraph(sentence(lead)),
             lead.detail,
         ]
@@ -79,5 +79,5 @@ def _in_brief(statement: Statement, sample: Sample) -> str:
     )
     predictor = _PREDICTORS[statement.predictor]
     return (
-        f"{title(statement)}, for {predictor} ({statement.terms}{tested}). It is a separate statement{level}."
+        f"{title(statement)} for {predictor} ({statement.terms}{tested}). It is a separate statement{level}."
     )

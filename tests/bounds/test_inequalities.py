@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from pacbayes_jax.bounds import RiskEstimate, holdout_bound
+from pacbayes_jax.bounds import RiskEstimate, holdout_bound, occam_bound
 from pacbayes_jax.bounds._inequalities import after_search, certificate_of
 
 LEVELS = {"delta": 0.025, "delta_mc": 0.01}
@@ -93,3 +93,14 @@ def test_the_holdout_bound_is_the_exact_binomial_limit_rounded_up(errors, n, num
 
 def test_a_network_that_always_erred_has_the_holdout_bound_one():
     assert holdout_bound(5, 5, delta=0.035).bound == 1
+
+
+@pytest.mark.parametrize(("errors", "n", "bits"), [(0, 100, 0), (12.5, 1000, 40), (5113, 60_000, 4264)])
+def test_occams_bound_is_the_chernoff_limit_at_the_level_that_the_code_leaves(errors, n, bits):
+    q = errors / n
+
+    def excess(p):
+        return n * (special.rel_entr(q, p) + special.rel_entr(1 - q, 1 - p)) - math.log(2**bits * 20)
+
+    root = optimize.brentq(excess, q, 1 - 1e-12, xtol=1e-15)
+    assert root - 1e-14 <= occam_bound(errors, n, bits, delta=0.05) <= root + 1e-9

@@ -17,18 +17,12 @@ def test_the_installed_command_certifies_quickstart_from_any_folder(tmp_path):
     result = json.loads((tmp_path / "run" / "result.json").read_text())
     assert max(result["test_error"].values()) < result["certificate"]["bound"] < 0.2
     text = " ".join(done.stdout.split())
-    for phrase in (
-        "at least 96.5%",
-        "the stochastic network",
-        "Hold-out bound",
-        "majority class",
-        "ensemble",
-    ):
+    assert re.match(r"Hold-out bound: \S+ for the fixed network. This is the bound to quote.", text)
+    for phrase in ("at least 96.5%", "the stochastic network", "majority class"):
         assert phrase in text
-    parts = [
-        float(number) for number in re.findall(r"(0\.\d{4}) (?:empirical|Monte|complexity|certificate)", text)
-    ]
-    assert sum(parts[:3]) == pytest.approx(parts[3])
+    assert len(done.stdout.splitlines()) <= 20
+    parts = re.findall(r"(0\.\d{4}) (?:empirical|Monte|complexity)", text)
+    assert sum(map(float, parts)) == pytest.approx(float(re.search(r"Risk certificate: (\S+)", text)[1]))
     assert "Device: " in done.stderr
     assert " left" in done.stderr
 

@@ -168,7 +168,8 @@ def test_networks_fit_every_label_and_a_stop_loses_only_the_one_in_training(tmp_
     assert sgd["runs"][0] != sgd["runs"][1]
     assert 0 < sgd["test_error"] == pytest.approx(np.mean([run["test_error"] for run in sgd["runs"]]))
     assert sgd["test_error"] < 0.35
-    assert "trained by SGD (mean of 2), which the bound does not cover" in capsys.readouterr().out
+    printed = " ".join(capsys.readouterr().out.split())
+    assert re.search(r"does not cover .*, nor networks trained by SGD \(mean of 2\)", printed)
 
 
 @pytest.mark.parametrize("setting", [{"sgd.max_epochs": 1}, {"sgd.learning_rate": 1e30}])

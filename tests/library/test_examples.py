@@ -1,14 +1,19 @@
 """The examples are short, use public names alone, and give true bounds when they are run small."""
 
 import ast
+import itertools
 import re
 import runpy
 from pathlib import Path
 
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 from guarantee_support import QUICK, X, Y, linear
 from scipy import optimize
+from sklearn.datasets import make_friedman1
+from support import pacbayes
 
 import pacbayes_jax
 
@@ -23,7 +28,7 @@ def numbers(pattern, text):
     return [float(each) for each in re.findall(pattern, text, re.MULTILINE)]
 
 
-@pytest.mark.parametrize("name", ["catoni", "recursive", "regression"])
+@pytest.mark.parametrize("name", [path.stem for path in sorted(EXAMPLES.glob("*.py"))])
 def test_an_example_is_short_and_uses_no_private_name(name):
     text = (EXAMPLES / f"{name}.py").read_text()
     assert len(text.splitlines()) < 100
@@ -74,7 +79,45 @@ def test_catonis_bound_pays_for_its_grid_and_the_sweep(tmp_path, capsys):
         example("catoni")["main"](str(tmp_path))
 
 
-def test_the_regressions_bound_lies_between_its_error_and_a_constants(capsys):
-    example("regression")["main"](examples=2000, steps=300, terms=1000)
-    bound, error, constant = numbers(r"(\d\.\d{3})", capsys.readouterr().out)
-    assert error < bound < 0.7 * constant
+def test_the_regressions_bound_lies_between_its_error_and_a_constants():
+    fitted = example("regression")["main"](examples=2000, steps=1000)
+    x, y = make_friedman1(10_000, noise=1.0, random_state=1)
+    error = np.minimum(abs(fitted.predict(x, seed=0) - y), 5).mean()
+    assert error < fitted.bound < 0.7 * fitted.baseline
+
+
+def test_the_compression_bound_is_swept_verified_and_reported(tmp_path):
+    config, workdir = f"--config={EXAMPLES / 'compression_config.py'}", f"--workdir={tmp_path}"
+    small = ["--config.data.name=digits", "--config.method_args.steps=300", "--config.method_args.largest=3"]
+    assert pacbayes("sweep", config, workdir, *small) == 0
+    assert pacbayes("verify", config, workdir) == 0
+    assert pacbayes("report", workdir) == 0
+    best = pacbayes_jax.load(tmp_path).best
+    assert best.certificate.num_priors == 3 and best.certificate.test_error < best.bound < 0.7
+    assert "compression bound" in (tmp_path / "report" / "index.html").read_text().lower()
+
+
+def test_the_compression_code_is_a_prefix_code():
+    bits = example("compression_bound")["description_bits"]
+    kraft = sum(2.0 ** -bits(np.array(weights), 1) for weights in itertools.product((-1, 0, 1), repeat=6))
+    assert 0.25 <= kraft <= 1
+
+
+def test_the_language_model_never_sees_the_byte_that_it_predicts():
+    module = example("language_model")
+    texts, model = module["as_bytes"](["same start", "same stArt"]), module["ByteModel"]()
+    first, second = model.apply(model.init(jax.random.key(0), texts), texts)
+    assert np.array_equal(first[:8], second[:8]) and not np.array_equal(first[8], second[8])
+
+
+@pytest.mark.slow
+def test_the_language_models_bound_beats_byte_frequencies(tmp_path, capsys):
+    rng, words = (
+        np.random.default_rng(0),
+        ["my", "card", "has", "not", "arrived", "why", "was", "the", "transfer", "declined", "today"],
+    )
+    texts = [" ".join(rng.choice(words, rng.integers(6, 14))) for _ in range(1000)]
+    pd.DataFrame({"text": texts}).to_csv(tmp_path / "texts.csv")
+    fitted = example("language_model")["main"](tmp_path / "texts.csv", steps=100, terms=200)
+    [frequencies] = numbers(r"frequencies needs (\S+)", capsys.readouterr().out)
+    assert fitted.network.test_error < fitted.network.bound < fitted.bound < frequencies

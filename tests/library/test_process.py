@@ -70,6 +70,19 @@ def test_fit_imports_no_configs_and_no_gp_and_changes_no_setting():
     assert found == ["False"] * 5
 
 
+@pytest.mark.parametrize("model", ["linear", "'mlp', hidden=(4,)"])
+def test_a_small_fit_loads_few_lines_and_nothing_of_configs_folders_or_reports(model):
+    files = printed_by(f"""
+        import sys, numpy as np, pacbayes_jax
+        from flax import linen
+        x, linear = np.random.default_rng(0).normal(size=(200, 3)), linen.Dense(2)
+        pacbayes_jax.fit({model}, x=x, y=x[:, 0] > 0, steps=5, prior_steps=5, mc_terms=50)
+        print(*(each.__file__ for name, each in sys.modules.items() if name.startswith("pacbayes_jax")))
+    """)
+    assert not [file for file in files if {"_runs", "_report", "_cli", "configs"} & set(Path(file).parts)]
+    assert sum(len(Path(file).read_text().splitlines()) for file in files) < 8000
+
+
 @pytest.mark.parametrize(
     "model", [lambda: linen.Dense(2), lambda: nnx.Linear(3, 2, rngs=nnx.Rngs(0))], ids=["linen", "nnx"]
 )

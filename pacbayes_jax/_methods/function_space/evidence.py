@@ -92,11 +92,10 @@ class KernelEvidence(Evidence):
     def remarks(self, sample: Sample) -> tuple[str, str]:
         if (of_mean := self.certificate.mean_test_error) is None:
             return "", ""
-        of_sgd = (
-            ""
-            if self.sgd_test_error is None
-            else f", nor networks trained by SGD, which err on {self.sgd_test_error:.4f}"
-        )
+        of_sgd = ""
+        if self.sgd_test_error is not None:
+            error, count = self.sgd_test_error, len(self.fitted)
+            of_sgd = f", nor networks trained by SGD (mean of {count}), which err on {error:.4f}"
         return "", f"The bound does not cover the posterior's mean, which errs on {of_mean:.4f}{of_sgd}."
 
     def certificate_for(self, statements: Sequence[Statement]) -> KernelCertificate:

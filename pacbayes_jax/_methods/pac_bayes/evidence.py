@@ -79,7 +79,7 @@ class NetworkEvidence(Evidence):
             return "", ""
         error = self.test_error.mean
         return (
-            "No certificate: sgd trains a plain network, and this one saw every example.\n"
+            "No PAC-Bayes certificate: sgd trains a plain network, and this one saw every example.\n"
             "For a hold-out bound, set prior.fraction.",
             ""
             if error is None
@@ -112,7 +112,8 @@ class NetworkEvidence(Evidence):
             (certificate.delta, certificate.delta_mc),
             claim,
             detail=detail,
-            terms=f"empirical error {empirical:f}, KL = {certificate.kl:,.1f} nats",
+            terms=f"{empirical:f} empirical error + {upper - empirical:f} Monte Carlo slack + "
+            f"{bound - upper:f} complexity, KL = {certificate.kl:,.1f} nats",
             test_error=self.test_error.stochastic,
         )
 

@@ -59,9 +59,15 @@ def test_which_fields_make_a_new_prior():
     unread = ("data.dir", "data.corruption", "data.test_size", "encoder.revision")  # Its hash is in `code`.
     unread += ("data.independent",)  # It adds an assumption, and changes no number.
     unread += ("data.rules",)  # All the runs of a folder have the same.
-    data_free = {"seed", "space", "noise", "prior.scale", "prior.scale_factors", "prior.fraction"} | {
-        path for path in DEFAULTS if path.startswith(("model.", "data.", "encoder.")) and path not in unread
-    }
+    data_free = {
+        "seed",
+        "space",
+        "method",
+        "noise",
+        "prior.scale",
+        "prior.scale_factors",
+        "prior.fraction",
+    } | {path for path in DEFAULTS if path.startswith(("model.", "data.", "encoder.")) and path not in unread}
     data_free.add("network.method")  # A hold-out bound and a draw are two statements to choose between.
     assert fields_that_matter(DEFAULTS) == data_free
     learning = {path for path in DEFAULTS if path.startswith("prior.")}

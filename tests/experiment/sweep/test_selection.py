@@ -19,12 +19,14 @@ from pacbayes_jax.bounds._inequalities import certificate_of
 N, TERMS, KL = 1000, 2000, 30.0
 
 
-def made_up(errors, fields, round=0):
+def made_up(errors, fields, round=0, fingerprint=None):
     """`errors` is a count, "diverged" or "pending"."""
     fields = DEFAULTS | fields
     result = {"certificate": None, "holdout": None}
     result |= {"majority_class_error": 0.9, "assumptions": []}
-    result |= {"data": {"name": "", "fingerprint": fields["data.name"], "test_size": 0, "notes": []}}
+    result |= {
+        "data": {"name": "", "fingerprint": fingerprint or fields["data.name"], "test_size": 0, "notes": []}
+    }
     result |= {"seconds": None, "diverged": {"stage": "train", "step": 1} if errors == "diverged" else None}
     declared = fields["certificate.num_priors"]
     if isinstance(errors, int) and fields["objective"] == "sgd":
@@ -140,10 +142,10 @@ def test_different_data_sets_never_compete():
 
 @pytest.mark.parametrize(("fingerprint", "priors", "adaptive"), [("first", 3, True), ("other", 1, False)])
 def test_a_copy_of_a_file_is_the_sample_that_was_searched_already(fingerprint, priors, adaptive):
-    runs = [made_up(300, {"data.path": "first.csv", "prior.scale": scale}) for scale in (0.1, 0.2)]
-    runs.append(made_up(100, {"data.path": "second.csv", "prior.scale": 0.3}, round=1))
-    for run, own in zip(runs, ("first", "first", fingerprint), strict=True):
-        run.result["data"]["fingerprint"] = own
+    runs = [
+        made_up(300, {"data.path": "first.csv", "prior.scale": scale}, 0, "first") for scale in (0.1, 0.2)
+    ]
+    runs.append(made_up(100, {"data.path": "second.csv", "prior.scale": 0.3}, 1, fingerprint))
     later = sweep_result(runs, [])["best"][-1]
     assert (later["certificate"]["num_priors"], later["adaptive"]) == (priors, adaptive)
 
