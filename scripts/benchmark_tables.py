@@ -26,7 +26,8 @@ from pacbayes_jax.certificates._network import outputs_of
 from pacbayes_jax.configs import table
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._dataset import Labelled
-from pacbayes_jax.data._tables.user_table import Reading, read_table
+from pacbayes_jax.data._reading import Reading
+from pacbayes_jax.data._tables.user_table import read_table
 from pacbayes_jax.training._driver import Observer, Pace, Trained, train
 from pacbayes_jax.training._grid import Layout
 

@@ -6,9 +6,9 @@ from typing import Any
 from pacbayes_jax._methods.evidence import Record
 from pacbayes_jax._methods.interface import PREPROCESSING, Arrays, arrays_fingerprint, under
 from pacbayes_jax._runs.store import records
+from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._preprocessing import Transform
-from pacbayes_jax.data._tables import numerals
 
 
 def metadata_of(record: Record, inputs: InputFormat, arrays: Arrays) -> dict[str, str]:

@@ -9,14 +9,14 @@ from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._arrays import are_texts, column_names
 from pacbayes_jax.data._dataset import UNNAMED, Grouping
 from pacbayes_jax.data._groups import grouping_from
-from pacbayes_jax.data._tables import frames, texts
+from pacbayes_jax.data._tables import frames
 from pacbayes_jax.data._tables.headings import cut_column, position
 
 
 def taken_apart(x: Any, y: Any, groups: Any) -> tuple[Any, Grouping]:
     """Returns the inputs, with texts as a DataFrame, and the groups."""
     x, groups, column = _without_group_column(x, groups)
-    x = texts.as_frame(x, "text") if are_texts(x) else x
+    x = frames.as_frame(x, "text") if are_texts(x) else x
     targets = np.atleast_1d(next(iter(y.values())) if isinstance(y, Mapping) else y)
     return x, Grouping() if groups is None else grouping_from(groups, len(targets), column, "the data")
 

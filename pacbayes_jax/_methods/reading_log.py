@@ -4,7 +4,6 @@ import logging
 
 from pacbayes_jax.data._dataset import Dataset
 from pacbayes_jax.data._splits import Splits
-from pacbayes_jax.data._tables.cells import Cells
 
 _log = logging.getLogger(__name__)
 
@@ -18,7 +17,7 @@ def log_reading(name: str, dataset: Dataset, splits: Splits) -> None:
     if not dataset.is_users:
         return
     kinds: dict[str, list[str]] = {}
-    if isinstance(dataset.train.x, Cells) and (transform := splits.transform):
+    if dataset.cells and (transform := splits.transform):
         for column in transform.numeric:
             kind = "Numbers with a decimal comma" if column.decimal == "," else "Numbers"
             order = {"day_first": ", with the day first", "month_first": ", with the month first"}

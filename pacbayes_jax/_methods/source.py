@@ -19,7 +19,6 @@ from pacbayes_jax.data._dependence import independence
 from pacbayes_jax.data._input_format import InputFormat, Unknown
 from pacbayes_jax.data._labels import DOZENS
 from pacbayes_jax.data._splits import Splits, split
-from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.training._sampling import example_weights
 
 
@@ -118,9 +117,9 @@ class Source:
             largest=max(abs(float(extreme)) for extreme in extremes),
             shape=x.shape[1:],
             type=x.dtype.name,
-            columns=transform.columns if transform and isinstance(raw, Cells) else None,
+            columns=transform.columns if transform and dataset.cells else None,
             roles=dataset.roles or None,
-            separator=raw.separator if isinstance(raw, Cells) else "",
+            separator=dataset.cells.separator if dataset.cells else "",
             unknown=Unknown(len(y), splits.unknown) if transform else None,
             encoder=splits.encoder,
             white_level=raw.sources[0].white_level if isinstance(raw, Pictures) else None,

@@ -14,8 +14,8 @@ from pacbayes_jax.data._files import data_root
 from pacbayes_jax.data._groups import grouping_from
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._pictures.folder import read_folder
+from pacbayes_jax.data._reading import Reading
 from pacbayes_jax.data._tables import saved_frames
-from pacbayes_jax.data._tables.user_table import Reading
 from pacbayes_jax.data._user_arrays import from_arrays
 
 
@@ -83,7 +83,7 @@ def how_to_save(group: str, inputs: InputFormat) -> str:
 
 
 def _reading(settings: Settings) -> Reading:
-    fields = {name: getattr(settings.data, name) for name in Reading._fields if name != "has_text"}
+    fields = {name: getattr(settings.data, name) for name in Reading._fields if hasattr(settings.data, name)}
     return Reading(**fields, has_text=settings.encoder.is_used)
 
 

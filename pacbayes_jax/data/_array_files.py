@@ -11,9 +11,11 @@ from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._dataset import Dataset, Targets
 from pacbayes_jax.data._files import refuse_large
 from pacbayes_jax.data._groups import grouping_from
+from pacbayes_jax.data._reading import Reading, having
 from pacbayes_jax.data._tables import user_table
-from pacbayes_jax.data._tables.cells import Cells, as_text
-from pacbayes_jax.data._tables.headings import matches, position, positions
+from pacbayes_jax.data._tables.cells import Cells
+from pacbayes_jax.data._tables.headings import matches
+from pacbayes_jax.data._texts import as_text
 from pacbayes_jax.data._user_arrays import from_arrays
 
 
@@ -39,20 +41,15 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from error
 
 
-def read_npz(path: Path, reading: user_table.Reading) -> Dataset:
+def read_npz(path: Path, reading: Reading) -> Dataset:
     """Reads a data set from one array of examples and one of labels, or from one array for each column."""
     arrays = read_arrays(path)
-    reading, names = reading._replace(label=reading.label or "y"), list(arrays)
-    label = names[position(reading.label, names, "data.label")]
+    reading = reading._replace(label=reading.label or "y")
+    roles = reading.roles(list(arrays))
+    [label], others = having("label", roles), having("input", roles)
     if reading.encode and _are_columns(arrays):
         columns, lines = tuple(map(as_text, arrays.values())), np.arange(len(arrays[label]))
-        return user_table.labelled(Cells(tuple(names), columns, lines, str(path), "Row"), reading)
-    ignored = [
-        names[each] for each in positions(user_table.words(reading.ignore, names), names, "data.ignore")
-    ]
-    place = user_table.group_position(reading.group, names, names.index(label))
-    group = None if place is None else names[place]
-    others = [name for name in names if name not in (label, group, *ignored)]
+        return user_table.labelled(Cells(tuple(arrays), columns, lines, str(path), "Row"), reading)
     is_dictionary = len(others) > 1 and reading.targets is Targets.ARRAYS
     if (len(others) != 1 and not is_dictionary) or reading.categorical:
         raise InputError(
@@ -63,11 +60,11 @@ def read_npz(path: Path, reading: user_table.Reading) -> Dataset:
     x = {name: arrays[name] for name in others} if is_dictionary else arrays[others[0]]
     dataset = from_arrays(x, arrays[label], str(path), reading.encode, reading.classes, reading.targets)
     rows = len(dataset.train.y)
-    if group is not None:
+    for group in having("group", roles):
         dataset = dataset.grouped(grouping_from(arrays[group], rows, group, str(path)))
-    spare = (name for name in ignored if name not in (label, group) and arrays[name].shape == (rows,))
+    spare = {name: arrays[name] for name in having("ignored", roles) if arrays[name].shape == (rows,)}
     return replace(
-        dataset, unread={name: as_text(arrays[name]) for name in spare if arrays[name].dtype.kind in "iufUM"}
+        dataset, unread={name: as_text(each) for name, each in spare.items() if each.dtype.kind in "iufUM"}
     )
 
 

@@ -1,11 +1,12 @@
 """What a sample's labels and scales say of a certificate's assumptions."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
 from pacbayes_jax.data._dataset import Table
-from pacbayes_jax.data._tables.cells import listed
+from pacbayes_jax.data._texts import listed
 
 
 def classes_assumption(names: Sequence[str]) -> str:
@@ -46,4 +47,22 @@ def standardised_notes(x: object) -> list[str]:
         f"{count:,} of the columns have a mean of exactly 0 and a deviation of exactly 1, so they seem to "
         "have been standardised on these examples. The prior has then seen them, and the bound may be false. "
         "Scale by constants, or by statistics of other examples."
+    ]
+
+
+def lookalikes(names: Sequence[str]) -> list[list[str]]:
+    """Finds names that may mean one thing, such as "no" and "NO.". "A+" and "A-" are meant to differ."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        folded = " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".,; ")
+        # Single letters are often codes, in which case matters.
+        spellings.setdefault(folded.casefold() if len(folded) > 1 else folded, []).append(name)
+    return [alike for alike in spellings.values() if len(alike) > 1]
+
+
+def lookalike_warnings(names: Sequence[str]) -> list[str]:
+    return [
+        f"The labels {' and '.join(map(repr, alike))} look alike, but count as separate classes. "
+        "If they are one class, spell it in one way."
+        for alike in lookalikes(names)
     ]

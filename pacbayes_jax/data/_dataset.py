@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._tables.cells import Cells, as_numpy
 
 if TYPE_CHECKING:
     from pacbayes_jax.data._packing import Packing
+    from pacbayes_jax.data._tables.cells import Cells
 
 FEWEST_ROWS = 50
 UNNAMED = "groups"  # What data.group holds when the groups came from Python, one for each row.
@@ -48,8 +48,11 @@ class Pictures:
     def __getitem__(self, rows: np.ndarray | slice) -> "Pictures":
         return Pictures(self.sources[rows], self.digests[rows])
 
+    def __len__(self) -> int:
+        return len(self.sources)
 
-Content = TypeVar("Content", bound=np.ndarray | Table | Cells | Pictures)
+
+Content = TypeVar("Content", bound="np.ndarray | Table | Cells | Pictures")
 
 
 class Labelled(NamedTuple, Generic[Content]):
@@ -92,6 +95,11 @@ class Dataset:
     target_packing: "Packing | None" = None
 
     @property
+    def cells(self) -> "Cells | None":
+        """The training examples, if they are a table whose columns have yet to be typed."""
+        return None if isinstance(self.train.x, np.ndarray | Table | Pictures) else self.train.x
+
+    @property
     def strata(self) -> np.ndarray:
         """Each training row's class or, for the checks that need one, the quartile of its target."""
         y = self.train.y
@@ -106,14 +114,13 @@ class Dataset:
     def binarised(self) -> "Dataset":
         """Labels the upper half of the classes 1 and the lower 0: for digits, 5 to 9 against 0 to 4."""
         middle = self.classes // 2
-        train, test = (
-            part and Labelled(part.x, (part.y >= middle).astype(np.int32)) for part in (self.train, self.test)
-        )
-        assert train
-        names = tuple(
-            " or ".join(half) for half in (self.class_names[:middle], self.class_names[middle:]) if half
-        )
-        return replace(self, train=train, test=test, classes=2, class_names=names)
+
+        def halved(part: Labelled) -> Labelled:
+            return Labelled(part.x, (part.y >= middle).astype(np.int32))
+
+        halves = (self.class_names[:middle], self.class_names[middle:])
+        names, test = tuple(" or ".join(half) for half in halves if half), self.test and halved(self.test)
+        return replace(self, train=halved(self.train), test=test, classes=2, class_names=names)
 
     def fingerprint(self) -> str:
         """Hashes the examples themselves, however their files were packed."""
@@ -124,10 +131,10 @@ class Dataset:
             arrays: tuple[np.ndarray, ...] = (x.numbers, x.categories) if isinstance(x, Table) else (x,)
             if isinstance(x, Pictures):
                 arrays = (x.digests,)
-            if isinstance(x, Cells):
+            if self.cells:
                 arrays = ()
                 for column in x.columns:
-                    digest.update(json.dumps(as_numpy(column).tolist()).encode())
+                    digest.update(json.dumps(column.to_numpy(zero_copy_only=False).tolist()).encode())
             for array in (*arrays, y):
                 digest.update(f"{array.dtype.str}{array.shape}".encode())
                 digest.update(array.tobytes())
@@ -136,9 +143,9 @@ class Dataset:
         return f"sha256:{digest.hexdigest()}"
 
 
-def refuse_few(path: object, rows: int) -> None:
-    if rows < FEWEST_ROWS:
+def refuse_few(path: object, count: int, unit: str = "rows") -> None:
+    if count < FEWEST_ROWS:
         raise InputError(
-            f"{path} has too few rows: {rows}. Some are set aside for the prior and for testing, so it needs "
-            f"{FEWEST_ROWS}, and a useful certificate takes hundreds."
+            f"{path} has too few {unit}: {count}. Some are set aside for the prior and for testing, so it "
+            f"needs {FEWEST_ROWS}, and a useful certificate takes hundreds."
         )

@@ -46,7 +46,7 @@ def read_unpacked(path: Path, cure: str = _FETCH_AGAIN) -> bytes:
         # Given no name, xopen goes by the content. Browsers often unpack a download and keep its suffix.
         packed = io.BytesIO(path.read_bytes())
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check its name and permissions.") from error
+        raise unreadable(path, error) from error
     blocks: list[bytes] = []
     with naming_damage(path, cure), xopen(packed, "rb", threads=0) as file:
         while sum(map(len, blocks)) <= MOST_BYTES and (block := file.read(_BLOCK_BYTES)):
@@ -83,12 +83,16 @@ def refuse_large(path: Path, size: int) -> None:
         )
 
 
+def unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot read {path}: {error.strerror}. Check its name and permissions.")
+
+
 def damaged(path: Path, problem: str, cure: str = _FETCH_AGAIN) -> InputError:
     return InputError(f"{path} is truncated or damaged: {problem}. {cure}")
 
 
 @contextlib.contextmanager
-def naming_damage(path: Path, cure: str) -> Iterator[None]:
+def naming_damage(path: Path, cure: str = _FETCH_AGAIN) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):

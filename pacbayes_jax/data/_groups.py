@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dataset import UNNAMED, Grouping
-from pacbayes_jax.data._tables import numerals
-from pacbayes_jax.data._tables.cells import numbered, texts_of
+from pacbayes_jax.data._texts import numbered, texts_of
 
 FEWEST_GROUPS = 20
 

@@ -1,4 +1,4 @@
-"""From a user's labels to quantities, or to the numbers of classes that are declared or read from them."""
+"""From a user's labels to the numbers of classes, which are declared or read from the labels."""
 
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._tables import numerals
-from pacbayes_jax.data._tables.cells import listed, numbered, texts_of
+from pacbayes_jax.data import _numerals as numerals
+from pacbayes_jax.data._texts import listed, numbered, texts_of
 
 NOT_CLASSES = (
     "To predict a quantity, set data.task=regression and data.max_error, or fit's task and max_error. If "
@@ -21,22 +21,12 @@ _MOST_NUMERIC_CLASSES = 200
 _MOST_FRACTIONAL_CLASSES = 10
 
 
-def quantities_of(
-    texts: pa.Array, place: Callable[[int], str], mark: str = ".", unit: str = ""
-) -> np.ndarray:
-    values = numerals.values(numerals.without_unit(texts, unit), mark)
-    if (is_bad := ~(np.abs(values) < 1e30)).any():
-        row = int(is_bad.argmax())
-        problem = (
-            "missing"
-            if numerals.is_missing(texts)[row]
-            else f"{texts[row].as_py()[:80]!r}, which is no finite number"
-        )
+def refuse_missing(texts: pa.Array, place: Callable[[int], str]) -> None:
+    if (is_missing := numerals.is_missing(texts)).any():
         raise InputError(
-            f"{place(row)}: the target is {problem} ({is_bad.sum():,} in all). Correct it. Removing such "
-            "rows is right only if new examples are chosen in the same way."
+            f"{place(int(is_missing.argmax()))}: the label is missing ({is_missing.sum():,} in all). Fill it "
+            "in. Removing such rows is right only if new examples are chosen in the same way."
         )
-    return values
 
 
 def classes_of(
@@ -46,11 +36,7 @@ def classes_of(
 
     The names are in their declared order. Otherwise they are sorted, by value if all are numbers.
     """
-    if (is_missing := numerals.is_missing(texts)).any():
-        raise InputError(
-            f"{place(int(is_missing.argmax()))}: the label is missing ({is_missing.sum():,} in all). Fill it "
-            "in. Removing such rows is right only if new examples are chosen in the same way."
-        )
+    refuse_missing(texts, place)
     found, codes = numbered(texts)
     order = sorted(range(len(found)), key=found.__getitem__)
     spellings, classes = pa.array(found).take(order), np.argsort(order)[codes]
@@ -107,21 +93,3 @@ def _among_declared(
                 f"{listed(declared)}. Correct the label, or declare it too."
             )
     return np.array([places[key] for key in found], np.int32)
-
-
-def lookalikes(names: Sequence[str]) -> list[list[str]]:
-    """Finds names that may mean one thing, such as "no" and "NO.". "A+" and "A-" are meant to differ."""
-    spellings: dict[str, list[str]] = {}
-    for name in names:
-        folded = " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".,; ")
-        # Single letters are often codes, in which case matters.
-        spellings.setdefault(folded.casefold() if len(folded) > 1 else folded, []).append(name)
-    return [alike for alike in spellings.values() if len(alike) > 1]
-
-
-def lookalike_warnings(names: Sequence[str]) -> list[str]:
-    return [
-        f"The labels {' and '.join(map(repr, alike))} look alike, but count as separate classes. "
-        "If they are one class, spell it in one way."
-        for alike in lookalikes(names)
-    ]

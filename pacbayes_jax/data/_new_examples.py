@@ -10,23 +10,24 @@ import numpy as np
 from PIL import Image
 from scipy import stats
 
-from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.errors import InputError, warn
 from pacbayes_jax.data import _array_files as array_files
-from pacbayes_jax.data._arrays import are_pictures, are_texts
+from pacbayes_jax.data._arrays import are_pictures, are_texts, as_array, network_inputs
 from pacbayes_jax.data._input_format import InputFormat, Unknown
-from pacbayes_jax.data._new_arrays import like_inputs
 from pacbayes_jax.data._packing import packed
 from pacbayes_jax.data._pictures.decoding import WHOLE_RANGE, pictures_of, raw_pictures
 from pacbayes_jax.data._pictures.folder import listing_of
 from pacbayes_jax.data._preprocessing import Transform
-from pacbayes_jax.data._tables import texts
-from pacbayes_jax.data._tables.new_rows import new_cells, with_marks_of
+from pacbayes_jax.data._tables.frames import as_frame
+from pacbayes_jax.data._tables.headings import with_columns
+from pacbayes_jax.data._tables.new_rows import new_rows
 from pacbayes_jax.models._encoders.interface import PICTURES, Raw, raw_arrays, raw_texts
 
 _log = logging.getLogger(__name__)
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_FAR_LARGER = 20  # Times the largest value that the run saw. Unscaled pixels are 255 times.
 _BY_CHANCE = 1e-3  # How often a column of honest rows may be taken for one of another kind.
 
 
@@ -52,14 +53,12 @@ def prepared(given: Any, inputs: InputFormat, preprocessing: Mapping[str, np.nda
     if isinstance(given, Path) and array_files.holds_arrays(given):
         given = array_files.examples_in(given, by_column=bool(inputs.columns or inputs.names))
     if encoder and encoder.takes == PICTURES:
-        return _for_picture_encoder(
-            given, source, WHOLE_RANGE if inputs.white_level is None else inputs.white_level
-        )
+        return _for_picture_encoder(given, source, inputs.white_level or WHOLE_RANGE)
     text_column = encoder.column if encoder else None
     if text_column and isinstance(given, str):
         raise InputError("x is one text, but must be a batch. Put it in a list.")
     if text_column and are_texts(given):
-        given = texts.as_frame(given, text_column)
+        given = as_frame(given, text_column)
 
     if encoder and (example := encoder.example):  # What the run had before the encoder.
         inputs = dataclasses.replace(
@@ -71,7 +70,7 @@ def prepared(given: Any, inputs: InputFormat, preprocessing: Mapping[str, np.nda
         new = _encoded(given, source, inputs, Transform.stored(inputs, preprocessing))
     else:
         x = _plain_numbers(given, inputs) if isinstance(given, Path) else given
-        new = NewExamples(like_inputs(x, inputs, source))
+        new = NewExamples(_like_inputs(x, inputs, source))
     if not encoder or new.raw:
         return new
     assert new.x is not None
@@ -81,19 +80,19 @@ def prepared(given: Any, inputs: InputFormat, preprocessing: Mapping[str, np.nda
 
 
 def _encoded(given: Any, source: str, inputs: InputFormat, transform: Transform) -> NewExamples:
-    cells = new_cells(given, source, transform.columns, inputs)
-    found = with_marks_of(cells, transform).encode(cells)
+    cells, transform = new_rows(given, source, transform, inputs)
+    found = transform.encode(cells)
     for note in found.notes:
         _log.warning("%s", note)
     raw = None if found.texts is None else raw_texts(found.texts.tolist())
-    return NewExamples(found.x, raw, doubts=_strange_columns(found.unknown, len(cells), inputs.unknown))
+    doubts = _strange_columns(found.unknown, len(cells), inputs.unknown) if inputs.unknown else ()
+    return NewExamples(found.x, raw, doubts=doubts)
 
 
-def _strange_columns(counts: Mapping[str, int], rows: int, usual: Unknown | None) -> tuple[str, ...]:
+def _strange_columns(counts: Mapping[str, int], rows: int, usual: Unknown) -> tuple[str, ...]:
     """Names the columns whose values are unknown far more often than they were among the bound examples."""
     doubts = []
-    for name, share in usual.shares.items() if usual else ():
-        assert usual
+    for name, share in usual.shares.items():
         count, before = counts[name], round(share * usual.rows)
         is_far = count / rows - share > max(0.05, share * (1 - share))
         if is_far and stats.hypergeom.sf(count - 1, rows + usual.rows, count + before, rows) < _BY_CHANCE:
@@ -110,9 +109,8 @@ def _plain_numbers(path: Path, inputs: InputFormat) -> np.ndarray:
     if len(inputs.shape) != 1:
         raise InputError(f"This run takes arrays of shape {inputs.shape}. Give a .npz, a .npy or images.")
     unscaled = {"mean": np.zeros(inputs.shape), "spread": np.ones(inputs.shape)}
-    transform = Transform.stored(inputs, unscaled)
-    cells = new_cells(path, str(path), transform.columns, inputs)
-    numbers = with_marks_of(cells, transform).numbers(cells)
+    cells, transform = new_rows(path, str(path), Transform.stored(inputs, unscaled), inputs)
+    numbers = transform.numbers(cells)
     if len(missing := np.argwhere(np.isnan(numbers))):
         raise InputError(
             f"Example {missing[0, 0]} of {path} lacks input {missing[0, 1]}, counting both from 0, and this "
@@ -124,35 +122,31 @@ def _plain_numbers(path: Path, inputs: InputFormat) -> np.ndarray:
 def _for_picture_encoder(given: Any, source: str, white_level: int) -> NewExamples:
     names = None
     if isinstance(given, Path):
-        paths, notes = listing_of(given) if given.is_dir() else ({given.name: given}, [])
+        paths, notes = listing_of(given)
         for note in notes:
             _log.warning("%s", note)
         names, given = list(paths), list(paths.values())
     elif not are_pictures(given):
-        if (
-            getattr(given, "dtype", None) != np.uint8
-            or given.ndim < 3
-            or given.shape[3:] not in ((), (3,), (4,))
-        ):
+        are_bytes = getattr(given, "dtype", None) == np.uint8
+        if not (are_bytes and given.ndim >= 3 and given.shape[3:] in ((), (3,), (4,))):
             raise InputError(
                 f"This run takes pictures, so {source} must be a list of pathlib.Path objects or of Pillow "
                 "pictures, or a uint8 array of examples x height x width x channels."
             )
         given = list(map(Image.fromarray, np.asarray(given)))
-    return NewExamples(
-        raw=raw_pictures(pictures_of(list(given), names is not None, white_level)), names=names
-    )
+    pictures = pictures_of(list(given), names is not None, white_level)
+    return NewExamples(raw=raw_pictures(pictures), names=names)
 
 
 def _pixels(path: Path, inputs: InputFormat) -> NewExamples:
     """Reads pictures for a run that took arrays of bytes."""
-    height, width, channels = shape = [*inputs.shape, 1, 0][:3]
-    if inputs.type != "uint8" or len(inputs.shape) not in (2, 3) or shape[2] not in _MODES:
+    height, width, channels = [*inputs.shape, 1, 0][:3]
+    if inputs.type != "uint8" or len(inputs.shape) not in (2, 3) or channels not in _MODES:
         raise InputError(
             "This run was not trained on pixels from 0 to 255, so it takes no folder or image file. Give its "
             "kind of rows or arrays."
         )
-    paths, pictures = listing_of(path)[0] if path.is_dir() else {path.name: path}, []
+    paths, pictures = listing_of(path)[0], []
     for each in paths.values():
         try:
             with Image.open(each) as picture:
@@ -165,3 +159,46 @@ def _pixels(path: Path, inputs: InputFormat) -> NewExamples:
         except OSError as error:
             raise InputError(f"Cannot read {each} as an image: {error}. Remove or replace it.") from error
     return NewExamples(np.stack(pictures), names=list(paths))
+
+
+def _like_inputs(x: Any, inputs: InputFormat, source: str) -> np.ndarray:
+    """Returns `x` with the columns, shape and type that `inputs` records of a run's examples."""
+    x = as_array(with_columns(x, inputs.names, source), source)
+    shape, kind = inputs.shape, np.dtype(inputs.type)
+    if x.ndim and [size for size in x.shape[1:] if size != 1] == [size for size in shape if size != 1]:
+        x = x.reshape(len(x), *shape)
+    if x.shape[1:] != shape:
+        raise InputError(f"{source} has shape {x.shape}, but must hold a batch of examples of shape {shape}.")
+    checked, largest = network_inputs(x, source), inputs.largest
+    if kind == np.uint8:
+        return checked if x.dtype == np.uint8 else _like_bytes(x, largest, source)
+    if kind == np.int32:
+        if np.any(x % 1) or np.abs(x).max() >= 2**31:
+            raise InputError(f"{source} must hold whole numbers of 32 bits, as the run's examples did.")
+        return x.astype(kind)
+    if x.dtype == np.uint8:
+        raise InputError(f"{source} holds bytes, but the run had floats. Scale them as its examples were.")
+    if largest and np.median(np.abs(checked).reshape(len(x), -1).max(axis=1)) > _FAR_LARGER * largest:
+        warn(
+            f"{source} holds values up to {np.abs(checked).max():g}, where the run's examples reached "
+            f"{largest:g}. The certificate covers only examples that are scaled as those were."
+        )
+    return checked.astype(kind)
+
+
+def _like_bytes(x: np.ndarray, largest: float | None, source: str) -> np.ndarray:
+    """Reads numbers as bytes, or as bytes that are already divided by 255, and refuses if that is unclear."""
+    low, high, is_whole = x.min(), x.max(), not np.any(x % 1)
+    if is_whole and low >= 0 and high <= 255:
+        if x.dtype.kind == "f" and high == 1 and largest in (None, 255):
+            raise InputError(
+                f"{source} holds only 0.0 and 1.0, and the run had bytes, so 1.0 may mean 1 or 255. "
+                "Give the values as uint8, as the run's examples were."
+            )
+        return x.astype(np.uint8)
+    if low >= 0 and high <= 1 and 255 * high <= 2 * (largest or 255):
+        return x.astype(np.float32)
+    raise InputError(
+        f"{source} must hold bytes, as the run's examples did: whole numbers from 0 to 255, or such numbers "
+        "divided by 255."
+    )

@@ -13,16 +13,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dataset import Table
 from pacbayes_jax.data._input_format import InputFormat
-from pacbayes_jax.data._tables import dates, frames, numerals
-from pacbayes_jax.data._tables.cells import Cells, as_numpy, as_text, by_value, numbered
-from pacbayes_jax.data._tables.columns import Column, Typing, fitted_columns, numbers_in
+from pacbayes_jax.data._reading import Reading
+from pacbayes_jax.data._tables import dates, frames
+from pacbayes_jax.data._tables.cells import Cells
+from pacbayes_jax.data._tables.columns import Column, fitted_columns, numbers_in
+from pacbayes_jax.data._texts import as_numpy, as_text, by_value, numbered
 
 MOST_CATEGORIES = 100  # The commonest are kept, so that free text cannot make the inputs explode.
 
 
-class Encoded(NamedTuple):
+class EncodedRows(NamedTuple):
     """`unknown` counts, for each column, the rows whose value the inputs do not show.
 
     Such a value is a category that is not in the vocabulary, or a number that is missing or clipped.
@@ -52,12 +55,12 @@ class Transform:
         rows: Table | Cells,
         text: str,
         limit: float | None,
-        typing: Typing,
+        reading: Reading,
         names: list[str] | None = None,
     ) -> "Transform":
         """`names` are those of a DataFrame of numbers."""
         if isinstance(rows, Cells):
-            columns = fitted_columns(replace(rows, categorical=rows.categorical | {text}), typing)
+            columns = fitted_columns(replace(rows, categorical=rows.categorical | {text}), reading)
         else:
             columns = _by_position(rows.numbers.shape[1], rows.categories.shape[1], names)
         numbers, categories = _typed(rows, columns, text)
@@ -66,7 +69,7 @@ class Transform:
         # A constant column's computed spread is rounding error, not always 0.
         spread = np.where(spread <= 1e-12 * np.abs(mean), 1, spread)
         return cls(
-            columns, text, mean, spread, tuple(map(_vocabulary, categories)), limit, not typing.converts
+            columns, text, mean, spread, tuple(map(_vocabulary, categories)), limit, reading.rules == 1
         )
 
     @classmethod
@@ -103,7 +106,7 @@ class Transform:
         """Returns the columns of numbers as they are, with NaN where one is missing."""
         return _typed(rows, self.columns, self.text)[0]
 
-    def encode(self, rows: Table | Cells) -> Encoded:
+    def encode(self, rows: Table | Cells) -> EncodedRows:
         """The columns of `rows` must be this transform's, in its order."""
         numbers, categories = _typed(rows, self.columns, self.text)
         widths = [len(self.mean), *map(len, self.vocabularies)]
@@ -125,13 +128,11 @@ class Transform:
                     f"prior's {len(vocabulary)} commonest."
                 )
         if not (self.text and isinstance(rows, Cells)):
-            return Encoded(x, None, unknown, notes)
+            return EncodedRows(x, None, unknown, notes)
         # A text gets the same features from a DataFrame as from a file, whatever its line ends.
-        column_of_text = _missing_as_empty(
-            rows.columns[[each.name for each in self.columns].index(self.text)]
-        )
-        found = by_value(lambda text: frames.plain(text).replace("\r\n", "\n"), column_of_text)
-        return Encoded(x, found, unknown, notes)
+        texts = _missing_as_empty(rows.columns[[each.name for each in self.columns].index(self.text)])
+        found = by_value(lambda text: frames.plain(text).replace("\r\n", "\n"), texts)
+        return EncodedRows(x, found, unknown, notes)
 
     def _places(self, texts: pa.Array, vocabulary: list[str]) -> np.ndarray:
         """Finds each text in the vocabulary, or else the one entry that has the same value. -1 is neither."""

@@ -1,18 +1,17 @@
 """Divides a data set into the prior's examples, the bound examples and a test set."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._cautions import standardised_notes
+from pacbayes_jax.data._cautions import lookalike_warnings, standardised_notes
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
 from pacbayes_jax.data._dependence import signs_in
 from pacbayes_jax.data._dependence.sign import Sign
 from pacbayes_jax.data._input_format import EncoderRecord, TargetScaling
-from pacbayes_jax.data._labels import lookalike_warnings
-from pacbayes_jax.data._tables.cells import Cells
 
 if TYPE_CHECKING:
     from pacbayes_jax.data._preprocessing import Transform
@@ -90,7 +89,7 @@ def split(
 
     With groups, the permutation is of the groups, every size counts them, and each brings all of its rows.
     """
-    groups, examples = dataset.groups, dataset.train.x
+    groups, examples, cells = dataset.groups, dataset.train.x, dataset.cells
     unit, count = ("examples", len(dataset.train.y)) if groups is None else ("groups", int(groups.max()) + 1)
     # RandomState, unlike Generator, promises the same permutation in every NumPy release.
     order = np.random.RandomState(seed).permutation(count)
@@ -111,12 +110,12 @@ def split(
             "data.shuffle is false, so every bound also assumes that the data's own order is random."
         )
 
-    is_fitted = isinstance(examples, Table | Cells)
-    if has_encoder and isinstance(examples, Cells):
-        from pacbayes_jax.data._tables.texts import declared_column  # Arrays need no code for tables.
+    is_fitted = is_table = bool(cells) or isinstance(examples, Table)
+    if has_encoder and cells:
+        from pacbayes_jax.data._tables.fitting import declared_column  # Arrays need no code for tables.
 
-        text = declared_column(text, examples, list(dataset.roles))
-        is_fitted = examples.names != (text,)  # Text alone has nothing to be fitted.
+        text = declared_column(text, cells, list(dataset.roles))
+        is_fitted = cells.names != (text,)  # Text alone has nothing to be fitted.
     elif text:
         raise InputError("data.text is set, but the data are no table with a column of text. Remove it.")
     prior_size = _prior_size(len(order), prior_fraction, is_fitted or scales_targets, unit)
@@ -127,48 +126,29 @@ def split(
     signs = signs_in(dataset)
     notes += [sign.text for sign in signs]
 
-    def part(index: int) -> Labelled:
-        return dataset.test if index == 2 and dataset.test else dataset.train.take(chosen[index])
+    test_set = (dataset.test, slice(None)) if dataset.test else (dataset.train, chosen[2])
+    parts = [(dataset.train, chosen[0]), (dataset.train, chosen[1]), test_set]
+    inputs: Iterable[Any] = (part.x[rows] for part, rows in parts)
+    targets = [part.y[rows] for part, rows in parts]
+    fitted: dict[str, Any] = {}  # The fields of Splits that only some kinds of data have.
+    if is_table:
+        from pacbayes_jax.data._reading import Reading
+        from pacbayes_jax.data._tables.fitting import encoded_table
 
-    transform, unknown, unencoded = None, dict[str, float](), None
-    if isinstance(examples, Table | Cells):
-        from pacbayes_jax.data._tables.fitting import Typing, encoded_table
-
-        typing = Typing(date_order, converts=rules > 1)
-        parts, transform, unknown, unencoded, found = encoded_table(
-            dataset, part, text if has_encoder else None, typing, signs
-        )
-        notes += found
-    else:
-        parts = list(map(part, range(3)))
-    if has_encoder and not unencoded:
-        unencoded = tuple(x for x, _ in parts)
-        parts = [Labelled(np.empty((len(y), 0), np.float32), y) for _, y in parts]
-    scaling = _target_scaling(parts[0].y) if scales_targets else TargetScaling()
+        reading = Reading(date_order=date_order, rules=rules, has_text=has_encoder)
+        inputs, fitted, on_columns = encoded_table(dataset, iter(inputs), text, reading, signs)
+        notes += on_columns
+    if has_encoder and not fitted.get("unencoded"):
+        fitted["unencoded"], inputs = tuple(inputs), [np.empty((len(y), 0), np.float32) for y in targets]
     if scales_targets:
-        parts = [Labelled(x, (y - scaling.centre) / scaling.spread) for x, y in parts]
-    prior, bound, test = (Labelled(x, y.astype(np.float32) if y.dtype == float else y) for x, y in parts)
+        from pacbayes_jax.data._quantities import standardised
+
+        fitted["target_scaling"], targets = standardised(targets)
+    targets = [y.astype(np.float32) if y.dtype == float else y for y in targets]
+    prior, bound, test = map(Labelled, inputs, targets)
     return Splits(
-        prior,
-        bound,
-        test,
-        chosen[0],
-        chosen[1],
-        dataset.classes,
-        tuple(notes),
-        signs,
-        of_parts,
-        transform,
-        unknown,
-        unencoded,
-        target_scaling=scaling,
+        prior, bound, test, chosen[0], chosen[1], dataset.classes, tuple(notes), signs, of_parts, **fitted
     )
-
-
-def _target_scaling(targets: np.ndarray) -> TargetScaling:
-    """`targets` must be the prior's. Medians keep a few wild ones from shrinking all the others."""
-    deviations = np.abs(targets - (centre := float(np.median(targets))))
-    return TargetScaling(centre, float(1.5 * np.median(deviations) or deviations.mean() or 1))
 
 
 def _rows_of(chosen: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

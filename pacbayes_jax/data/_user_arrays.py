@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._arrays import as_array, checked_numbers, column_names, network_inputs, widened
 from pacbayes_jax.data._dataset import Dataset, Labelled, Pictures, Table, Targets, refuse_few
-from pacbayes_jax.data._labels import classes_of, quantities_of
-from pacbayes_jax.data._tables.cells import Cells, as_text
+from pacbayes_jax.data._labels import classes_of
+from pacbayes_jax.data._texts import as_text
 
 
 def from_arrays(
@@ -35,42 +36,14 @@ def from_arrays(
         x = frames.cells_of(x, source) if numbers is None else numbers
     elif not isinstance(x, Pictures):
         x = as_array(x, source)
-    return replace(from_examples(x, np.asarray(y), names, source, encode, classes, targets), **extras)
+    return replace(from_examples(x, np.asarray(y), source, encode, classes, targets), names=names, **extras)
 
 
 def from_examples(
-    x: np.ndarray | Cells | Pictures,
-    y: np.ndarray,
-    names: list[str] | None,
-    source: str,
-    encode: bool,
-    classes: Sequence[str],
-    targets: Targets,
+    x: Any, y: np.ndarray, source: str, encode: bool, classes: Sequence[str], targets: Targets
 ) -> Dataset:
     """With `encode`, rows of numbers are a table, as cells are. All else goes to the network as it is."""
-    shape = (len(x),) if isinstance(x, Cells) else (x.sources if isinstance(x, Pictures) else x).shape
-    check_lengths(shape, y, source, targets)
-    labels, class_names = _targets(widened(y) if y.dtype.kind == "V" else y, source, classes, targets)
-    examples: Any
-    if isinstance(x, Cells | Pictures):
-        examples = x
-    elif encode and x.ndim <= 2:  # In a table, NaN is a missing value.
-        numbers = checked_numbers(x, source, allows_nan=True)
-        examples = Table(numbers.astype(np.float64), np.empty((len(x), 0), str))
-    else:
-        examples = network_inputs(x, source)
-    return Dataset(
-        Labelled(examples, labels),
-        None,
-        len(class_names),
-        class_names=class_names,
-        is_users=True,
-        names=names,
-        labels_are_text=isinstance(y.flat[0], str),
-    )
-
-
-def check_lengths(shape: tuple[int, ...], y: np.ndarray, source: str, targets: Targets) -> None:
+    shape = x.shape if isinstance(x, np.ndarray) else (len(x),)
     is_one_each = y.shape[1:] in ((), (1,)) or targets is Targets.ARRAYS
     if not (is_one_each and shape[:1] == y.shape[:1] != ()):
         raise InputError(
@@ -78,23 +51,31 @@ def check_lengths(shape: tuple[int, ...], y: np.ndarray, source: str, targets: T
             "with one label for each example, not a one-hot row."
         )
     refuse_few(source, len(y))
+    labels, names = _targets(widened(y) if y.dtype.kind == "V" else y, source, classes, targets)
+    if isinstance(x, np.ndarray) and encode and x.ndim <= 2:  # In a table, NaN is a missing value.
+        x = Table(checked_numbers(x, source, allows_nan=True).astype(np.float64), np.empty((len(x), 0), str))
+    elif isinstance(x, np.ndarray):
+        x = network_inputs(x, source)
+    are_text = isinstance(y.flat[0], str)
+    return Dataset(Labelled(x, labels), None, len(names), (), names, is_users=True, labels_are_text=are_text)
 
 
 def _targets(
     y: np.ndarray, source: str, classes: Sequence[str], targets: Targets
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     if targets is Targets.ARRAYS:
-        numbers = network_inputs(
-            y.astype(np.int32) if y.dtype in (bool, np.uint8) else y, f"the targets of {source}"
-        )
-        return numbers.reshape(y.shape), ()
+        numbers = y.astype(np.int32) if y.dtype in (bool, np.uint8) else y
+        return network_inputs(numbers, f"the targets of {source}").reshape(y.shape), ()
+    texts, what = as_text(y.ravel()), f"The label of {source}"
 
     def place(row: int) -> str:
         return f"Row {row} of {source}"
 
-    if targets is Targets.QUANTITIES:
-        return quantities_of(as_text(y.ravel()), place), ()
-    return classes_of(as_text(y.ravel()), f"The label of {source}", place, classes)
+    if targets is Targets.CLASSES:
+        return classes_of(texts, what, place, classes)
+    from pacbayes_jax.data._quantities import quantities_of
+
+    return quantities_of(texts, what, place, numerals.values(texts, ".")), ()
 
 
 def _packed(arrays: Mapping[str, Any], source: str) -> tuple[np.ndarray, Any]:

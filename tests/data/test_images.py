@@ -13,7 +13,7 @@ from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data._catalogue import cifar10, idx
-from pacbayes_jax.data._catalogue.download import Source
+from pacbayes_jax.data._catalogue.download import Download
 
 
 @pytest.mark.parametrize("packed", [True, False])
@@ -80,7 +80,7 @@ def test_says_when_cifar10_is_partial(tmp_path):
 
 def source_of(path):
     content = path.read_bytes()
-    return Source(f"http://127.0.0.1/{path.name}", len(content), hashlib.sha256(content).hexdigest())
+    return Download(f"http://127.0.0.1/{path.name}", len(content), hashlib.sha256(content).hexdigest())
 
 
 def test_downloads_and_reads_the_whole_cifar10_archive(tmp_path, mirror, monkeypatch):

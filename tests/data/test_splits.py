@@ -7,8 +7,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
 from pacbayes_jax.data._preprocessing import Transform
+from pacbayes_jax.data._reading import Reading
 from pacbayes_jax.data._splits import split
-from pacbayes_jax.data._tables.columns import Typing
 
 DEFAULTS = {"seed": 0, "train_size": 0, "shuffle": True, "test_fraction": 0.2, "prior_fraction": 0.0}
 
@@ -72,7 +72,7 @@ def test_encoding_matches_scikit_learn():
         .transform(categories)
     )
     np.testing.assert_allclose(
-        Transform.fit(table[rows], "", None, Typing()).encode(table).x,
+        Transform.fit(table[rows], "", None, Reading()).encode(table).x,
         np.hstack([scaled, one_hot]),
         atol=1e-6,
     )

@@ -22,9 +22,9 @@ from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.data import _files as files
 from pacbayes_jax.data import _new_examples as new_examples
 from pacbayes_jax.data._input_format import InputFormat
+from pacbayes_jax.data._reading import Reading
 from pacbayes_jax.data._splits import split
 from pacbayes_jax.data._tables.columns import Column
-from pacbayes_jax.data._tables.user_table import Reading
 
 ROWS = [[*row[:3], row[3].lstrip("=")] for row in people()]  # A workbook would store "=yes" as a formula.
 CLEAN = as_csv([HEADER, *ROWS])

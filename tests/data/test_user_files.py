@@ -7,8 +7,8 @@ from table_support import HEADER, as_csv, people
 
 from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.data import _files as files
+from pacbayes_jax.data._reading import Reading
 from pacbayes_jax.data._splits import split
-from pacbayes_jax.data._tables.user_table import Reading
 
 ROWS = people()
 TABLE = [HEADER, *ROWS]

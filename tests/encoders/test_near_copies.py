@@ -13,7 +13,7 @@ from support import pacbayes
 import pacbayes_jax
 from pacbayes_jax.data._dependence.near_copies import picture_signs
 from pacbayes_jax.data._pictures.folder import read_folder
-from pacbayes_jax.data._tables.user_table import Reading
+from pacbayes_jax.data._reading import Reading
 
 
 def scene(random):

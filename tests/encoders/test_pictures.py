@@ -17,7 +17,7 @@ from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.configs import images
 from pacbayes_jax.data._pictures.decoding import pictures_of, raw_pictures
 from pacbayes_jax.data._pictures.folder import read_folder
-from pacbayes_jax.data._tables.user_table import Reading
+from pacbayes_jax.data._reading import Reading
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
 GREY = np.repeat(PIXELS[..., :1], 3, axis=2)

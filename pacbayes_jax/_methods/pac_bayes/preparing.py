@@ -10,7 +10,7 @@ from pacbayes_jax._methods.pac_bayes.networks import family_for, network_for
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
 from pacbayes_jax._methods.pac_bayes.settings import PacBayesSettings
 from pacbayes_jax._methods.source import Source
-from pacbayes_jax.data._tables.cells import listed
+from pacbayes_jax.data._texts import listed
 from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._initialisers import unseeded_assumption
 from pacbayes_jax.models._names import scale_factors

@@ -10,6 +10,7 @@ from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _array_files as array_files
 from pacbayes_jax.data._catalogue import cifar10, idx, uci
 from pacbayes_jax.data._dataset import Dataset, Labelled
+from pacbayes_jax.data._reading import Reading
 from pacbayes_jax.data._tables import user_table
 
 
@@ -27,7 +28,7 @@ def load(name: str, root: Path) -> Dataset:
     return _READERS[name](root)
 
 
-def load_file(path: Path, reading: user_table.Reading) -> Dataset:
+def load_file(path: Path, reading: Reading) -> Dataset:
     return (array_files.read_npz if array_files.holds_arrays(path) else user_table.read_table)(path, reading)
 
 

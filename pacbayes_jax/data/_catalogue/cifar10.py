@@ -8,10 +8,10 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data._catalogue.download import Source, obtain
+from pacbayes_jax.data._catalogue.download import Download, obtain
 from pacbayes_jax.data._dataset import Dataset, Labelled
 
-SOURCE = Source(
+SOURCE = Download(
     "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
     170052171,
     "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
@@ -45,16 +45,12 @@ def _loose_batches(folder: Path) -> dict[str, np.ndarray]:
 
 
 def _archived_batches(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with tarfile.open(fileobj=io.BytesIO(files.read_unpacked(path))) as archive:
-            return {
-                name: _records(path, file.read())
-                for member in archive
-                if (name := Path(member.name).name) in (*_TRAIN, _TEST)
-                and (file := archive.extractfile(member))
-            }
-    except tarfile.TarError as error:
-        raise files.damaged(path, "it is not a whole tar archive") from error
+    with files.naming_damage(path), tarfile.open(fileobj=io.BytesIO(files.read_unpacked(path))) as archive:
+        return {
+            name: _records(path, file.read())
+            for member in archive
+            if (name := Path(member.name).name) in (*_TRAIN, _TEST) and (file := archive.extractfile(member))
+        }
 
 
 def _records(path: Path, content: bytes) -> np.ndarray:

@@ -16,7 +16,7 @@ from pacbayes_jax.data import _files as files
 _PROBE_SECONDS = 5
 
 
-class Source(NamedTuple):
+class Download(NamedTuple):
     url: str
     size: int
     sha256: str
@@ -26,7 +26,7 @@ class Source(NamedTuple):
         return self.url.rpartition("/")[2]
 
 
-def obtain(folder: Path, sources: Sequence[Source]) -> list[Path]:
+def obtain(folder: Path, sources: Sequence[Download]) -> list[Path]:
     """Returns the path of each source's file in `folder`, after downloading those that are not there."""
     found = {source: files.find(folder, source.filename.removesuffix(".gz")) for source in sources}
     if missing := [source for source, path in found.items() if path is None]:
@@ -34,7 +34,7 @@ def obtain(folder: Path, sources: Sequence[Source]) -> list[Path]:
     return [found[source] or folder / source.filename for source in sources]
 
 
-def _download(folder: Path, sources: Sequence[Source]) -> None:
+def _download(folder: Path, sources: Sequence[Download]) -> None:
     mirror = os.environ.get("PACBAYES_DATA_MIRROR", "").rstrip("/")
     urls = {
         f"{mirror}/{folder.name}/{source.filename}" if mirror else source.url: source for source in sources

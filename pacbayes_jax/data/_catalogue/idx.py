@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data._catalogue.download import Source, obtain
+from pacbayes_jax.data._catalogue.download import Download, obtain
 from pacbayes_jax.data._dataset import Dataset, Labelled
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -21,8 +21,10 @@ _NAMES = (
 )
 
 
-def _sources(site: str, *checksums: tuple[int, str]) -> list[Source]:
-    return [Source(f"{site}/{name}.gz", *checksum) for name, checksum in zip(_NAMES, checksums, strict=True)]
+def _sources(site: str, *checksums: tuple[int, str]) -> list[Download]:
+    return [
+        Download(f"{site}/{name}.gz", *checksum) for name, checksum in zip(_NAMES, checksums, strict=True)
+    ]
 
 
 MNIST_SOURCES = _sources(

@@ -12,6 +12,7 @@ import tensorflow_datasets as tfds
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
+from pacbayes_jax.data._files import naming_damage
 
 # The tfds command imports the others, though tensorflow-datasets does not install them.
 _BUILD_PACKAGES = "tensorflow-datasets tensorflow apache-beam mlcroissant importlib_resources pillow"
@@ -20,7 +21,7 @@ _BUILD_PACKAGES = "tensorflow-datasets tensorflow apache-beam mlcroissant import
 def read_prepared(name: str, root: Path) -> Dataset:
     """Reads the set `name`, given as `set[/config][:version]`. Without a version, it reads the newest."""
     folder = _locate(name, root)
-    try:
+    with naming_damage(folder, "Prepare the set again."):
         builder = tfds.builder_from_directory(folder)
         input_key, label_key = _supervised_keys(name, builder.info)
         classes = builder.info.features[label_key].num_classes
@@ -34,10 +35,6 @@ def read_prepared(name: str, root: Path) -> Dataset:
         )
         # Benchmarks often hide their test labels behind -1.
         test = next((split for split in held_out if split.y.min() >= 0), None)
-    except InputError:
-        raise
-    except Exception as error:  # Each file format's reader fails in its own way.
-        raise InputError(f"{folder} is truncated or damaged: {error}. Prepare the set again.") from error
     if train.y.min() < 0:
         raise InputError(f"tfds/{name} has training examples without a label. Use a fully labelled set.")
     if len({part.x.shape[1:] for part in (train, test) if part and isinstance(part.x, np.ndarray)}) > 1:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data._catalogue.download import Source, obtain
+from pacbayes_jax.data._catalogue.download import Download, obtain
 from pacbayes_jax.data._dataset import Dataset, Labelled, Table
 
 _SITE = "https://archive.ics.uci.edu/ml/machine-learning-databases"
@@ -17,7 +17,7 @@ _SITE = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 class FileLayout:
     """How a file is laid out. `classes` are the task's labels, and `other_labels` belong to other tasks."""
 
-    source: Source
+    source: Download
     shape: tuple[int, int]
     label_column: int
     features: slice
@@ -29,7 +29,7 @@ class FileLayout:
 
 LAYOUTS = {
     "mushroom": FileLayout(
-        Source(
+        Download(
             f"{_SITE}/mushroom/agaricus-lepiota.data",
             373704,
             "e65d082030501a3ebcbcd7c9f7c71aa9d28fdfff463bf4cf4716a3fe13ac360e",
@@ -41,7 +41,7 @@ LAYOUTS = {
         is_categorical=True,
     ),
     "breast": FileLayout(
-        Source(
+        Download(
             f"{_SITE}/breast-cancer-wisconsin/wdbc.data",
             124103,
             "d606af411f3e5be8a317a5a8b652b425aaf0ff38ca683d5327ffff94c3695f4a",
@@ -52,7 +52,7 @@ LAYOUTS = {
         classes=("B", "M"),
     ),
     "avsb": FileLayout(
-        Source(
+        Download(
             f"{_SITE}/letter-recognition/letter-recognition.data",
             712565,
             "2b89f3602cf768d3c8355267d2f13f2417809e101fc2b5ceee10db19a60de6e2",
@@ -65,7 +65,7 @@ LAYOUTS = {
         repeats_honestly=True,
     ),
     "ionosphere": FileLayout(
-        Source(
+        Download(
             f"{_SITE}/ionosphere/ionosphere.data",
             76467,
             "46d52186b84e20be52918adb93e8fb9926b34795ff7504c24350ae0616a04bbd",
@@ -76,7 +76,7 @@ LAYOUTS = {
         classes=("b", "g"),
     ),
     "skin": FileLayout(
-        Source(
+        Download(
             f"{_SITE}/00229/Skin_NonSkin.txt",
             3400818,
             "e30c0a845385dcc95a45c45ed263465674a49638e98ef740afd520769c7714a4",
@@ -127,10 +127,8 @@ def _read_cells(path: Path, layout: FileLayout) -> np.ndarray:
 
 
 def _numbers(path: Path, cells: np.ndarray) -> np.ndarray:
-    try:
+    with files.naming_damage(path):
         numbers = cells.astype(np.float64)
-    except ValueError as error:
-        raise files.damaged(path, str(error)) from error
     if not np.isfinite(numbers).all():
         raise files.damaged(path, "it holds a number that is not finite")
     return numbers

@@ -11,9 +11,7 @@ import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._dataset import Dataset, Pictures, Table
-from pacbayes_jax.data._dependence.copies import copy_signs
-from pacbayes_jax.data._dependence.sign import Sign
-from pacbayes_jax.data._tables.cells import Cells
+from pacbayes_jax.data._dependence.sign import Sign, row_hashes
 
 DECLARED = (
     "The examples were declared independent. If they are not, as oversampled rows, several rows for one "
@@ -22,24 +20,26 @@ DECLARED = (
 
 
 def signs_in(dataset: Dataset) -> tuple[Sign, ...]:
-    x, y, groups, inputs = dataset.train.x, dataset.strata, dataset.groups, {}
-    if isinstance(x, Cells):
-        inputs = dict(zip(x.names, x.columns, strict=True))
+    """Each kind of check is imported only for the data that can show its sign."""
+    x, y, groups = dataset.train.x, dataset.strata, dataset.groups
+    inputs, whole, found = {}, None, list[Sign]()
+    if cells := dataset.cells:
+        inputs = dict(zip(cells.names, cells.columns, strict=True))
     elif dataset.names:
-        inputs = dict(
-            zip(dataset.names, map(pa.array, (x.numbers if isinstance(x, Table) else x).T), strict=True)
-        )
-    found = list(copy_signs(x, inputs, y, groups, None if dataset.classes else dataset.train.y))
-    # Each kind of check is imported only for the data that can show its sign.
+        numbers = x.numbers if isinstance(x, Table) else x
+        inputs = dict(zip(dataset.names, map(pa.array, numbers.T), strict=True))
+    elif not isinstance(x, Table):
+        whole = row_hashes(x.digests if isinstance(x, Pictures) else x)
+    if whole is None or len(np.unique(whole)) < len(whole):
+        from pacbayes_jax.data._dependence.copies import copy_signs
+
+        found += copy_signs(dataset, inputs, whole)
     if columns := {**dataset.unread, **inputs}:
         from pacbayes_jax.data._dependence.identifiers import identifier_signs
         from pacbayes_jax.data._dependence.series import series_signs
 
-        found = [
-            *identifier_signs(columns, inputs, y, groups),
-            *found,
-            *series_signs(columns, inputs, y, groups),
-        ]
+        found = [*identifier_signs(columns, inputs, y, groups), *found]
+        found += series_signs(columns, inputs, y, groups)
     if isinstance(x, Pictures) or (dataset.is_users and isinstance(x, np.ndarray) and x.ndim > 2):
         from pacbayes_jax.data._dependence.near_copies import picture_signs
 

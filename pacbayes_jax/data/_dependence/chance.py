@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacbayes_jax.data._dependence.sign import codes_of, scrambled
-from pacbayes_jax.data._tables.cells import as_numpy
+from pacbayes_jax.data._texts import as_numpy
 
 _DEVIATIONS = 3  # How far the copies must exceed their chance count, which is itself random.
 _PAIRS_MARGIN = 1.1  # The same for pairs of equal rows, of which one common row makes very many.
@@ -56,3 +55,12 @@ def made_up_rows(columns: Any, members: np.ndarray, distinct: int) -> np.ndarray
     is_lone = len(varying) == 1 and not window
     is_long = is_lone and np.median(as_numpy(pc.utf8_length(varying[0].cast(pa.string())))) > _LONG
     return np.arange(size) if is_long or not len(columns) else made_up
+
+
+def codes_of(column: pa.Array) -> np.ndarray:
+    return as_numpy(pc.dictionary_encode(column).indices)
+
+
+def scrambled(codes: np.ndarray, seed: int) -> np.ndarray:
+    """Gives each code a random number, so that a sum over columns is a hash of the row."""
+    return np.random.default_rng(seed + 2).integers(2**64, size=codes.max() + 1, dtype=np.uint64)[codes]

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
+from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dependence.sign import Sign
-from pacbayes_jax.data._tables import numerals
-from pacbayes_jax.data._tables.cells import as_numpy, as_text, numbered, texts_of
+from pacbayes_jax.data._texts import as_numpy, as_text, numbered, texts_of
 
 _UNITS = (
     "patient|subject|subj|participant|user|session|customer|client|person|individual|respondent|student|"
@@ -24,6 +24,7 @@ _NAMES_A_KIND = re.compile(r"\b(?:category|type|class|status|source|disposition|
 _NAMES_A_MEASURE = re.compile(
     r"\b(?:age|year|month|week|day|date|time|hour|minute|step|count|score|price|amount|income|salary)s?\b"
 )
+_NAMES_A_ROW = re.compile(r"(?i)(.*[\s_.-])?(id|uuid|index|key|number|no\.?)|(?-i:.*[a-z]I[dD])|unnamed: 0")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 _WHOLE = re.compile(r"-?\d+(?:\.0)?")
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
@@ -70,6 +71,19 @@ def identifier_signs(
                 False,
                 name,
             )
+
+
+def numbers_rows(name: str, column: pa.Array, lines: np.ndarray) -> bool:
+    """Says whether a column is named as an identifier is, counts the lines, or starts each with a code."""
+    if _NAMES_A_ROW.fullmatch(name):
+        return True
+    if not str(column[0]).removesuffix(".0").isdecimal():
+        return False
+    numbers = numerals.values(column.cast(pa.string()), ".")[np.argsort(lines)]
+    if not np.all((numbers >= 0) & (numbers == np.floor(numbers))):
+        return False
+    is_counting = np.all(np.diff(numbers) > 0) and np.ptp(numbers) <= 2 * np.ptp(lines)
+    return bool(is_counting or (name == "0" and np.median(numbers) >= 10**4))
 
 
 def words_of(name: str) -> str:

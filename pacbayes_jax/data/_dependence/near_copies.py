@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax.data._dataset import Pictures
+from pacbayes_jax.data._dependence.sign import row_hashes
 from pacbayes_jax.data._dependence.similarity import near_copies, thumbnails_of
 from pacbayes_jax.data._groups import FEWEST_GROUPS
 from pacbayes_jax.data._pictures.folder import found_in
@@ -39,7 +40,7 @@ def picture_signs(x: Pictures | np.ndarray, y: np.ndarray, groups: np.ndarray | 
         contents, thumbnails = x, small
     else:
         return
-    kept = np.sort(np.unique([hash(each.tobytes()) for each in contents], return_index=True)[1])
+    kept = np.sort(np.unique(row_hashes(contents), return_index=True)[1])
     paths, groups = [paths[row] for row in kept if paths], kept if groups is None else groups[kept]
     for finding, pairs in _findings(thumbnails[kept], paths, y[kept], groups):
         first, second = (paths[row] if paths else f"example {kept[row]}" for row in sorted(pairs[0]))

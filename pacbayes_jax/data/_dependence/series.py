@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 from scipy import stats
 
+from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dependence.identifiers import words_of
 from pacbayes_jax.data._dependence.sign import Sign
-from pacbayes_jax.data._tables import dates, numerals
-from pacbayes_jax.data._tables.cells import as_numpy
+from pacbayes_jax.data._tables import dates
+from pacbayes_jax.data._texts import as_numpy
 
 _NAMES_A_TIME = re.compile(
     r"t|ts|dt|(?:.* )?(?:date|time|datetime|timestamp|year|month|week|day|hour|minute|second|step"

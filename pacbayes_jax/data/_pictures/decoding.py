@@ -35,7 +35,7 @@ _ONE_AT_A_TIME = threading.Lock()  # For large pictures, so that memory does not
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Picture:
     """A path or a picture in memory, and what decoding it once has shown."""
 
     given: Path | Image.Image
@@ -58,12 +58,8 @@ class Source:
 
 def raw_pictures(pictures: Pictures) -> Raw:
     sources = pictures.sources
-    return Raw(
-        PICTURES,
-        [each.digest for each in sources],
-        lambda row: sources[row].load(),
-        lambda row: str(sources[row]),
-    )
+    digests = [each.digest for each in sources]
+    return Raw(PICTURES, digests, lambda row: sources[row].load(), lambda row: str(sources[row]))
 
 
 def pictures_of(given: Sequence[Any], shows_progress: bool = False, white_level: int = 0) -> Pictures:
@@ -72,9 +68,9 @@ def pictures_of(given: Sequence[Any], shows_progress: bool = False, white_level:
     `white_level` is the value that is white in 16-bit pictures. 0 is the whole range, unless they are dim.
     """
 
-    def attempt(row: int) -> Source | InputError:
+    def attempt(row: int) -> Picture | InputError:
         try:
-            return _source(given[row], f"Picture {row}", white_level or WHOLE_RANGE)
+            return _picture(given[row], f"Picture {row}", white_level or WHOLE_RANGE)
         except InputError as error:
             return InputError(str(error))  # Its traceback would keep the picture in memory.
 
@@ -111,11 +107,11 @@ def as_rgb(picture: Image.Image, white_level: int = WHOLE_RANGE) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
-def _source(given: Any, name: str, white_level: int) -> Source:
+def _picture(given: Any, name: str, white_level: int) -> Picture:
     if isinstance(given, Image.Image):
         with _naming(name):
             rgb, peak = _decoded(_checked(given, name), name, white_level)
-            return Source(given, white_level, pixels_digest(rgb), _thumbnail(rgb), peak)
+            return Picture(given, white_level, pixels_digest(rgb), _thumbnail(rgb), peak)
     if not isinstance(given, os.PathLike):
         raise InputError(f"{name} is a {type(given).__name__}. Give a pathlib.Path, or a Pillow picture.")
     with _naming(path := Path(given).absolute()):
@@ -123,17 +119,17 @@ def _source(given: Any, name: str, white_level: int) -> Source:
         refuse_large(path, status.st_size)
         if not path.is_file():
             raise OSError("it is not a plain file")
-        return _source_of_version(path, white_level, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return _picture_of_version(path, white_level, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @functools.lru_cache(2**18)  # A sweep reads its folder many times.
-def _source_of_version(path: Path, white_level: int, *version: int) -> Source:
+def _picture_of_version(path: Path, white_level: int, *version: int) -> Picture:
     with path.open("rb") as file:
         picture = _opened(file, path)
         picture.draft(None, (8 * THUMBNAIL,) * 2)  # A JPEG is still read to its end, but at a smaller scale.
         with _ONE_AT_A_TIME if picture.width * picture.height > 2**24 else contextlib.nullcontext():
             rgb, peak = _decoded(picture, path, white_level)
-        return Source(path, white_level, _digest(file, white_level), _thumbnail(rgb), peak)
+        return Picture(path, white_level, _digest(file, white_level), _thumbnail(rgb), peak)
 
 
 def _decoded(picture: Image.Image, name: object, white_level: int) -> tuple[Image.Image, int | None]:

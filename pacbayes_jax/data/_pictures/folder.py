@@ -7,18 +7,21 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._dataset import FEWEST_ROWS, Dataset, Grouping, Labelled, Targets
+from pacbayes_jax.data._dataset import Dataset, Grouping, Labelled, Targets, refuse_few
+from pacbayes_jax.data._files import unreadable
 from pacbayes_jax.data._groups import grouping_of
 from pacbayes_jax.data._pictures.decoding import pictures_of
 from pacbayes_jax.data._pictures.metadata import METADATA, labels_in, metadata_of, refuse_other_labels
-from pacbayes_jax.data._tables.cells import Cells, listed, texts_of
+from pacbayes_jax.data._reading import Reading
+from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.data._tables.headings import matches
-from pacbayes_jax.data._tables.user_table import Reading
+from pacbayes_jax.data._texts import listed, texts_of
 
 _SYSTEM_FILES = ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")
 _SIDECARS = (".md", ".yaml", ".yml", ".xmp", ".aae", ".log")  # Python's table of types lacks these.
@@ -37,7 +40,10 @@ def read_folder(folder: Path, reading: Reading, shows_progress: bool, white_leve
     if reading.targets is not Targets.CLASSES:
         fault = f"Subfolders give only classes. List each picture's target in {folder / METADATA}."
     if (folder / METADATA).is_file() and (label or fault):
-        y, classes, cells = labels_in(metadata_of(folder, names), reading._replace(classes=declared))
+        y, classes, on_targets, cells = labels_in(
+            metadata_of(folder, names), reading._replace(classes=declared)
+        )
+        notes += on_targets
     elif label or fault:
         raise InputError(fault or f"data.label names a column of {METADATA}, but {folder} has none.")
     else:
@@ -53,11 +59,7 @@ def read_folder(folder: Path, reading: Reading, shows_progress: bool, white_leve
         subfolders = {_name(each) for each in folder.iterdir() if each.is_dir() and not _is_hidden(each.name)}
         if empty := sorted(subfolders - set(classes)):
             notes.append(f"The subfolder {listed(empty)} holds no picture, so it is not among the classes.")
-    if len(names) < FEWEST_ROWS:
-        raise InputError(
-            f"{folder} has too few pictures: {len(names)}. Some are set aside for the prior and for testing, "
-            f"so it needs {FEWEST_ROWS}, and a useful certificate takes hundreds."
-        )
+    refuse_few(folder, len(names), "pictures")
     if not group and (nested := [name.rpartition("/")[0] for name in names if name.count("/") > 1]):
         notes.append(
             f"Some pictures lie in deeper folders, such as {nested[0]!r}. If each holds pictures of one "
@@ -66,16 +68,8 @@ def read_folder(folder: Path, reading: Reading, shows_progress: bool, white_leve
     grouping = _grouping(folder, names, cells, group) if group else Grouping()
     examples = Labelled(pictures_of(list(paths.values()), shows_progress, white_level), y)
     unread = dict(zip(cells.names, cells.columns, strict=True)) if cells else {}
-    return Dataset(
-        examples,
-        None,
-        len(classes),
-        tuple(notes),
-        classes,
-        is_users=True,
-        labels_are_text=True,
-        unread=unread,
-    ).grouped(grouping)
+    dataset = Dataset(examples, None, len(classes), tuple(notes), classes, is_users=True, unread=unread)
+    return replace(dataset, labels_are_text=True).grouped(grouping)
 
 
 def _why_not_classes(folder: Path, names: list[str], declared: Sequence[str]) -> str:
@@ -133,8 +127,10 @@ def found_in(paths: Sequence[str], pattern: str) -> list[str]:
 def listing_of(folder: Path) -> tuple[dict[str, Path], list[str]]:
     """Returns the pictures by their paths within the folder, and a note on any other files.
 
-    The order, and so the splits, are the same wherever the folder is copied to.
+    The order, and so the splits, are the same wherever the folder is copied to. A file stands for itself.
     """
+    if not folder.is_dir():
+        return {folder.name: folder}, []
     found = sorted(_files_below(folder, ()), key=lambda each: (each[0].split("/"), each[1]))
     others = [name for name, _ in found if _is_other_kind(name) and name != METADATA]
     paths: dict[str, Path] = {}
@@ -153,14 +149,11 @@ def _files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, P
     try:
         entries = [each for each in folder.iterdir() if not _is_hidden(each.name)]
     except OSError as error:
-        raise InputError(
-            f"Cannot read {folder}: {error.strerror}. Check its name and permissions."
-        ) from error
+        raise unreadable(folder, error) from error
     for entry in entries:
         if os.path.isdir(entry):
-            yield from (
-                (f"{_name(entry)}/{name}", path) for name, path in _files_below(entry, (*above, real))
-            )
+            for name, path in _files_below(entry, (*above, real)):
+                yield f"{_name(entry)}/{name}", path
         else:
             yield _name(entry), entry
 

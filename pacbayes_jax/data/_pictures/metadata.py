@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._tables.cells import Cells, listed
+from pacbayes_jax.data._reading import Reading
+from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.data._tables.formats import read_sheet
 from pacbayes_jax.data._tables.headings import position
-from pacbayes_jax.data._tables.sheet import Expected, named_cells
-from pacbayes_jax.data._tables.user_table import Reading, targets_in
+from pacbayes_jax.data._tables.sheet import named_cells
+from pacbayes_jax.data._tables.user_table import targets_in
+from pacbayes_jax.data._texts import listed
 
 METADATA = "metadata.csv"
 
@@ -20,7 +22,7 @@ METADATA = "metadata.csv"
 def metadata_of(folder: Path, names: Sequence[str]) -> Cells:
     """Returns the columns beside file_name, with exactly one row for each of the pictures, in their order."""
     path = folder / METADATA
-    cells = named_cells(read_sheet(path, Expected("file_name")), True)
+    cells = named_cells(read_sheet(path, Reading("file_name")), True)
     key = position("file_name", cells.names, f"The layout of {path}")
     files = [posixpath.normpath(each.replace("\\", "/")) for each in cells.columns[key].to_pylist()]
     faults = {
@@ -34,19 +36,17 @@ def metadata_of(folder: Path, names: Sequence[str]) -> Cells:
             "file_name."
         )
     rows = {name: row for row, name in enumerate(files)}
-    in_order = cells[np.array([rows[name] for name in names])]
-    return in_order.with_columns(column for column in range(len(cells.names)) if column != key)
+    return cells[np.array([rows[name] for name in names])].without(key)
 
 
-def labels_in(cells: Cells, reading: Reading) -> tuple[np.ndarray, tuple[str, ...], Cells]:
-    """Returns each picture's target, the classes' names and the remaining columns."""
+def labels_in(cells: Cells, reading: Reading) -> tuple[np.ndarray, tuple[str, ...], list[str], Cells]:
+    """Returns each picture's target, the classes' names, any notes and the remaining columns."""
     label, group = reading.label, reading.group
     others = [name for name in cells.names if name.casefold() != group.casefold()]
     if not label and len(others) != 1:
         raise InputError(f"Name the label column of {cells.source} as data.label. It has {listed(others)}.")
     column = position(label or others[0], cells.names, "data.label")
-    y, classes = targets_in(cells, column, reading)
-    return y, classes, cells.with_columns(each for each in range(len(cells.names)) if each != column)
+    return *targets_in(cells, column, reading), cells.without(column)
 
 
 def refuse_other_labels(cells: Cells, y: np.ndarray) -> None:

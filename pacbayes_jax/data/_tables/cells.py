@@ -9,8 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-SPACES = " \t\r\n\u00a0\u202f\u200b\ufeff"
-
 
 @dataclass(frozen=True)
 class Cells:
@@ -48,6 +46,9 @@ class Cells:
         names, columns = (tuple(each[index] for index in kept) for each in (self.names, self.columns))
         return replace(replace(self, names=names, columns=columns), **changes)
 
+    def without(self, column: int) -> "Cells":
+        return self.with_columns(index for index in range(len(self.names)) if index != column)
+
     def place(self, row: int | np.integer, column: int) -> str:
         return f"{self.unit} {self.lines[row]} of {self.source}, column {self.names[column]!r}"
 
@@ -58,33 +59,3 @@ def on_all_cores(function: Callable[[Any], Any], columns: Sequence[pa.Array]) ->
         return tuple(map(function, columns))
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         return tuple(threads.map(function, columns))
-
-
-def texts_of(values: Iterable[str]) -> pa.Array:
-    return pc.utf8_trim(pa.array(list(values), pa.string()), SPACES)
-
-
-def as_text(array: np.ndarray) -> pa.Array:
-    return texts_of(np.strings.strip(array.astype(np.dtypes.StringDType())).tolist())
-
-
-def as_numpy(array: pa.Array) -> np.ndarray:
-    return array.to_numpy(zero_copy_only=False)
-
-
-def numbered(column: pa.Array) -> tuple[list[Any], np.ndarray]:
-    """Returns the distinct values, in the order of their first rows, and each row's place among them."""
-    encoded = pc.dictionary_encode(column, null_encoding="encode")
-    return encoded.dictionary.to_pylist(), as_numpy(encoded.indices)
-
-
-def by_value(function: Callable[[Any], Any], column: pa.Array, kind: Any = object) -> np.ndarray:
-    """Applies the function to each cell, but calls it only once for each distinct value."""
-    values, codes = numbered(column)
-    return np.array(list(map(function, values)), kind)[codes]
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    """Quotes the first few names, and counts the others."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + rest

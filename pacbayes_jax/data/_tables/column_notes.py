@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
-from pacbayes_jax.data._labels import lookalikes
-from pacbayes_jax.data._tables import numerals
+from pacbayes_jax.data import _numerals as numerals
+from pacbayes_jax.data._cautions import lookalikes
+from pacbayes_jax.data._dependence.identifiers import numbers_rows
 from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.data._tables.columns import SAMPLE_ROWS, Column, code_among_numbers, mostly_numbers
 
@@ -17,37 +18,37 @@ def column_notes(cells: Cells, columns: Sequence[Column], left_out: Collection[s
     """`cells` are the rows that the columns were fitted on."""
     cure, sample = "drop it from x" if cells.is_frame else "list it in data.ignore", cells[:SAMPLE_ROWS]
     for column, all_texts in zip(columns, sample.columns, strict=True):
-        texts, it = numerals.present(all_texts), f"Column {column.name!r}"
+        texts, name = numerals.present(all_texts), f"Column {column.name!r}"
         distinct, is_category = sorted(texts.unique().to_pylist()), not column.decimal
         if column.name in left_out or column.date_order:
             continue
         if column.unit:
-            yield f"{it} was read as numbers, without the {column.unit!r} that they share."
+            yield f"{name} was read as numbers, without the {column.unit!r} that they share."
         is_undeclared = is_category and column.name not in cells.categorical
         if is_undeclared and mostly_numbers(texts) and (code := code_among_numbers(texts)):
             yield (
-                f"{it} mixes numbers with text such as {code[:40]!r}, so it was read as a category. If it "
-                "holds measurements, write each as a plain number."
+                f"{name} mixes numbers with text such as {code[:40]!r}, so it was read as a category. If "
+                "it holds measurements, write each as a plain number."
             )
         if is_category and is_free_text(texts):
             how = "pass encoder= and text= to fit" if cells.is_frame else "use --config=text with data.text"
             yield (
-                f"{it} looks like free text, but was read as a category, which says next to nothing. For an "
-                f"encoder to read it, {how}. Otherwise {cure}."
+                f"{name} looks like free text, but was read as a category, which says next to nothing. For "
+                f"an encoder to read it, {how}. Otherwise {cure}."
             )
         elif len(distinct) > 0.9 * len(sample) and (
-            is_category or numerals.numbers_rows(column.name, all_texts, sample.lines)
+            is_category or numbers_rows(column.name, all_texts, sample.lines)
         ):
             yield (
-                f"{it} looks like an identifier: nearly every row has its own value. If it is one, {cure}. "
+                f"{name} looks like an identifier: nearly every row has its own value. If it is one, {cure}. "
                 "New rows' identifiers rarely follow the same distribution."
             )
         elif is_category and not distinct:
-            yield f"{it} has no value in the prior's rows, so it says nothing."
+            yield f"{name} has no value in the prior's rows, so it says nothing."
         elif is_category and (alike := lookalikes(distinct)):
             first, second = (text[:40] for text in alike[0][:2])
             yield (
-                f"{it} has categories that look alike, such as {first!r} and {second!r}. They count apart, "
+                f"{name} has categories that look alike, such as {first!r} and {second!r}. They count apart, "
                 "though only marks, letter case or spaces differ."
             )
 

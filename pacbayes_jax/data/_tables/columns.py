@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._tables import dates, numerals
+from pacbayes_jax.data import _numerals as numerals
+from pacbayes_jax.data._reading import Reading
+from pacbayes_jax.data._tables import dates
 from pacbayes_jax.data._tables.cells import Cells
 
 SAMPLE_ROWS = 5000
@@ -20,6 +22,11 @@ _CAPPED = re.compile(
 _CODE = re.compile(r"(?=.*\d)(?:[A-Za-z]\S*|[^a-z]*[A-Z/-][^a-z]*)")
 # A number, perhaps with a currency, a percent sign or an accountant's minus.
 _AMOUNT = re.compile(r"\(?[-+]?[$€£¥]?\s?[-+]?\d[\d.,\s]*\s?[%$€£¥]?\)?-?")
+_CURRENCY = r"(?:[A-Z]{1,2}?\$|[$£¥₠-₿]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|Rs\.?|kr\.?))"
+_UNIT = r"[%‰°][CF]?|[^\W\d_]{1,10}[²³]?(?:/\w{1,6})?\.?"
+_WITH_UNIT = re.compile(
+    rf"[-+\u2212(]?({_CURRENCY})?\s?[-+\u2212]?\d[\d.,'\s]*?\s?({_CURRENCY}|{_UNIT})?[-)]?"
+)
 _MOST_LEVELS = 12  # A column with no more whole numbers than this holds grades or counts, not measurements.
 
 
@@ -35,26 +42,19 @@ class Column(NamedTuple):
         return {key: value for key, value in self._asdict().items() if value != "" or key == "name"}
 
 
-class Typing(NamedTuple):
-    """Unless it `converts`, dates and numbers with a unit stay categories, as some stored runs have them."""
-
-    date_order: str = "auto"
-    converts: bool = True
-
-
-def fitted_columns(cells: Cells, typing: Typing) -> tuple[Column, ...]:
+def fitted_columns(cells: Cells, reading: Reading) -> tuple[Column, ...]:
     sample = cells[:SAMPLE_ROWS]
     columns, marks = [Column(name) for name in cells.names], {}
     for index, name in enumerate(cells.names):
         texts = numerals.present(sample.columns[index])
         if name in cells.categorical:
             continue
-        if typing.converts and (order := _date_order(cells, index, texts, typing.date_order)):
+        if reading.rules > 1 and (order := _date_order(cells, index, texts, reading.date_order)):
             columns[index] = Column(name, ".", date_order=order)
             continue
         is_plain = len(texts) and numerals.fit_mark(texts, ".").all()
-        unit = _shared_unit(texts) if typing.converts and not is_plain else ""
-        bare = numerals.without_unit(texts, unit)
+        unit = _shared_unit(texts) if reading.rules > 1 and not is_plain else ""
+        bare = without_unit(texts, unit)
         if is_plain or (mostly_numbers(bare) and not code_among_numbers(bare)):
             columns[index], marks[index] = Column(name, unit=unit), best_marks(bare)
     # "1,234" is read as the file's other numbers show, if they agree.
@@ -65,16 +65,27 @@ def fitted_columns(cells: Cells, typing: Typing) -> tuple[Column, ...]:
     return tuple(columns)
 
 
+def spelling_of(cells: Cells, index: int, declared_mark: str) -> tuple[str, str]:
+    """Returns the unit and the decimal mark of a column of targets, which must hold numbers."""
+    name, sample = cells.names[index], cells[:SAMPLE_ROWS]
+    if name in cells.stored:
+        return "", "."
+    unit = _shared_unit(numerals.present(sample.columns[index]))
+    marks = declared_mark or cells.decimal or best_marks(without_unit(cells.columns[index], unit))
+    if len(marks) == 1:
+        return unit, marks
+    numeric = (texts for texts in map(numerals.present, sample.columns) if numerals.are_numbers(texts).all())
+    return unit, _either(cells, index, Column(name, unit=unit), set(map(best_marks, numeric)) - {".,"})
+
+
 def numbers_in(cells: Cells, index: int, column: Column) -> np.ndarray:
     """Reads a column of numbers or dates, with NaN where a cell is missing. Any other cell is refused."""
-    texts, kind = (
-        cells.columns[index],
-        f"no number with a decimal {'comma' if column.decimal == ',' else 'point'}",
-    )
+    texts = cells.columns[index]
     if column.date_order:
         numbers, kind = dates.days(texts, column.date_order), "no date or time that can be read in one way"
     else:
-        numbers = numerals.values(numerals.without_unit(texts, column.unit), column.decimal or ".")
+        numbers = numerals.values(without_unit(texts, column.unit), column.decimal or ".")
+        kind = f"no number with a decimal {'comma' if column.decimal == ',' else 'point'}"
         kind += f" and the unit {column.unit!r}" * bool(column.unit)
     if not (np.abs(numbers) <= 1e150).all():
         # A DataFrame may hold as Booleans what a file holds as 0 and 1.
@@ -129,7 +140,7 @@ def _shared_unit(texts: pa.Array) -> str:
     """A word is a unit only if every cell has it, since "1 year" and "10+ years" may be categories."""
     if 2 * np.count_nonzero(numerals.are_numbers(texts)) >= len(texts):
         return ""
-    [(unit, count)] = Counter(map(numerals.unit_of, texts.to_pylist())).most_common(1)
+    [(unit, count)] = Counter(map(unit_of, texts.to_pylist())).most_common(1)
     is_shared = unit and (count == len(texts) or (2 * count > len(texts) and _AMOUNT.fullmatch(f"0{unit}")))
     return unit if unit and is_shared else ""
 
@@ -154,7 +165,7 @@ def _date_order(cells: Cells, index: int, sample: pa.Array, declared: str) -> st
 def _either(cells: Cells, index: int, column: Column, shown: set[str]) -> str:
     if len(shown) == 1:
         return next(iter(shown))
-    texts = numerals.without_unit(cells.columns[index], column.unit)
+    texts = without_unit(cells.columns[index], column.unit)
     by_point, by_comma = (numerals.values(texts, mark) for mark in ".,")
     for row in np.flatnonzero((by_point != by_comma) & ~np.isnan(by_point + by_comma)):
         text = cells.columns[index][row].as_py()
@@ -166,3 +177,19 @@ def _either(cells: Cells, index: int, column: Column, shown: set[str]) -> str:
                 "Set data.decimal to point or comma."
             )
     return "."
+
+
+def unit_of(text: str) -> str | None:
+    """Returns a number's currency or unit, which may be empty, and None for any other text."""
+    found = _WITH_UNIT.fullmatch(text)
+    return found and (found[1] or found[2] or "")
+
+
+def without_unit(texts: pa.Array, unit: str) -> pa.Array:
+    """Also turns an accountant's (5) or 5- into -5."""
+    if not unit:
+        return texts
+    if unit == "%":  # A spreadsheet stores 5% as 0.05, so a bare number is ambiguous. It is made no number.
+        texts = pc.replace_substring_regex(texts, r"^([^%]*[1-9][^%]*)$", r"\1?")
+    bare = pc.replace_substring_regex(texts, f"[ \u00a0\u202f]*\\Q{unit}\\E[ \u00a0\u202f]*", "")
+    return pc.replace_substring_regex(bare, r"^\((.+)\)$|^(.+)-$", r"-\1\2")

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacbayes_jax.data._tables import numerals
-from pacbayes_jax.data._tables.cells import as_numpy, by_value
+from pacbayes_jax.data import _numerals as numerals
+from pacbayes_jax.data._texts import as_numpy, by_value
 
 # The orders of day and month that a column may have. "auto" takes a date only if that does not matter.
 ORDERS = {"auto": ("%d %m", "%m %d"), "day_first": ("%d %m",), "month_first": ("%m %d",)}

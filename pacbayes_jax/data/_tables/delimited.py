@@ -16,9 +16,11 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data._reading import Reading
 from pacbayes_jax.data._tables import sheet
-from pacbayes_jax.data._tables.cells import SPACES, Cells, listed
-from pacbayes_jax.data._tables.sheet import Expected, Row, Sheet
+from pacbayes_jax.data._tables.cells import Cells
+from pacbayes_jax.data._tables.sheet import Row, Sheet
+from pacbayes_jax.data._texts import SPACES, listed
 
 NAMED_SEPARATORS = {"tab": "\t", "tabs": "\t", "space": " "}  # A run of "tabs" or of spaces is one.
 
@@ -27,14 +29,14 @@ _BLOCK_BYTES = 2**22
 _NONE = "\x01"  # For a lone column, whose commas and spaces are its own.
 
 
-def read_delimited(path: Path, content: bytes, expected: Expected) -> Sheet:
+def read_delimited(path: Path, content: bytes, reading: Reading) -> Sheet:
     """`content` is UTF-8. Quotes enclose values, unless only taking them as text gives a table."""
     limit = csv.field_size_limit(len(content) + 1)
     try:
-        return _read(path, content, expected, quote='"')
+        return _read(path, content, reading, quote='"')
     except InputError:
         with contextlib.suppress(InputError):
-            if b'"' in content and _quotes_are_text((found := _read(path, content, expected, None)).cells):
+            if b'"' in content and _quotes_are_text((found := _read(path, content, reading, None)).cells):
                 note = "The file's quotes do not enclose values, so they were kept as text."
                 return found._replace(notes=(*found.notes, note))
         raise
@@ -42,16 +44,16 @@ def read_delimited(path: Path, content: bytes, expected: Expected) -> Sheet:
         csv.field_size_limit(limit)
 
 
-def _read(path: Path, content: bytes, expected: Expected, quote: str | None) -> Sheet:
-    separator = _separator(path, content, expected, quote)
-    has_runs = expected.separator == "tabs" and separator == "\t"
+def _read(path: Path, content: bytes, reading: Reading, quote: str | None) -> Sheet:
+    separator = _separator(path, content, reading, quote)
+    has_runs = reading.separator == "tabs" and separator == "\t"
     content = _without_padding(content, separator, quote, " \t" if has_runs else " ")
     if not (sample := _sample(content, separator, quote)):
         raise sheet.empty_file(path)
     width, lines = sheet.usual_width(sample), functools.cache(content.splitlines)
     rows, uneven = _split(path, content, separator, quote, width)
     whole = [cells for _, cells in sample if len(cells) == width > 1]
-    edges = {side: {cells[side] for cells in whole} - {""} for side in (0, -1)} if expected.has_text else None
+    edges = {side: {cells[side] for cells in whole} - {""} for side in (0, -1)} if reading.has_text else None
     starts = np.append(0, rows.lines[:-1])
     for row in np.flatnonzero(rows.lines - starts > 1):
         own = [line.decode() for line in lines()[starts[row] : rows.lines[row]]]
@@ -65,7 +67,7 @@ def _read(path: Path, content: bytes, expected: Expected, quote: str | None) -> 
         return len(uneven[line]) == 1 if line in uneven else not lines()[line - 1].strip(b" " * (width > 1))
 
     rows = replace(rows, separator="tabs" if has_runs else separator)
-    return sheet.table_among(rows, sample, expected, uneven, is_empty_line)
+    return sheet.table_among(rows, sample, reading, uneven, is_empty_line)
 
 
 def _split(
@@ -130,13 +132,13 @@ def _sample(content: bytes, separator: str, quote: str | None) -> list[Row]:
     return sheet.sample_of((reader.line_num, cells) for cells in reader)  # type: ignore[attr-defined]
 
 
-def _separator(path: Path, content: bytes, expected: Expected, quote: str | None) -> str:
+def _separator(path: Path, content: bytes, reading: Reading, quote: str | None) -> str:
     """New rows may have another separator than their run's file, whose own then only settles a tie."""
-    given = NAMED_SEPARATORS.get(expected.separator, expected.separator)
-    if given and not expected.every_row:
+    given = NAMED_SEPARATORS.get(reading.separator, reading.separator)
+    if given and not reading.is_new:
         return given
     top = io.BytesIO(content).readline(1000).decode(errors="ignore").partition("\r")[0].strip(SPACES + '"')
-    if expected.has_text and top and top.casefold() == expected.heading.casefold():
+    if reading.has_text and top and top.casefold() == reading.heading.casefold():
         return _NONE
     samples = {each: _sample(content, each, quote) for each in dict.fromkeys((*_USUAL, given or ","))}
 
@@ -147,18 +149,18 @@ def _separator(path: Path, content: bytes, expected: Expected, quote: str | None
     def rank(separator: str) -> float:
         if separator != " ":
             return min(agreement(separator), 0.8)  # One ragged row must not tip the choice.
-        return min(agreement(" "), 0.1) * (agreement(" ") >= 0.9 or not expected.has_text)
+        return min(agreement(" "), 0.1) * (agreement(" ") >= 0.9 or not reading.has_text)
 
     if not (best := max(map(rank, samples))):
         return ","
     tied = [each for each in samples if rank(each) == best]
-    if len(tied) == 1 or expected.rules == 1:
+    if len(tied) == 1 or reading.rules == 1:
         return tied[0]
     commas = [(row[index], cell) for _, row in samples[","][1:] for index, cell in enumerate(row[1:])]
     are_decimal = all(re.fullmatch(r"\d,\d", f"{left[-1:]},{right[:1]}") for left, right in commas)
     evidence = {
         each: (
-            sheet.header_index(samples[each], expected.heading) is not None,
+            sheet.header_index(samples[each], reading.heading) is not None,
             each == "\t",
             not (each == "," and are_decimal),
             agreement(each),

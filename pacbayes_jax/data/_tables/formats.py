@@ -1,6 +1,7 @@
 """Reads a table as cells of text, whatever its format. The content tells the format, not the name."""
 
 import io
+import itertools
 import json
 import re
 import unicodedata
@@ -15,10 +16,13 @@ import pyarrow as pa
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _files as files
+from pacbayes_jax.data._dataset import FEWEST_ROWS
+from pacbayes_jax.data._reading import Reading
 from pacbayes_jax.data._tables import frames, sheet
-from pacbayes_jax.data._tables.cells import by_value, listed, texts_of
+from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.data._tables.delimited import read_delimited
-from pacbayes_jax.data._tables.sheet import Expected, Sheet
+from pacbayes_jax.data._tables.sheet import Sheet
+from pacbayes_jax.data._texts import by_value, listed, texts_of
 
 _CURE = "Save or download it again."
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
@@ -37,23 +41,23 @@ _FEWEST_BYTES_A_CELL = 2  # A digit and a separator, so that the limit means wha
 _BATCH_CELLS = 10**6
 
 
-def read_sheet(path: Path, expected: Expected) -> Sheet:
+def read_sheet(path: Path, reading: Reading) -> Sheet:
     content = files.read_unpacked(path, _CURE)
     if _ZIP.match(content):
         content = _unzipped(path, content)
     if _PARQUET.match(content):
         return _read_parquet(path, content)
     if _ZIP.match(content) or content.startswith(_OLD_EXCEL):
-        return _read_workbook(path, content, expected)
+        return _read_workbook(path, content, reading)
     if _STATA.match(content):
         return _read_stata(path, content)
     content, encoding = files.in_utf8(path, content)
     if _ARFF.match(content):
         found = _read_arff(path, content)
-    elif _JSON.match(content) and expected.rules > 1:
+    elif _JSON.match(content) and reading.rules > 1:
         found = _read_json(path, content)
     else:
-        found = read_delimited(path, content, expected)
+        found = read_delimited(path, content, reading)
     notes = [f"{path.name} is not UTF-8, and was read as Windows-1252."] if encoding == "cp1252" else []
     return found._replace(notes=(*notes, *found.notes))
 
@@ -80,21 +84,14 @@ def _cell_text(value: Any) -> str:
     return "" if value is None else unicodedata.normalize("NFC", str(value))
 
 
-def _declared(
-    path: Path, names: list[str], columns: list[pa.Array], lines: Any, **kinds: list[bool]
-) -> Sheet:
+def _declared(path: Path, names: list[str], columns: list[pa.Array], **kinds: list[bool]) -> Cells:
     """For a format that names its columns, and says which are `categorical`, or `stored` as numbers."""
     if not names:
         raise sheet.empty_file(path)
-    cells = sheet.unnamed(
-        columns,
-        np.arange(len(columns[0])) + 1 if lines is None else np.array(lines),
-        path,
-        "Row" if lines is None else "Line",
-    )
+    cells = sheet.unnamed(columns, np.arange(len(columns[0])) + 1, path, "Row")
     named = sheet.headings(list(map(_cell_text, names)), path)
-    hints: Any = {key: frozenset(np.array(named, object)[chosen]) for key, chosen in kinds.items()}
-    return Sheet(replace(cells, names=named, decimal=".", **hints), is_named=True)
+    hints: Any = {key: frozenset(itertools.compress(named, chosen)) for key, chosen in kinds.items()}
+    return replace(cells, names=named, decimal=".", **hints)
 
 
 def _read_parquet(path: Path, content: bytes) -> Sheet:
@@ -125,14 +122,9 @@ def _read_parquet(path: Path, content: bytes) -> Sheet:
             files.refuse_large(path, size)
             for index in fields:
                 parts[index].append(texts(batch.column(index)))
-    return _declared(
-        path,
-        [each.name for each in fields.values()],
-        list(map(pa.concat_arrays, parts.values())),
-        None,
-        categorical=[pa.types.is_dictionary(each.type) for each in fields.values()],
-        stored=[is_numeric(each.type) for each in fields.values()],
-    )
+    names, kinds = [each.name for each in fields.values()], [each.type for each in fields.values()]
+    hints = {"categorical": list(map(pa.types.is_dictionary, kinds)), "stored": list(map(is_numeric, kinds))}
+    return Sheet(_declared(path, names, list(map(pa.concat_arrays, parts.values())), **hints), is_named=True)
 
 
 def _read_stata(path: Path, content: bytes) -> Sheet:
@@ -170,14 +162,14 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _read_workbook(path: Path, content: bytes, expected: Expected) -> Sheet:
+def _read_workbook(path: Path, content: bytes, reading: Reading) -> Sheet:
     """Reads the first visible sheet that looks like the table, and so passes over a cover or notes."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     def likeness(page: Any) -> tuple[bool, bool]:
         rows = page.to_python(nrows=sheet.MOST_TITLE_ROWS)
         top = {_cell_text(value).strip().casefold() for row in rows for value in row} - {""}
-        return page.height >= expected.fewest_rows, expected.heading.casefold() in top
+        return reading.is_new or page.height >= FEWEST_ROWS, reading.heading.casefold() in top
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
@@ -192,10 +184,10 @@ def _read_workbook(path: Path, content: bytes, expected: Expected) -> Sheet:
         raise sheet.empty_file(path)
     files.refuse_large(path, page.height * page.width * _FEWEST_BYTES_A_CELL)
     # Among new examples, an empty first column may be an input that they all lack.
-    margin = 0 if expected.every_row else page.start[1]
+    margin = 0 if reading.is_new else page.start[1]
     rows = [list(map(_cell_text, row[margin:])) for row in page.to_python(skip_empty_area=False)]
     cells = sheet.unnamed(map(texts_of, zip(*rows, strict=True)), np.arange(len(rows)) + 1, path, "Row")
-    found = sheet.table_among(cells, sheet.sample_of(enumerate(rows, start=1)), expected)
+    found = sheet.table_among(cells, sheet.sample_of(enumerate(rows, start=1)), reading)
     notes = [f"{path.name} has several sheets. Only {page.name!r} was read."] if len(names) > 1 else []
     return found._replace(notes=(*notes, *found.notes))
 
@@ -229,4 +221,5 @@ def _read_arff(path: Path, content: bytes) -> Sheet:
         pa.array([row[index] for _, row in rows], pa.string()).fill_null("?") for index in range(len(kinds))
     ]
     is_nominal = [isinstance(kind, list) for kind in kinds.values()]
-    return _declared(path, list(kinds), columns, [line for line, _ in rows], categorical=is_nominal)
+    cells = _declared(path, list(kinds), columns, categorical=is_nominal)
+    return Sheet(replace(cells, lines=np.array([line for line, _ in rows]), unit="Line"), is_named=True)

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._arrays import as_array, column_names
-from pacbayes_jax.data._tables.cells import SPACES, Cells, as_text, by_value, texts_of
+from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.data._tables.headings import distinct_names
+from pacbayes_jax.data._texts import SPACES, as_text, by_value, texts_of
 
 # How these end depends on other rows: one missing value turns 1 into 1.0, and one late hour adds 00:00:00.
 _WHOLE = re.compile(r"(-?\d+)\.0")
@@ -20,9 +21,7 @@ _NUMERIC = ("floating", "integer", "mixed-integer-float", "decimal")
 
 
 def numbers_of(x: Any, source: str) -> np.ndarray | None:
-    """Returns `x` as an array, or None for a DataFrame that an array of numbers cannot stand for."""
-    if column_names(x) is None:
-        return as_array(x, source)
+    """Returns a DataFrame as an array, or None if an array of numbers cannot stand for it."""
     if categorical_columns(x):
         return None
     try:
@@ -101,3 +100,9 @@ def index_columns(x: Any) -> dict[str, Any]:
         for level in levels
         if isinstance(level.name, str) or level.dtype.kind == "M"
     }
+
+
+def as_frame(texts: Any, name: str) -> Any:
+    import pandas as pd  # Slow to import.
+
+    return pd.DataFrame({name: pd.Series(list(texts), dtype=object)})

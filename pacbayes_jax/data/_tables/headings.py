@@ -8,7 +8,7 @@ from typing import Any
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data._arrays import column_names
-from pacbayes_jax.data._tables.cells import listed
+from pacbayes_jax.data._texts import listed
 
 POSITION = re.compile(r"-?\d+")
 

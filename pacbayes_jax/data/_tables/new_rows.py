@@ -10,15 +10,18 @@ import numpy as np
 import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._arrays import column_names
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._preprocessing import Transform
-from pacbayes_jax.data._tables import frames, numerals
-from pacbayes_jax.data._tables.cells import Cells, texts_of
-from pacbayes_jax.data._tables.columns import SAMPLE_ROWS, Column, best_marks
+from pacbayes_jax.data._reading import Reading
+from pacbayes_jax.data._tables import frames
+from pacbayes_jax.data._tables.cells import Cells
+from pacbayes_jax.data._tables.columns import SAMPLE_ROWS, best_marks, without_unit
 from pacbayes_jax.data._tables.formats import read_sheet
 from pacbayes_jax.data._tables.headings import required_columns
-from pacbayes_jax.data._tables.sheet import Expected, Sheet, named_cells
+from pacbayes_jax.data._tables.sheet import Sheet, named_cells
+from pacbayes_jax.data._texts import texts_of
 
 _log = logging.getLogger(__name__)
 
@@ -26,19 +29,19 @@ _LONGEST_CHANCE_COUNT = 100  # No example is likely to hold 0, 1, 2 and so on fo
 _OTHER_MARK = {".": ",", ",": "."}
 
 
-def new_cells(given: Any, source: str, columns: Sequence[Column], inputs: InputFormat) -> Cells:
-    """Returns the run's columns in their order. Without names on both sides, they count by position."""
-    wanted = [column.name for column in columns]
+def new_rows(given: Any, source: str, transform: Transform, inputs: InputFormat) -> tuple[Cells, Transform]:
+    """Returns the run's columns in their order, and its transform with these rows' decimal marks."""
+    wanted = [column.name for column in transform.columns]
     cells = _in_file(given, wanted, inputs) if isinstance(given, Path) else _in_memory(given, wanted, source)
     if not len(cells):
         raise InputError(f"{source} has no rows. Add the examples.")
-    return cells
+    return cells, _with_marks_of(cells, transform)
 
 
-def with_marks_of(cells: Cells, transform: Transform) -> Transform:
+def _with_marks_of(cells: Cells, transform: Transform) -> Transform:
     """Numbers that are stored as such have no mark to guess. Text has the run's, or shows the other."""
     written = {
-        index: numerals.without_unit(cells.columns[index], column.unit)
+        index: without_unit(cells.columns[index], column.unit)
         for index, column in enumerate(transform.columns)
         if column.decimal and not column.date_order and cells.names[index] not in cells.stored
     }
@@ -68,6 +71,7 @@ def with_marks_of(cells: Cells, transform: Transform) -> Transform:
 
 
 def _in_memory(x: Any, wanted: list[str], source: str) -> Cells:
+    """Without names on both sides, the columns count by position."""
     import pandas as pd  # Slow to import.
 
     names = column_names(x)
@@ -86,7 +90,8 @@ def _in_memory(x: Any, wanted: list[str], source: str) -> Cells:
 def _in_file(path: Path, wanted: list[str], inputs: InputFormat) -> Cells:
     heading = next((name for name in wanted if not name.isdecimal()), "")
     roles = inputs.roles or dict.fromkeys(wanted, "input")
-    sheet = read_sheet(path, Expected(heading, True, 0, bool(inputs.encoder), inputs.separator))
+    reading = Reading(heading, separator=inputs.separator, has_text=bool(inputs.encoder), is_new=True)
+    sheet = read_sheet(path, reading)
     for note in sheet.notes:
         _log.warning("%s", note)
     if not (heading or _is_headed_by_numbers(sheet, wanted, list(roles))):

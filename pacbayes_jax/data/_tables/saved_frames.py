@@ -3,6 +3,7 @@
 import contextlib
 import io
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,19 @@ from pacbayes_jax.data._arrays import as_array
 from pacbayes_jax.data._dataset import Dataset
 from pacbayes_jax.data._groups import grouping_from
 from pacbayes_jax.data._input_format import InputFormat
-from pacbayes_jax.data._tables import frames, user_table
-from pacbayes_jax.data._tables.cells import as_numpy
+from pacbayes_jax.data._reading import Reading
+from pacbayes_jax.data._tables import frames
 from pacbayes_jax.data._tables.formats import read_sheet
 from pacbayes_jax.data._tables.headings import required_columns
-from pacbayes_jax.data._tables.sheet import Expected, named_cells
+from pacbayes_jax.data._tables.sheet import named_cells
+from pacbayes_jax.data._texts import as_numpy
 from pacbayes_jax.data._user_arrays import from_examples
 
 _CURE = "Save it again."
 _AS_NUMBERS = {"True": "1", "False": "0", "": "nan"}
 
 
-def readings(path: Path, inputs: InputFormat, reading: user_table.Reading) -> Iterator[Dataset]:
+def readings(path: Path, inputs: InputFormat, reading: Reading) -> Iterator[Dataset]:
     """Yields a data set for each choice of label and groups among the columns that are no inputs.
 
     The caller knows the run's by its fingerprint, so those two columns may have any names.
@@ -43,10 +45,11 @@ def readings(path: Path, inputs: InputFormat, reading: user_table.Reading) -> It
     for column in spare:
         try:
             dataset = from_examples(
-                x, np.asarray(column), wanted, str(path), reading.encode, reading.classes, reading.targets
+                x, np.asarray(column), str(path), reading.encode, reading.classes, reading.targets
             )
         except InputError:
             continue
+        dataset = replace(dataset, names=wanted)
         yield from map(dataset.grouped, groupings) if reading.group else [dataset]
 
 
@@ -56,7 +59,7 @@ def _frame(path: Path, names: list[str], has_text: bool) -> Any:
 
     content = files.read_unpacked(path, _CURE)
     if not content.startswith(b"PAR1") or not content.endswith(b"PAR1"):
-        cells = named_cells(read_sheet(path, Expected(names[0], has_text=has_text)), has_header=True)
+        cells = named_cells(read_sheet(path, Reading(names[0], has_text=has_text)), has_header=True)
         return pd.DataFrame(dict(zip(cells.names, map(as_numpy, cells.columns), strict=True)), dtype=object)
     with files.naming_damage(path, _CURE):
         frame = pd.read_parquet(io.BytesIO(content))
@@ -64,7 +67,7 @@ def _frame(path: Path, names: list[str], has_text: bool) -> Any:
     return frame.reset_index(names=[f"__index_level_{level}__" for level in range(frame.index.nlevels)])
 
 
-def _examples(frame: Any, inputs: InputFormat, reading: user_table.Reading, source: str) -> Any:
+def _examples(frame: Any, inputs: InputFormat, reading: Reading, source: str) -> Any:
     if inputs.columns:
         cells = frames.cells_of(frame, source)
         # A file of text cannot say which numbers are categories, so the run's config does.

@@ -12,8 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._tables.cells import SPACES, Cells, as_numpy, on_all_cores
+from pacbayes_jax.data._reading import Reading
+from pacbayes_jax.data._tables.cells import Cells, on_all_cores
 from pacbayes_jax.data._tables.headings import distinct_names
+from pacbayes_jax.data._texts import SPACES, as_numpy
 
 MOST_TITLE_ROWS = 20
 
@@ -29,21 +31,6 @@ class Sheet(NamedTuple):
     cells: Cells
     notes: tuple[str, ...] = ()
     is_named: bool = False
-
-
-class Expected(NamedTuple):
-    """What the caller knows about a table. `heading` is a name that its header holds, if it has one.
-
-    With `every_row`, each answer is joined to its row by position, so an empty row counts too. With
-    `has_text`, a cell may hold many lines, and the column under `heading` may stand alone.
-    """
-
-    heading: str = ""
-    every_row: bool = False
-    fewest_rows: int = 0
-    has_text: bool = False
-    separator: str = ""
-    rules: int = 2
 
 
 def unnamed(columns: Iterable[pa.Array], lines: np.ndarray, source: object, unit: str) -> Cells:
@@ -105,14 +92,14 @@ def empty_file(source: object) -> InputError:
 def table_among(
     rows: Cells,
     sample: list[Row],
-    expected: Expected,
+    reading: Reading,
     uneven: Mapping[int, list[str]] = {},
     is_empty_line: Callable[[int], bool] = lambda line: False,
 ) -> Sheet:
     """`rows` are all of the file's, at their usual width. `uneven` has those of another, by their lines."""
     width, source, notes = len(rows.names), rows.source, []
-    header = header_index(sample, expected.heading)
-    top = _title_count(sample, width, expected.every_row) if header is None else header
+    header = header_index(sample, reading.heading)
+    top = _title_count(sample, width, reading.is_new) if header is None else header
     if top == len(sample):
         raise InputError(f"{source} has no rows of values. Give a file with one row for each example.")
     if top:
@@ -126,7 +113,7 @@ def table_among(
             raise _ragged(source, line, cells, width)
 
     is_kept = np.logical_or.reduce([is_filled(column) for column in rows.columns])
-    if expected.every_row:
+    if reading.is_new:
         # An empty line is a row only in a file of one column, and not at its end.
         is_gap = np.zeros(len(rows), bool)
         is_gap[~is_kept] = list(map(is_empty_line, rows.lines[~is_kept].tolist()))
@@ -169,7 +156,7 @@ def _are_row_names(cells: list[str]) -> bool:
     return len(set(names)) == len(names) and 2 * fractions <= len(names)
 
 
-def _title_count(sample: list[Row], width: int, every_row: bool) -> int:
+def _title_count(sample: list[Row], width: int, is_new: bool) -> int:
     """Counts the title rows at the top. A title is one piece of text, where a row of values has several."""
 
     def is_title(row: Row) -> bool:
@@ -179,7 +166,7 @@ def _title_count(sample: list[Row], width: int, every_row: bool) -> int:
             return True
         if width < 2 or any(_NUMBER.fullmatch(cell.strip()) for cell in filled):
             return False
-        if every_row and len(cells) > 1:
+        if is_new and len(cells) > 1:
             return False  # It may be an example whose other values are missing.
         # With two columns, ",label" is a header whose index has no name.
         return 2 * len(cells) <= width or (len(filled) == 1 and (width > 2 or bool(cells[0].strip())))

@@ -3,47 +3,27 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.data._dataset import FEWEST_ROWS, Dataset, Grouping, Labelled, Targets, refuse_few
+from pacbayes_jax.data import _numerals as numerals
+from pacbayes_jax.data._dataset import FEWEST_ROWS, Dataset, Labelled, Targets, refuse_few
 from pacbayes_jax.data._groups import grouping_of
-from pacbayes_jax.data._labels import classes_of, quantities_of
-from pacbayes_jax.data._tables import numerals
-from pacbayes_jax.data._tables.cells import Cells, listed
-from pacbayes_jax.data._tables.columns import Typing, fitted_columns
+from pacbayes_jax.data._labels import classes_of
+from pacbayes_jax.data._quantities import quantities_of
+from pacbayes_jax.data._reading import Reading, chosen, having
+from pacbayes_jax.data._tables.cells import Cells
+from pacbayes_jax.data._tables.columns import spelling_of, unit_of, without_unit
 from pacbayes_jax.data._tables.formats import read_sheet
-from pacbayes_jax.data._tables.headings import POSITION, position, positions
-from pacbayes_jax.data._tables.sheet import Expected, Sheet, named_cells
-
-DECIMAL_MARKS = {"auto": "", "point": ".", "comma": ","}
-
-
-class Reading(NamedTuple):
-    """How a file is read. `has_text` says that an encoder follows."""
-
-    label: str = ""
-    ignore: str = ""
-    categorical: str = ""
-    header: str = "auto"
-    decimal: str = "auto"
-    encode: bool = True
-    classes: tuple[str, ...] = ()
-    group: str = ""
-    separator: str = ""
-    rules: int = 2
-    has_text: bool = False
-    targets: Targets = Targets.CLASSES
+from pacbayes_jax.data._tables.headings import POSITION, position
+from pacbayes_jax.data._tables.sheet import Sheet, named_cells
+from pacbayes_jax.data._texts import listed
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
-    heading = "" if POSITION.fullmatch(reading.label) else reading.label.strip()
-    sheet = read_sheet(
-        path, Expected(heading, False, FEWEST_ROWS, reading.has_text, reading.separator, reading.rules)
-    )
+    sheet = read_sheet(path, reading)
     if len(sheet.cells.names) < 2:
         raise InputError(
             f"{path} has one column, but needs a label and at least one more. Separate the values by commas, "
@@ -65,59 +45,45 @@ def read_table(path: Path, reading: Reading) -> Dataset:
 
 def labelled(cells: Cells, reading: Reading, notes: Sequence[str] = ()) -> Dataset:
     names, source = cells.names, cells.source
-    label = position(reading.label, names, "data.label")
-    ignored, categorical = (
-        set(positions(words(getattr(reading, field), names), names, f"data.{field}"))
-        for field in ("ignore", "categorical")
-    )
-    group = group_position(reading.group, names, label)
-    roles = {name: "ignored" if index in ignored else "input" for index, name in enumerate(names)}
-    roles |= {names[label]: "label"} | ({} if group is None else {names[group]: "group"})
-    if not (kept := [index for index, name in enumerate(names) if roles[name] == "input"]):
+    roles = reading.roles(names)
+    categorical = cells.categorical.union(chosen(reading.categorical, names, "data.categorical"))
+    if not (inputs := having("input", roles)):
         beside = "the label and the group" if reading.group else "the label"
         raise InputError(f"No column of {source} is left beside {beside}. List fewer in data.ignore.")
     refuse_few(source, len(cells))
-    y, classes = targets_in(cells, label, reading)
-    inputs = cells.with_columns(
-        kept,
-        categorical=cells.categorical | {names[index] for index in categorical},
-        decimal=DECIMAL_MARKS[reading.decimal] or cells.decimal,
+    x = cells.with_columns(
+        map(names.index, inputs), categorical=categorical, decimal=reading.mark or cells.decimal
     )
-    grouping = Grouping()
-    if group is not None:
-        what = f"The group column {names[group]!r} of {source}"
-        grouping = grouping_of(cells.columns[group], names[group], what, lambda row: cells.place(row, group))
-    unread = {
-        name: column for name, column in zip(names, cells.columns, strict=True) if roles[name] == "ignored"
-    }
-    return Dataset(
-        Labelled(inputs, y), None, len(classes), tuple(notes), classes, roles, is_users=True, unread=unread
-    ).grouped(grouping)
+    y, classes, on_targets = targets_in(cells, names.index(having("label", roles)[0]), reading)
+    unread = {name: cells.columns[names.index(name)] for name in having("ignored", roles)}
+    dataset = Dataset(
+        Labelled(x, y),
+        None,
+        len(classes),
+        (*notes, *on_targets),
+        classes,
+        roles,
+        is_users=True,
+        unread=unread,
+    )
+    if not reading.group:
+        return dataset
+    group = names.index(having("group", roles)[0])
+    what = f"The group column {names[group]!r} of {source}"
+    return dataset.grouped(
+        grouping_of(cells.columns[group], names[group], what, lambda row: cells.place(row, group))
+    )
 
 
-def targets_in(cells: Cells, index: int, reading: Reading) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Returns a column's quantities, or its class numbers and the classes' names."""
+def targets_in(cells: Cells, index: int, reading: Reading) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
+    """Returns a column's quantities or class numbers, the classes' names, and any notes."""
     texts, place = cells.columns[index], functools.partial(cells.place, column=index)
+    what = f"The label column {cells.names[index]!r} of {cells.source}"
     if reading.targets is Targets.CLASSES:
-        what = f"The label column {cells.names[index]!r} of {cells.source}"
-        return classes_of(texts, what, place, reading.classes)
-    decimal = DECIMAL_MARKS[reading.decimal] or cells.decimal
-    [column] = fitted_columns(cells.with_columns([index], categorical=frozenset(), decimal=decimal), Typing())
-    return quantities_of(texts, place, column.decimal or ".", column.unit), ()
-
-
-def group_position(word: str, names: Sequence[str], label: int) -> int | None:
-    group = position(word, names, "data.group") if word else None
-    if group == label:
-        raise InputError(
-            f"data.group and data.label both name {names[label]!r}. The group is the unit that several rows "
-            "come from, such as a patient. Name that column, or leave data.group out."
-        )
-    return group
-
-
-def words(text: str, names: Sequence[str]) -> list[str]:
-    return [text] if text in names else [word.strip() for word in text.split(",") if word.strip()]
+        return *classes_of(texts, what, place, reading.classes), []
+    unit, mark = spelling_of(cells, index, reading.mark)
+    notes = [f"The targets were read as numbers, without the {unit!r} that they share."] if unit else []
+    return quantities_of(texts, what, place, numerals.values(without_unit(texts, unit), mark)), (), notes
 
 
 def _has_header(sheet: Sheet, reading: Reading) -> bool:
@@ -131,7 +97,7 @@ def _has_header(sheet: Sheet, reading: Reading) -> bool:
     labels = cells.columns[position(label, cells.names, "data.label")]
     is_a_class = pc.index(labels[1:], labels[0]).as_py() >= 0
     if reading.targets is not Targets.CLASSES:  # Any number may be a target.
-        is_a_class = numerals.unit_of(labels[0].as_py()) is not None or numerals.are_numbers(labels[:1])[0]
+        is_a_class = unit_of(labels[0].as_py()) is not None or numerals.are_numbers(labels[:1])[0]
     numeric = [
         column[:1]
         for column in cells.columns

@@ -23,6 +23,7 @@ from pacbayes_jax.models._encoders.interface import (
     Encoder,
     Raw,
     differing_rows,
+    in_parts,
     probes_like,
     raw_texts,
 )
@@ -62,18 +63,16 @@ def features_of(
     `checks_sample` computes some cached features again first. If `earlier_folder` has a cache of this
     encoder, that one is read instead, and nothing is written.
     """
-    rows = {digest: row for row, digest in enumerate(raw.digests)}
-    probes = _probed(encoder, raw)
+    rows, probes = _distinct_rows(raw), _probed(encoder, raw)
     state = _settled_state(encoder, raw) if folder else {}
     path, earlier = (each and _path(encoder, each, probes, state) for each in (folder, earlier_folder))
     is_earlier = bool(earlier and os.path.isfile(earlier))
     with cache.opened(earlier if is_earlier else path, is_read_only=is_earlier) as stored:
         known = stored.read(rows)
         if encoder.is_opaque:
-            is_stale = (
-                checks_sample
-                and first_wrong_row(encoder, raw, {rows[d]: known[d][0] for d in known}) is not None
-            )
+            cached = {rows[digest]: features for digest, (features, _) in known.items()}
+            if is_stale := checks_sample and first_wrong_row(encoder, raw, cached) is not None:
+                stored.clear()
         else:
             probes, is_stale = _probed_if_needed(encoder, raw, stored, len(known) < len(rows))
             if folder:
@@ -81,17 +80,11 @@ def features_of(
         if is_stale:
             _log.warning("The encoder no longer gives the cached features, so they are computed again.")
             known = {}
-            if encoder.is_opaque:
-                stored.clear()
         was_cached = np.array([digest in known for digest in raw.digests])
-        missing, window = (
-            [row for digest, row in rows.items() if digest not in known],
-            encoder.window(raw.kind),
-        )
-        with progress_bar(
-            label="features", shown=shows_progress and bool(missing), total=len(missing)
-        ) as bar:
-            for part in (missing[start : start + window] for start in range(0, len(missing), window)):
+        missing = [row for digest, row in rows.items() if digest not in known]
+        is_shown = shows_progress and bool(missing)
+        with progress_bar(label="features", shown=is_shown, total=len(missing)) as bar:
+            for part in in_parts(missing, encoder.window(raw.kind)):
                 encoded, digests = computed(encoder, raw, part), [raw.digests[row] for row in part]
                 if part[0] == missing[0] and encoder.is_opaque and folder:
                     _check_independence(encoder, raw, part, encoded.features)
@@ -108,15 +101,12 @@ def features_of(
 
 def first_wrong_row(encoder: Encoder, raw: Raw, cached: Mapping[int, np.ndarray]) -> int | None:
     """Checks a sample that is drawn from the system's entropy, so nobody can prepare a cache for it."""
-    rows, window = (
-        np.random.default_rng().permutation(list(cached))[:SAMPLE].tolist(),
-        encoder.window(raw.kind),
-    )
-    for part in (rows[start : start + window] for start in range(0, len(rows), window)):
+    rows = np.random.default_rng().permutation(list(cached))[:SAMPLE].tolist()
+    for part in in_parts(rows, encoder.window(raw.kind)):
         fresh = computed(encoder, raw, part).features
         if (is_wrong := differing_rows(np.stack([cached[row] for row in part]), fresh)).any():
             _require_same(encoder, computed(encoder, raw, part).features, fresh)
-            return int(part[is_wrong.argmax()])
+            return part[int(is_wrong.argmax())]
     return None
 
 
@@ -124,7 +114,7 @@ def known_share(encoder: Encoder, raw: Raw, folder: Path | None) -> float:
     """Measures how much of a text a model has tokens for, on a sample that ignores the rows' order."""
     if raw.kind != TEXTS or encoder.is_opaque:
         return 1.0
-    rows = {digest: row for row, digest in enumerate(raw.digests)}
+    rows = _distinct_rows(raw)
     sample = sorted(rows)[:SAMPLE]
     with cache.opened(folder and _path(encoder, folder, None, {})) as stored:
         texts = (raw.load(rows[digest]) for digest in sample)
@@ -134,7 +124,7 @@ def known_share(encoder: Encoder, raw: Raw, folder: Path | None) -> float:
 def uncached_rows(encoder: Encoder, raw: Raw, folder: Path) -> list[int]:
     """Lists the examples that `features_of` would compute. It makes no file."""
     path = _path(encoder, folder, _probed(encoder, raw), _settled_state(encoder, raw))
-    rows = {digest: row for row, digest in enumerate(raw.digests)}
+    rows = _distinct_rows(raw)
     with cache.opened(path if path.exists() else None) as stored:
         known = stored.read(rows)
     return [row for digest, row in rows.items() if digest not in known]
@@ -150,14 +140,18 @@ def computed(encoder: Encoder, raw: Raw, rows: Sequence[int]) -> Encoded:
     return encoded
 
 
+def _distinct_rows(raw: Raw) -> dict[bytes, int]:
+    return {digest: row for row, digest in enumerate(raw.digests)}
+
+
 def _loaded(raw: Raw, rows: Sequence[int]) -> Iterator[Any]:
     """Decodes one picture on each core at a time, so that few are in memory at once."""
     if raw.kind != PICTURES:
         yield from map(raw.load, rows)
         return
     with ThreadPoolExecutor(cores := joblib.cpu_count()) as threads:
-        for start in range(0, len(rows), cores):
-            yield from threads.map(raw.load, rows[start : start + cores])
+        for part in in_parts(rows, cores):
+            yield from threads.map(raw.load, part)
 
 
 def same_signature(ours: list[list[float]] | None, theirs: list[list[float]] | None) -> bool:

@@ -8,14 +8,14 @@ import numpy as np
 
 from pacbayes_jax._base.code_hashes import source_hash
 from pacbayes_jax._base.errors import InputError, blaming_user
-from pacbayes_jax.models._encoders.interface import ARRAYS, PICTURES, Encoded, resized
+from pacbayes_jax.models._encoders.interface import ARRAYS, PICTURES, TEXTS, Encoded, Encoder, resized
 from pacbayes_jax.models._encoders.state import state_of
 
-_BATCH = 64
+_GIVEN = {PICTURES: "a list of RGB pictures from Pillow", TEXTS: "a list of texts", ARRAYS: "an array"}
 _BATCH_PIXELS = 2**25  # A batch of pictures ends once it has this many.
 
 
-class UsersFunction:
+class UsersFunction(Encoder):
     """`code` is a hash of the files that define it, or is empty if it was handed over from Python."""
 
     is_opaque = True
@@ -31,22 +31,11 @@ class UsersFunction:
         self.key = f"{self.name} {self._source} {code} size={size}"
 
     def identity(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "revision": None,
-            "hash": self._source,
-            "code": self._code or None,
-            "is_function": True,
-        }
+        hashes = {"hash": self._source, "code": self._code or None}
+        return {"name": self.name, "revision": None, **hashes, "is_function": True}
 
     def state(self) -> dict[str, str]:
         return state_of(self._function)
-
-    def known_share(self, texts: Iterable[str]) -> float:
-        return 1.0  # Its tokens cannot be seen.
-
-    def window(self, kind: str) -> int:
-        return _BATCH
 
     def encode(self, kind: str, examples: Iterable[Any]) -> Encoded:
         if kind == PICTURES:
@@ -60,10 +49,8 @@ class UsersFunction:
         return Encoded(features, np.zeros(len(features), bool))
 
     def _called(self, batch: Any, kind: str) -> np.ndarray:
-        given = {PICTURES: "a list of RGB pictures from Pillow", ARRAYS: "an array"}.get(
-            kind, "a list of texts"
-        )
-        size, cure = len(batch), f"It gets {given}, and must return an array with a row of numbers for each."
+        size = len(batch)
+        cure = f"It gets {_GIVEN[kind]}, and must return an array with a row of numbers for each."
         with blaming_user(f"The encoder {self.name} failed", cure), jax.default_matmul_precision("highest"):
             features = np.asarray(self._function(batch)).astype(np.float32)
         if features.shape[:1] != (size,) or not features.size:

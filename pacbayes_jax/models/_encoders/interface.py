@@ -1,8 +1,9 @@
 """What an encoder is given, and what it is asked for."""
 
+import abc
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -34,27 +35,32 @@ class Encoded(NamedTuple):
     is_cut: np.ndarray
 
 
-class Encoder(Protocol):
+class Encoder(abc.ABC):
     """`key` changes with the weights and the preprocessing, as far as they can be seen from outside."""
 
     name: str
     key: str
     is_opaque: bool  # Whether it may read weights that `key` does not cover.
 
+    @abc.abstractmethod
     def identity(self) -> dict[str, Any]:
         """Returns what a run records of it."""
 
-    def state(self) -> dict[str, str]:
-        """Returns a hash of each variable that it reads, which may change at any time."""
-
-    def known_share(self, texts: Iterable[str]) -> float:
-        """Returns the share of a text's characters that it has tokens for, on average."""
-
-    def window(self, kind: str) -> int:
-        """Returns how many examples one call should get."""
-
+    @abc.abstractmethod
     def encode(self, kind: str, examples: Iterable[Any]) -> Encoded:
         """Takes the examples one by one, so that few decoded pictures are in memory at a time."""
+
+    def state(self) -> dict[str, str]:
+        """Returns a hash of each variable that it reads, which may change at any time."""
+        return {}
+
+    def known_share(self, texts: Iterable[str]) -> float:
+        """Returns the share of a text's characters that it has tokens for, on average, if that is known."""
+        return 1.0
+
+    def window(self, kind: str) -> int:
+        """Returns how many examples one call should get. Each window ends in a write to the cache."""
+        return 64
 
 
 def raw_texts(texts: Sequence[str]) -> Raw:
@@ -98,3 +104,7 @@ def differing_rows(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 def resized(picture: Image.Image, size: int) -> Image.Image:
     return picture.resize((size, size), Image.Resampling.BICUBIC) if size else picture
+
+
+def in_parts(rows: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

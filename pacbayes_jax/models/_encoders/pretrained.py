@@ -12,10 +12,10 @@ from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax.models._encoders import sentences
 from pacbayes_jax.models._encoders.files import ModelFiles
 from pacbayes_jax.models._encoders.hub import required
-from pacbayes_jax.models._encoders.interface import ARRAYS, TEXTS, Encoded, resized
+from pacbayes_jax.models._encoders.interface import ARRAYS, TEXTS, Encoded, Encoder, in_parts, resized
 
 _RECIPE = 1  # Raise it when a change here alters any model's features.
-_WINDOWS = {True: 2048, False: 64}  # Texts, and pictures. Each window ends in a write to the cache.
+_TEXTS_IN_A_WINDOW = 2048
 # A larger batch's activations fall out of a CPU's cache.
 _PICTURES_AT_ONCE = {"cpu": 4, "accelerator": 64}
 _TOKENS_AT_ONCE = {"cpu": 1024, "accelerator": 32_768}
@@ -23,12 +23,7 @@ _TOKENS_AT_ONCE = {"cpu": 1024, "accelerator": 32_768}
 Inputs = dict[str, np.ndarray]  # The model's arguments for one example, without a batch axis.
 
 
-@functools.lru_cache(2)  # A sweep asks for the same one many times.
-def pretrained(files: ModelFiles, size: int, may_pad: bool = True) -> "Pretrained":
-    return Pretrained(files, size, may_pad)
-
-
-class Pretrained:
+class Pretrained(Encoder):
     """Nothing is imported or loaded until an example is encoded.
 
     `may_pad` is false for a stored run that was certified on texts without the padding that its model needs.
@@ -47,15 +42,12 @@ class Pretrained:
         padded = {"padded": True} if self._pads else {}
         return {"name": self.name, "revision": self._files.revision, "hash": self._files.hash, **padded}
 
-    def state(self) -> dict[str, str]:
-        return {}
-
     def known_share(self, texts: Iterable[str]) -> float:
         with self._running(TEXTS):
             return sentences.known_share(self._tokenizer, texts)
 
     def window(self, kind: str) -> int:
-        return _WINDOWS[kind == TEXTS]
+        return _TEXTS_IN_A_WINDOW if kind == TEXTS else super().window(kind)
 
     def encode(self, kind: str, examples: Iterable[Any]) -> Encoded:
         with self._running(kind):
@@ -111,7 +103,7 @@ class Pretrained:
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             for (shape, *_), rows in by_shape.items():
                 size = max(1, _TOKENS_AT_ONCE[place] // shape[0]) if is_text else _PICTURES_AT_ONCE[place]
-                for part in (rows[start : start + size] for start in range(0, len(rows), size)):
+                for part in in_parts(rows, size):
                     batch = {
                         name: torch.from_numpy(np.stack([inputs[row][name] for row in part])).to(device)
                         for name in inputs[part[0]]
@@ -166,6 +158,9 @@ class Pretrained:
             return getattr(library, loader).from_pretrained(
                 folder, trust_remote_code=False, local_files_only=True, **options
             )
+
+
+pretrained = functools.lru_cache(2)(Pretrained)  # A sweep asks for the same model many times.
 
 
 @contextlib.contextmanager
