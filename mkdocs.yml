@@ -30,6 +30,7 @@ plugins:
           paths: [.]
           options:
             docstring_section_style: list
+            heading_level: 3
             members_order: source
             separate_signature: true
             show_bases: false
@@ -40,50 +41,28 @@ plugins:
 nav:
   - Home: index.md
   - Tutorials:
-      - tutorials/example.md
-      - tutorials/shipping.md
       - tutorials/python.md
+      - tutorials/table.md
       - tutorials/core.md
-      - tutorials/examples.md
   - Guides:
+      - guides/sweeps.md
+      - guides/own_model.md
+      - guides/extending.md
       - guides/own_data.md
       - guides/encoders.md
-      - guides/pictures.md
-      - guides/own_model.md
-      - guides/fixed_network.md
-      - guides/predicting.md
       - guides/export.md
-      - guides/reviewing.md
-      - guides/assumptions.md
-      - guides/choosing.md
-      - guides/sweeps.md
-      - guides/accelerators.md
       - guides/verify.md
-      - guides/extending.md
       - guides/kernels.md
-      - guides/data.md
   - Theory:
       - theory/method.md
       - theory/gp.md
-      - theory/audit.md
   - Results:
-      - results/records.md
-      - results/encoders.md
-      - results/tables.md
       - results/reproductions.md
-      - results/gp_reproductions.md
+      - results/records.md
       - results/figures.md
   - Reference:
       - reference/commands.md
       - reference/config.md
       - reference/runs.md
-      - API:
-          - reference/api/pacbayes_jax.md
-          - reference/api/bounds.md
-          - reference/api/certificates.md
-          - reference/api/models.md
-          - reference/api/training.md
-          - reference/api/data.md
-          - reference/api/gp.md
-      - glossary.md
-  - architecture.md
+      - reference/api.md
+      - architecture.md

@@ -1,4 +1,4 @@
-"""What the configs with a frozen encoder share. docs/results/encoders.md says how these were chosen."""
+"""What the configs with a frozen encoder share. docs/results/records.md says how these were chosen."""
 
 from ml_collections import ConfigDict
 

@@ -5,7 +5,7 @@ from ml_collections import ConfigDict
 from pacbayes_jax.configs import _heads, _records, gp_mnist
 
 # It covers the preprocessing and the features that were compared on some of these images. It was sized after
-# that comparison, and a menu must be fixed before: see docs/results/encoders.md.
+# that comparison, and a menu must be fixed before: see docs/results/records.md.
 _MENU = 1000
 
 

@@ -6,7 +6,7 @@ from pacbayes_jax.configs._defaults import default_config as _default_config
 
 
 def get_config() -> ConfigDict:
-    """docs/results/tables.md says how these were chosen. Dropout would rule out a user's own model."""
+    """docs/results/records.md says how these were chosen. Dropout would rule out a user's own model."""
     config = _default_config()
     config.data.name = "table"
     config.data.test_fraction = 0.1

@@ -97,6 +97,11 @@ def test_the_comparison_of_outputs_can_fail(printed, is_accepted):
     assert agrees("Bound: 0.0737 on 719 examples. ... 7.37% err.", printed) == is_accepted
 
 
+def guessing_error(fitted):
+    """The samples in Python have balanced labels, so guessing errs on half or more, if not on a quantity."""
+    return fitted.baseline if fitted.network.target_scaling else 0.5
+
+
 def bounds_left_by(namespace):
     """Yields each bound that a page made, with a test error and the error of guessing."""
     for result in map(read_json, Path().rglob("result.json")):
@@ -105,11 +110,12 @@ def bounds_left_by(namespace):
             yield result["certificate"]["bound"], error, result["majority_class_error"]
         elif result.get("rigorous"):
             yield result["bound"], result["test_error"], result["majority_class_error"]
-    # The samples in Python have balanced classes, so guessing errs on half or more.
     for value in namespace.values():
         for each in value.runs.values() if isinstance(value, pacbayes_jax.Sweep) else [value]:
             if isinstance(each, pacbayes_jax.Fitted):
-                yield each.bound, each.test_error["stochastic"], 0.5
+                yield each.bound, each.test_error["stochastic"], guessing_error(each)
+            elif isinstance(each, pacbayes_jax.Result):
+                yield each.bound, each.certificate.test_error, each.baseline
     if certificate := namespace.get("certificate"):
         yield certificate.bound, namespace.get("test_error") or certificate.test_error, 0.5
 
@@ -144,9 +150,9 @@ def test_a_pages_samples_print_what_it_shows(page, tmp_path, monkeypatch, capsys
 
 @pytest.mark.slow
 def test_quickstart_prints_what_the_readme_shows(tmp_path, capsys):
-    [shown] = re.findall(r"^    With probability.*?certificate$", read(PAGES[0]), re.DOTALL | re.MULTILINE)
+    [shown] = re.findall(r"^    Hold-out bound: .*?\n\n", read(PAGES[0]), re.DOTALL | re.MULTILINE)
     assert pacbayes("train", "--config=quickstart", f"--workdir={tmp_path}") == 0
-    assert agrees("... " + shown.replace("\n\n", " ... ") + " ...", capsys.readouterr().out)
+    assert agrees(shown, capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -200,7 +206,8 @@ def test_the_files_configs_and_fields_that_a_page_names_exist(page):
         assert (ROOT / path).exists(), path
     for name in re.findall(r"--config=([a-z_]+)[\s:`]", text):
         assert (ROOT / "configs" / f"{name}.py").exists(), name
-    assert set(re.findall(r"--(?:config\.|sweep=)([a-z_.]+)", text)) <= fields.keys()
+    declared = re.findall(r"^ +config\.((?:model\.|objective_|method_)args\.\w+) = ", text, re.MULTILINE)
+    assert set(re.findall(r"--(?:config\.|sweep=)([a-z_.]+)", text)) <= {*fields, *declared}
 
 
 def test_the_pages_that_the_source_names_exist():
@@ -218,7 +225,7 @@ def test_the_pages_that_the_source_names_exist():
 def test_the_readme_and_the_home_page_list_every_page():
     for listing in (ROOT / "README.md", DOCS / "index.md"):
         linked = {(listing.parent / each).resolve() for each in re.findall(r"\]\(([^)#]+)", read(listing))}
-        listed = [page for page in PAGES[1:] if page != listing and page.parent.name != "api"]
+        listed = [page for page in PAGES[1:] if page != listing]
         assert [name_of(page) for page in listed if page.resolve() not in linked] == []
 
 
@@ -238,11 +245,11 @@ def test_the_config_reference_gives_every_field_its_default():
 @pytest.mark.parametrize("name", ["pacbayes_jax", *MODULES])
 def test_the_api_reference_has_every_public_name(name):
     module = getattr(pacbayes_jax, name) if name in MODULES else pacbayes_jax
-    page = read(DOCS / "reference" / "api" / f"{name}.md")
+    page = read(DOCS / "reference/api.md")
     documented = set(re.findall(rf"^::: {module.__name__}\.(\w+)$", page, re.MULTILINE))
     assert documented == set(module.__all__) - set(MODULES)
 
 
 def test_the_audit_path_has_at_most_eight_files():
-    listing = read(DOCS / "theory/audit.md").partition("\n## ")[2].partition("\n## ")[0]
+    listing = read(DOCS / "architecture.md").partition("\n## The audit path")[2].partition("\n## ")[0]
     assert 0 < len(re.findall(r"^\| .*`pacbayes_jax/[\w/]+\.py`", listing, re.MULTILINE)) <= 8
