@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pacbayes_jax._api.arguments import ARGUMENTS, is_method
 from pacbayes_jax._api.results import Origin, Result, result_of
 from pacbayes_jax._base.paths import local_path
+from pacbayes_jax._base.user_code import FROM_PYTHON
 from pacbayes_jax._methods.interface import Method
 from pacbayes_jax._report import tables
 from pacbayes_jax._report.printout import sweep_summary
@@ -112,10 +113,10 @@ class Sweep:
         import pandas as pd  # Slow to import.
 
         rows = tables.runs(self._pools, always=self._manifest["swept"]).rows
-        plain = [
-            {name: str(each) if isinstance(each, str) else each for name, each in row.items()} for row in rows
-        ]
-        return pd.DataFrame(plain).rename(columns={path: name for name, path in PATHS.items()})
+        plain = pd.DataFrame(rows).map(
+            lambda cell: str(cell).removeprefix(FROM_PYTHON) if isinstance(cell, str) else cell
+        )
+        return plain.rename(columns={path: name for name, path in PATHS.items()})
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OF_THE_WINNER:

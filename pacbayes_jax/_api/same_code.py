@@ -7,12 +7,16 @@ import jax
 from pacbayes_jax._base.code_hashes import source_hash
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.user_code import FROM_PYTHON
+from pacbayes_jax._methods.audit import Audit, Refuted
 from pacbayes_jax._methods.encoding import changed_variables
+from pacbayes_jax._methods.interface import methods_own
 from pacbayes_jax._methods.pac_bayes.networks import family_for
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem, with_arguments
 from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax._runs.config.fields import Fields
-from pacbayes_jax._runs.store.folder import Folder
+from pacbayes_jax._runs.config.identity import run_id
+from pacbayes_jax._runs.store.folder import RunFolder
+from pacbayes_jax._runs.store.manifest import SweepFolder
 from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.certificates._monte_carlo import frozen_loss
 from pacbayes_jax.certificates._network import examples_of
@@ -25,20 +29,16 @@ from pacbayes_jax.training._objectives import traced_objective
 _FILE = "given.json"
 
 
-def require_same_code(folder: Folder, config: Fields, problem: Problem) -> None:
+def require_same_code(folder: RunFolder | SweepFolder, config: Fields, problem: Problem) -> None:
     """Compares the caller's objects with what the folder has recorded of them, and records any new ones."""
     if isinstance(problem, NetworkProblem):
         found, rounding = _of_network(config, problem), _behaviour.rounding_of(problem.network)
     else:
-        found, rounding = (
-            {
-                f"method={config['method']}": {
-                    "operations": [source_hash(problem.settings.method)],
-                    "traced_by": None,
-                }
-            },
-            0,
+        _require_same_evidence(
+            folder.run(run_id(config)) if isinstance(folder, SweepFolder) else folder, problem
         )
+        text = {"operations": [source_hash(problem.settings.method)], "traced_by": None}
+        found, rounding = {f"method={config['method']}": text}, 0
     if (encoder := problem.splits.encoder) and config["encoder.name"].startswith(FROM_PYTHON):
         signature = {"hash": encoder.hash, "probes": encoder.probes, "state": encoder.state or None}
         found[f"encoder.name={config['encoder.name']}, encoder.size={encoder.size}"] = signature
@@ -53,6 +53,26 @@ def require_same_code(folder: Folder, config: Fields, problem: Problem) -> None:
                 )
         if found.keys() - recorded.keys():
             folder.write_json(_FILE, found | recorded)
+
+
+def _require_same_evidence(run: RunFolder, problem: Problem) -> None:
+    """A class's text misses the values that it reads, and one from a notebook has no text at all."""
+    record, has_arrays = run.sound_record(), (run.path / "weights.npz").exists()
+    if not (record and record.evidence and record.sample.fingerprint == problem.sample.fingerprint):
+        return
+    if record.weights_fingerprint and not has_arrays:  # A sweep may keep only its winners' arrays.
+        return
+    arrays = methods_own(run.intact_weights(record)) if has_arrays else {}
+    found = problem.settings.method.recheck(problem, arrays)
+    try:
+        Audit().require_equal(
+            record.evidence, found.paying_for(record.evidence.search, problem.sample), "Its evidence"
+        )
+    except Refuted as difference:
+        raise InputError(
+            f"{run.path} was made with other code for the method or its task. {difference} Pass the same "
+            "code, or choose another workdir."
+        ) from difference
 
 
 def _of_network(config: Fields, problem: NetworkProblem) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class Audit:
 
 def _by_name(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.compare}
     if isinstance(value, tuple):
         return value._asdict() if hasattr(value, "_asdict") else list(value)
     return value

@@ -5,8 +5,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pacbayes_jax._base.code_hashes import source_hash
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._methods.evidence import Evidence, Sample, Search
+from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax.bounds._statement import Statement
 
 # A search of any other size pays for the next of these, which costs under 0.7 nats more.
@@ -25,6 +27,7 @@ class OwnEvidence(Evidence):
     numbers: Mapping[str, float]
     test_error: float | None
     bounds: Mapping[int, float]
+    source: str | None = dataclasses.field(default=None, compare=False)  # The hash of the method's class.
 
     @property
     def search(self) -> Search:
@@ -56,7 +59,20 @@ class OwnEvidence(Evidence):
         ]
 
 
-def tabulated(
+def evidence_of(
+    problem: Problem,
+    name: str,
+    bound_at: Callable[[float], float],
+    numbers: Mapping[str, Any],
+    test_error: float | None,
+) -> OwnEvidence:
+    delta, declared = problem.settings.certificate.whole, problem.settings.certificate.num_priors
+    table = _tabulated(bound_at, delta, declared, problem.sample.measure.scale)
+    found = OwnEvidence(name, table[declared], problem.n, delta, declared, _plain(numbers), test_error, table)
+    return dataclasses.replace(found, source=source_hash(problem.settings.method))
+
+
+def _tabulated(
     bound_at: Callable[[float], float], delta: float, declared: int, scale: float
 ) -> dict[int, float]:
     table: dict[int, float] = {}
@@ -71,7 +87,7 @@ def tabulated(
     return table
 
 
-def plain_numbers(numbers: Mapping[str, Any]) -> dict[str, float]:
+def _plain(numbers: Mapping[str, Any]) -> dict[str, float]:
     found = {name: value.item() if hasattr(value, "item") else value for name, value in numbers.items()}
     for name, value in found.items():
         if not (isinstance(value, int | float) and math.isfinite(value)):

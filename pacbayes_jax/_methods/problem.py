@@ -104,15 +104,12 @@ class Problem:
         Returns:
             The evidence, for an `Outcome`.
         """
-        from pacbayes_jax._methods.own_evidence import OwnEvidence, plain_numbers, tabulated
+        from pacbayes_jax._methods.own_evidence import evidence_of
 
-        levels, scale, test_error = self.settings.certificate, self.sample.measure.scale, None
+        test_error = None
         if test_outputs is not None and len(self.test_set.y):
             test_error = self.test_error(self.task.losses(test_outputs, self.test_set.y))
-        table, declared = tabulated(bound_at, levels.whole, levels.num_priors, scale), levels.num_priors
-        return OwnEvidence(
-            name, table[declared], self.n, levels.whole, declared, plain_numbers(numbers), test_error, table
-        )
+        return evidence_of(self, name, bound_at, numbers, test_error)
 
     def log(self, step: int, **metrics: float) -> None:
         """Sends a row to `metrics.jsonl` and to the callback. Reports plot `loss` and `test_error`."""

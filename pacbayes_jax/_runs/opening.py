@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from pacbayes_jax._base.code_hashes import code_hash
+from pacbayes_jax._base.code_hashes import code_hash, source_hash
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.user_code import is_named_code
 from pacbayes_jax._methods import encoding
@@ -63,7 +63,7 @@ def stored_predictor(run: StoredRun, arrays: Arrays) -> Predictor:
             record, predictor.network, predictor.posterior
         ) or migrate.match_by_files(run.config, settings)
     else:
-        predictor.match = _match_of_method(run)
+        predictor.match = _match_of_method(run, settings.method)
     if predictor.match is Match.DIFFERENT:
         raise InputError(
             "The model or noise that you named gives other outputs than the one certified in "
@@ -79,12 +79,13 @@ def stored_predictor(run: StoredRun, arrays: Arrays) -> Predictor:
     return predictor
 
 
-def _match_of_method(run: StoredRun) -> Match | None:
-    """A user's method is known by the hash of its files, so only where it is named as in the run."""
+def _match_of_method(run: StoredRun, method: object) -> Match | None:
+    """Compares the method's files where it is named as in the run, and otherwise the text of its class."""
     paths = [path for path in paths_playing(Role.CODE, run.config) if is_named_code(run.config[path])]
-    if "method" not in paths or not all(is_named_code(run.supplied.get(path)) for path in paths):
+    if "method" in paths and all(run.supplied.get(path) == run.config[path] for path in paths):
+        is_same = run.config["code"].startswith(code_hash(run.config[path] for path in paths))
+    elif source := getattr(run.record.evidence, "source", None):
+        is_same = source == source_hash(method)
+    else:
         return None
-    is_same = run.config["method"] == run.supplied["method"] and run.config["code"].startswith(
-        code_hash(run.supplied[path] for path in paths)
-    )
     return Match.SAME if is_same else Match.EDITED

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._methods.audit import Audit, are_close
+from pacbayes_jax._methods.audit import OTHER_PROCESSOR, Audit, are_close
 from pacbayes_jax._methods.evidence import Record, Search
 from pacbayes_jax._methods.interface import PREPROCESSING, Arrays, arrays_fingerprint, methods_own, under
 from pacbayes_jax._methods.problem import Problem
@@ -78,6 +78,9 @@ def _check_splits(problem: Problem, arrays: Arrays) -> None:
 def _check_description(problem: Problem, run: StoredRun) -> None:
     audit, found, stated = problem.audit, problem.sample, run.record.sample
     audit.require_equal(stated.groups, found.groups, "data.groups")
+    if found.measure.kind == "regression":
+        is_same = np.isclose(stated.baseline or 0, found.baseline or 0, rtol=OTHER_PROCESSOR, atol=0)
+        audit.require(is_same, f"The median's error is {found.baseline}, and not {stated.baseline}.")
     if found.groups:
         audit.passed.append(f"They make {problem.n:,} whole groups, and n counts those.")
     inputs = (run.folder.read_json("result.json") or {}).get("inputs", {})

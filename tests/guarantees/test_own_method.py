@@ -161,3 +161,13 @@ def test_a_folder_refuses_another_method_of_the_same_name(tmp_path):
     assert pacbayes_jax.fit(made(0), X, Y, workdir=tmp_path, progress=False).bound == 0.5
     with pytest.raises(ValueError, match="method"):
         pacbayes_jax.fit(made(1), X, Y, workdir=tmp_path, progress=False)
+
+
+def test_another_class_is_not_certified_to_predict(tmp_path):
+    class Flipped(Stump):
+        def predict(self, arrays, x):
+            return 1 - super().predict(arrays, x)
+
+    pacbayes_jax.fit(Stump(), X, Y, progress=False).save(tmp_path)
+    with pytest.warns(UserWarning, match="NOT CERTIFIED"):
+        pacbayes_jax.load(tmp_path, Flipped).predict(X)
