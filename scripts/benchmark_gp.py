@@ -32,7 +32,7 @@ from pacbayes_jax.gp._kernels.gram import Workspace
 from pacbayes_jax.gp._marginal import ep, methods, orthant
 from pacbayes_jax.gp._marginal.checkpoint import Checkpoint
 from pacbayes_jax.gp._marginal.gaussian import Approximation
-from pacbayes_jax.gp._marginal.operations import running_on
+from pacbayes_jax.gp._marginal.operations import Host
 from pacbayes_jax.gp._tiles import blocks
 
 ROUNDS = 3
@@ -190,8 +190,7 @@ def gp_tiles() -> None:
     print(f"EP at m = {m:,}, FC kernel, step, on the host (target: 1.15 x untiled; aim 0.6 x)", flush=True)
     x, y = first_images(m)
     kernel = kernel_for("fc", KernelSettings(depth=1), x).gram(x, x[:0], Workspace()).train
-    with running_on("host"):
-        tiled = orthant.orthant_of(kernel, orthant.signs(y), "step", orthant.JITTER)
+    tiled = orthant.orthant_of(kernel, orthant.signs(y), "step", orthant.JITTER)._replace(operations=Host())
     untiled = Untiled(*tiled._replace(kernel=np.asfortranarray(kernel)))
 
     def from_cold(problem: orthant.Orthant) -> Approximation:

@@ -17,7 +17,7 @@ from pacbayes_jax._runs.config.spec import Spec
 from pacbayes_jax._runs.store.stored import read_run
 from pacbayes_jax.bounds._statement import rounded_up
 from pacbayes_jax.certificates._draws import PLANS, Draws
-from pacbayes_jax.certificates._search import Search, best_draw
+from pacbayes_jax.certificates._search import DrawSearch, best_draw
 
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder of a finished run.", required=True)
 BLOCKS = flags.DEFINE_list("blocks", "1,4,16,64,256", "The numbers of blocks to try.")
@@ -32,7 +32,7 @@ def main(_: list[str]) -> None:
     )
     goal, train = search_goal(problem), problem.method.train
 
-    search = Search(problem.network, draws, goal)
+    search = DrawSearch(problem.network, draws, goal)
     for plan in PLANS:
         if str(plan.blocks) in BLOCKS.value and str(plan.candidates) in CANDIDATES.value:
             print(f"{plan}: {rounded_up(search.run(plan)[0])}", flush=True)

@@ -1,8 +1,13 @@
 """Kernels in closed form, which share no code with the package, and small function-space runs."""
 
+from unittest import mock
+
+import jax
 import numpy as np
 from scipy import special, stats
 from sklearn.datasets import load_digits
+
+from pacbayes_jax.gp._marginal import operations, orthant
 
 SMALL = {
     "data.name": "digits",
@@ -25,6 +30,12 @@ def gp_arguments(workdir, overrides=None, grid=None):
         *(f"--config.{path}={value}" for path, value in fields.items()),
         *(f"--sweep={path}={values}" for path, values in (grid or {}).items()),
     ]
+
+
+def running_on(path):
+    """Forces the algebra onto the "host" or, at any size and even on a CPU, onto JAX's "device"."""
+    forced = operations.Host() if path == "host" else operations.Device(jax.local_devices()[0])
+    return mock.patch.object(orthant, "operations_for", lambda m: forced)
 
 
 def digits(count, start=0):

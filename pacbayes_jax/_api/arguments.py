@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from flax import linen, nnx
 
+from pacbayes_jax import models
 from pacbayes_jax._base import user_code
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.settings import rules_of
@@ -22,8 +23,7 @@ from pacbayes_jax._methods.source import as_labelled
 from pacbayes_jax.data import _arrays as arrays
 from pacbayes_jax.data._dataset import Dataset, Grouping
 from pacbayes_jax.data._user_arrays import from_arrays
-from pacbayes_jax.models._flax import is_module
-from pacbayes_jax.models._users import from_flax
+from pacbayes_jax.models._modules import is_module
 
 _OF_NETWORKS = {PacBayes: "", Model: "", Prior: "prior_", Train: "", Fixed: "network_"}
 _SHARED = {Settings: "", Levels: "", Data: "", Encoder: "encoder_", Runtime: "", Sweeping: ""}
@@ -191,7 +191,7 @@ class Call:
             return []
         if (key := (id(model), pretrained)) not in self._outputs:
             x = arrays.network_inputs(arrays.as_array(self.x, "the data")[:1], "the data")
-            trace = from_flax(
+            trace = models.from_flax(
                 model, x, pretrained=pretrained and isinstance(model, linen.Module | nnx.Module)
             ).trace
             self._outputs[key] = trace.output.size if trace else 0

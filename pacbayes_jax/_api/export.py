@@ -34,7 +34,7 @@ from pacbayes_jax._runs.store.stored import StoredRun
 from pacbayes_jax.bounds._statement import paragraph
 from pacbayes_jax.certificates._network import Network, outputs_of
 from pacbayes_jax.data._input_format import InputFormat
-from pacbayes_jax.models._behaviour import Match
+from pacbayes_jax.models._comparison import Match
 from pacbayes_jax.models._encoders.features import normalised
 
 _log = logging.getLogger(__name__)

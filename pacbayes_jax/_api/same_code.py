@@ -22,6 +22,7 @@ from pacbayes_jax.certificates._monte_carlo import frozen_loss
 from pacbayes_jax.certificates._network import examples_of
 from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.models import _behaviour
+from pacbayes_jax.models._comparison import Match, compare
 from pacbayes_jax.models._encoders.features import same_signature
 from pacbayes_jax.training import _optimizers
 from pacbayes_jax.training._objectives import traced_objective
@@ -32,7 +33,7 @@ _FILE = "given.json"
 def require_same_code(folder: RunFolder | SweepFolder, config: Fields, problem: Problem) -> None:
     """Compares the caller's objects with what the folder has recorded of them, and records any new ones."""
     if isinstance(problem, NetworkProblem):
-        found, rounding = _of_network(config, problem), _behaviour.rounding_of(problem.network)
+        found, rounding = _of_network(config, problem), problem.network.rounding
     else:
         _require_same_evidence(
             folder.run(run_id(config)) if isinstance(folder, SweepFolder) else folder, problem
@@ -129,5 +130,5 @@ def _is_same(recorded: dict[str, Any], found: dict[str, Any], rounding: float) -
         )
         return not is_edited and same_signature(recorded["probes"], found["probes"])
     if "outputs" in recorded:
-        return _behaviour.compare(recorded, found, rounding) is _behaviour.Match.SAME
+        return compare(recorded, found, rounding) is Match.SAME
     return recorded["traced_by"] != found["traced_by"] or recorded == found

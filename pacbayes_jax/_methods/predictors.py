@@ -22,7 +22,7 @@ from pacbayes_jax.certificates._network import outputs_of
 from pacbayes_jax.certificates._predictors import ensemble_probabilities
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._new_examples import NewExamples, prepared
-from pacbayes_jax.models._behaviour import Match
+from pacbayes_jax.models._comparison import Match
 
 if TYPE_CHECKING:
     from pacbayes_jax.models._encoders.interface import Encoder

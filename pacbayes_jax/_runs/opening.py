@@ -17,7 +17,7 @@ from pacbayes_jax._runs.store.manifest import SweepFolder
 from pacbayes_jax._runs.store.stored import StoredRun, read_run
 from pacbayes_jax._runs.sweep import selection
 from pacbayes_jax._runs.sweep.correction import corrected
-from pacbayes_jax.models._behaviour import Match
+from pacbayes_jax.models._comparison import Match
 
 _log = logging.getLogger(__name__)
 

@@ -24,9 +24,8 @@ _ROUNDS, _ROUND_SECONDS = 7, 0.3
 
 def figures() -> Iterator[str]:
     rng = np.random.default_rng(0)
-    examples = Labelled(
-        rng.integers(0, 256, (4096, 28, 28, 1), np.uint8), rng.integers(0, 10, 4096, np.int32)
-    )
+    images = rng.integers(0, 256, (4096, 28, 28, 1), np.uint8)
+    examples = Labelled(images, rng.integers(0, 10, len(images), np.int32))
     settings = Settings(PacBayes(), data=Data(test_fraction=0.0))
     problem = settings.method.prepare(Source(settings, Dataset(examples, None, 10)))
     stage = protocol.main_stage(problem, protocol.initial_weights(problem), protocol.main_data(problem))
@@ -65,9 +64,8 @@ def _plain_gradients(stage: Stage) -> Callable[[int], object]:
         logits = stage.recipe.network.apply(weights, x)
         return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
 
-    arguments = jax.device_put(
-        (stage.run.prior.loc, *stage.data.take(jax.numpy.arange(stage.recipe.batch_size)))
-    )
+    batch = stage.data.take(jax.numpy.arange(stage.recipe.batch_size))
+    arguments = jax.device_put((stage.run.prior.loc, *batch))
 
     def work(count: int) -> object:
         for _ in range(count - 1):

@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError, blaming_user
-from pacbayes_jax._base.host import host_device
-from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.bounds import _divergence
 
 Weights = dict[str, Any]  # Arrays by their paths, such as "layers/0/kernel".
@@ -115,21 +113,18 @@ class Distribution:
             The distribution, with its scales in float32.
         """
         if not isinstance(scale, Mapping):
-            scale = {
-                name: scale for name, array in weights.items() if jnp.issubdtype(array.dtype, jnp.floating)
-            }
+            floats = [name for name, array in weights.items() if jnp.issubdtype(array.dtype, jnp.floating)]
+            scale = dict.fromkeys(floats, scale)
         if unknown := [name for name in scale if name not in weights]:
-            raise InputError(
-                f"There is a scale for {unknown[0]!r}, but the weights are: {', '.join(weights)}."
-            )
+            names = ", ".join(weights)
+            raise InputError(f"There is a scale for {unknown[0]!r}, but the weights are: {names}.")
         scales = {name: np.asarray(each, np.float32) for name, each in scale.items()}
         for name, each in scales.items():
             if not np.all((each > 0) & np.isfinite(each)):
                 raise InputError(f"The scale of {name} must be positive and finite. To fix it, leave it out.")
-            with blaming_user(
-                f"The scale of {name} does not fit", f"Give it the shape {weights[name].shape}."
-            ):
-                scales[name] = np.broadcast_to(each, weights[name].shape) if each.ndim else each
+            shape = weights[name].shape
+            with blaming_user(f"The scale of {name} does not fit", f"Give it the shape {shape}."):
+                scales[name] = np.broadcast_to(each, shape) if each.ndim else each
         return cls(dict(weights), scales, ready(family))
 
     def sample(self, key: jax.Array) -> Weights:
@@ -176,29 +171,8 @@ def _in_32_bits(array: Any) -> Any:
 
 
 def ready(given: Any) -> Family:
-    """Tries a user's family out, and adds what the shipped ones have in closed form."""
     if isinstance(given, Family):
         return given
+    from pacbayes_jax.certificates._users_family import derived
 
-    def exact_kl(d: np.ndarray, t: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True), jax.default_device(host_device()):
-            return np.asarray(given.kl(jnp.asarray(d), jnp.asarray(t)), np.float64)
-
-    def both(key: jax.Array, d: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return given.sample(key, (2, 3), jnp.float32), given.kl(d, d + 1)
-
-    with blaming_user("The noise family failed", "Give a NoiseFamily(sample, kl)."):
-        trace = Traced(both, jax.random.key(0), np.zeros(5, np.float32))
-        with jax.ensure_compile_time_eval():
-            values = exact_kl(np.array([0, 1, -1, 0, 0.0]), np.array([0, 0, 0, 1, -1.0]))
-    if (
-        trace.output[0].shape != (2, 3)
-        or values.shape != (5,)
-        or not (values[0] >= 0 and values[1:].min() > 0)
-    ):
-        raise InputError(
-            "A noise family's sample must have the shape that is asked for, and its kl must be one number "
-            "for each weight, positive wherever d or t is not 0."
-        )
-    gradient = jax.grad(lambda d, t: given.kl(d, t).sum(), argnums=(0, 1))
-    return Family(given.sample, given.kl, exact_kl, gradient, trace.digest)
+    return Family(given.sample, given.kl, *derived(given))

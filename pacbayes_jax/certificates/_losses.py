@@ -64,9 +64,8 @@ def of_one_example(loss: Loss, output: Any, target: Any) -> Traced:
     def alone(output: jax.Array, target: Any) -> jax.Array:
         return loss(output[None], jax.tree.map(lambda array: array[None], target)).reshape(())
 
-    with blaming_user(
-        "The loss failed", "It must map outputs and targets to one number for each example, in JAX."
-    ):
+    cure = "It must map outputs and targets to one number for each example, in JAX."
+    with blaming_user("The loss failed", cure):
         return Traced(alone, output, target)
 
 

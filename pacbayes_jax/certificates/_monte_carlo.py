@@ -1,6 +1,5 @@
 """Measures a stochastic network's loss. Every term has a weight draw of its own, so terms are independent."""
 
-import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -21,7 +20,6 @@ from pacbayes_jax.certificates._losses import Loss, counted, of_one_example, zer
 from pacbayes_jax.certificates._network import (
     BLOCK,
     Examples,
-    Layer,
     Network,
     examples_of,
     in_parts,
@@ -95,12 +93,8 @@ def certify(
     Returns:
         The certificate, whose `.bound` holds with probability 1 - delta - delta_mc.
     """
-    levels: dict[str, Any] = {
-        "delta": delta,
-        "delta_mc": delta_mc,
-        "num_priors": num_priors,
-        "num_candidates": num_candidates,
-    }
+    levels: dict[str, Any] = {"delta": delta, "delta_mc": delta_mc}
+    levels |= {"num_priors": num_priors, "num_candidates": num_candidates}
     check_levels(**levels)
     posterior, data = as_sampled(posterior), examples_of(x, y)
     kl = posterior.kl(as_sampled(prior))
@@ -168,74 +162,14 @@ def term_size(network: Network, family: NoiseFamily) -> int:
 
 def term_drawer(network: Network, family: NoiseFamily) -> tuple[Callable[..., jax.Array], int]:
     """Returns the compiled function that draws terms, and how many one call draws."""
-    return (
-        (_example_terms, BLOCK) if term_size(network, family) == 1 else (_batch_terms, _BATCH_TERMS_PER_CALL)
-    )
+    if term_size(network, family) == 1:
+        return _example_terms, BLOCK
+    return _batch_terms, _BATCH_TERMS_PER_CALL
 
 
 def terms_drawn(network: Network, family: NoiseFamily, asked: int, n: int) -> int:
     """Single examples are taken in whole passes, so that all of them weigh the same."""
     return math.ceil((asked or 150_000) / n) * n if term_size(network, family) == 1 else int(asked) or 10_000
-
-
-def per_example_outputs(key: jax.Array, network: Network, posterior: Distribution, x: jax.Array) -> jax.Array:
-    """Returns outputs that are distributed as if each example had its own draw of the Gaussian weights."""
-    if network.kernels:
-        return jax.vmap(functools.partial(_sampled_output, network, posterior))(
-            jax.random.split(key, len(x)), x
-        )
-    keys = jax.random.split(key, len(network.layers))
-    layers = [
-        functools.partial(_sampled_layer, layer_key, layer, posterior)
-        for layer, layer_key in zip(network.layers, keys, strict=True)
-    ]
-    return network.connect(layers, x)
-
-
-def _sampled_layer(key: jax.Array, layer: Layer, posterior: Distribution, x: jax.Array) -> jax.Array:
-    loc, scale = (
-        {name: part[name] for name in layer.names if name in part}
-        for part in (posterior.loc, posterior.scale)
-    )
-    if not scale:
-        return layer.apply(loc, x)
-    if layer.is_dense and x.ndim == 2:
-        # Each weight meets the example once, so the outputs are independent N(x mu + b, x^2 s^2 + s_b^2).
-        variances = {name: jnp.broadcast_to(scale.get(name, 0.0), loc[name].shape) ** 2 for name in loc}
-        mean, variance = layer.apply(loc, x), layer.apply(variances, x**2)
-        sampled = mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape, jnp.float32)
-        return jax.lax.optimization_barrier(sampled)  # Or XLA generates the noise anew for each reader.
-
-    # A shared weight correlates the outputs, so the weights themselves are drawn.
-    def one_example(key: jax.Array, example: jax.Array) -> jax.Array:
-        return layer.apply(Distribution(loc, scale).sample(key), example[None])[0]
-
-    return jax.vmap(one_example)(jax.random.split(key, len(x)), x)
-
-
-def _sampled_output(
-    network: Network, posterior: Distribution, key: jax.Array, example: jax.Array
-) -> jax.Array:
-    """Draws a user's network for one example. Its kernels' products are drawn in place of the kernels."""
-    (loc, scale), kernels = (posterior.loc, posterior.scale), set(network.kernels) & set(posterior.scale)
-    others_key, *keys = jax.random.split(key, 1 + len(kernels))
-
-    def sampled(key: jax.Array, name: str, product: Callable[..., jax.Array], x: jax.Array) -> jax.Array:
-        # x cannot depend on this kernel, and no two outputs share a weight, so they are independent normals.
-        mean, variance = (
-            product(x, loc[name]),
-            product(x**2, jnp.broadcast_to(scale[name], loc[name].shape) ** 2),
-        )
-        return jax.lax.optimization_barrier(
-            mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape, jnp.float32)
-        )
-
-    products = {
-        name: functools.partial(sampled, key, name) for name, key in zip(sorted(kernels), keys, strict=True)
-    }
-    others = Distribution(loc, {name: each for name, each in scale.items() if name not in kernels})
-    assert network.apply_to_one
-    return network.apply_to_one(others.sample(others_key), products, example)
 
 
 def uniform_indices(key: jax.Array, n: int | jax.Array, count: int) -> jax.Array:
@@ -263,9 +197,8 @@ def frozen_loss(network: Network, loss: Loss, weights: Any, data: Examples) -> T
         x, y = data.take(jnp.arange(1))
         return jax.tree.map(lambda array: array[0], (network.apply(weights, x), y))
 
-    with blaming_user(
-        "Cannot run the network", "Give it its own weights, and examples like those it was made for."
-    ):
+    cure = "Give it its own weights, and examples like those it was made for."
+    with blaming_user("Cannot run the network", cure):
         output, target = jax.eval_shape(first, weights, data)
     return of_one_example(loss, output, target)
 
@@ -282,15 +215,16 @@ def _example_terms(
     groups: GroupIndex | None = None,
 ) -> jax.Array:
     """Returns the loss of each of the next examples or groups, going round them from `start`."""
+    from pacbayes_jax.certificates._per_example import per_example_outputs
+
     rows = (start + jnp.arange(BLOCK)) % _units(data, groups)
     if groups:
         rows_key, key = jax.random.split(key)
         rows = groups.pick(jax.random.fold_in(rows_key, call), rows)
 
     def outputs(part: jax.Array, x: jax.Array) -> jax.Array:
-        return per_example_outputs(
-            jax.random.fold_in(jax.random.fold_in(key, call), part), network, posterior, x
-        )
+        part_key = jax.random.fold_in(jax.random.fold_in(key, call), part)
+        return per_example_outputs(part_key, network, posterior, x)
 
     block = data.take(rows)
     return jax.vmap(loss)(in_parts(network, outputs, block.x), block.y)

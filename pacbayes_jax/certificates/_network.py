@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,10 +19,8 @@ Apply = Callable[[Mapping[str, jax.Array], jax.Array], jax.Array]
 LayerFunction = Callable[[jax.Array], jax.Array]
 
 BLOCK = 1024  # Examples per call. It is constant, because the draws depend on it.
-_MOST_FEATURE_BYTES = 2**29
-_MOST_BACKBONE_BYTES = 2**31
 
-_shared: list[dict[Hashable, jax.Array]] = []  # A backbone's outputs, within `sharing_backbones`.
+backbone_caches: list[dict[Hashable, jax.Array]] = []  # A backbone's outputs, within `sharing_backbones`.
 
 
 class Examples(NamedTuple):
@@ -45,9 +42,8 @@ def scaled(x: Any) -> Any:
 def examples_of(x: Any, y: Any) -> Examples:
     """Checks that every example has its target, and moves both to the device."""
     x, y = (np.asarray(each) if isinstance(each, list) else each for each in (x, y))
-    data = jax.tree.map(
-        lambda each: each if isinstance(each, jax.Array) else np.asarray(each), Examples(x, y)
-    )
+    data = Examples(x, y)
+    data = jax.tree.map(lambda each: each if isinstance(each, jax.Array) else np.asarray(each), data)
     lengths = {array.shape[:1] for array in jax.tree.leaves(data)}
     if not hasattr(data.x, "shape") or len(lengths) != 1 or lengths & {(), (0,)}:
         raise InputError("x must be one array of examples, and y must have one row for each of them.")
@@ -71,12 +67,12 @@ def dense_chain(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
 
 
 class Cut(NamedTuple):
-    """A network as `head` after `backbone`, which reads the weights in `read` and gives `size` numbers."""
+    """A network as `head` after `backbone(weights, x)`, which reads only the weights in `read`."""
 
-    backbone: "Network"
+    backbone: Callable[[Mapping[str, Any], Any], jax.Array]
     read: tuple[str, ...]
-    size: int
     head: "Network"
+    most_examples: int  # The backbone's outputs for more would take too much memory.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -110,7 +106,7 @@ class Network:
     statistics: tuple[str, ...] = ()
     initialisation: str = "own"  # By its "own" initialisers, Flax's "defaults", or "pretrained".
     trace: Traced | None = None  # A user's module, on one example.
-    # It cuts a user's network before the arrays that change, for inference or for training mode.
+    # It cuts the network before the arrays that change, for inference or for training mode.
     cut: Callable[[frozenset[str], bool], Cut | None] | None = None
     types: tuple[tuple[str, str], ...] = ()  # The arrays that it rounds, as to bfloat16.
     variables: Callable[[Weights], Any] = dict  # Lays the arrays out as the Flax module takes them.
@@ -125,13 +121,20 @@ class Network:
         return f"Network({', '.join(f'{name}: {array.shape}' for name, array in self.template.items())})"
 
     @property
+    def rounding(self) -> float:
+        """How far another processor may move an output, relative to the outputs' size."""
+        return max(1e-5, 4 * self.trace.resolution if self.trace else 0)
+
+    @property
     def _compared(self) -> Hashable:
         return self.identity, self.trainable, self.micro_batch, self.kernels
 
 
 def outputs_of(network: Network, weights: Mapping[str, Any], x: Any) -> np.ndarray:
     """Returns one fixed network's outputs for all the inputs."""
-    return _in_blocks(network, None, weights, x)
+    weights, x = jax.device_put((dict(weights), x))
+    blocks = [block_of_outputs(network, weights, x, start) for start in range(0, len(x), BLOCK)]
+    return np.concatenate(blocks)[: len(x)]
 
 
 def losses_of(
@@ -141,7 +144,7 @@ def losses_of(
     weights, x = jax.device_put((dict(weights), x))
 
     def block(start: int) -> np.ndarray:
-        outputs = np.asarray(block_of_outputs(network, None, weights, x, start))
+        outputs = np.asarray(block_of_outputs(network, weights, x, start))
         return losses(outputs[: len(x) - start], y[start : start + BLOCK])
 
     return np.concatenate([block(start) for start in range(0, len(x), BLOCK)])
@@ -163,11 +166,6 @@ def input_of(network: Network, index: int, weights: Mapping[str, jax.Array], x: 
     return network.connect([*earlier, lambda x: x], x)
 
 
-def fixed_layers(network: Network, changing: Collection[str]) -> int:
-    """Counts the layers before the first that changes."""
-    return next((i for i, layer in enumerate(network.layers) if set(layer.names) & set(changing)), 0)
-
-
 def past_fixed_layers(
     network: Network,
     weights: Mapping[str, Any],
@@ -176,39 +174,23 @@ def past_fixed_layers(
     in_training: bool = False,
 ) -> tuple[Network, Examples]:
     """Returns the same function of the `changing` arrays as a shorter network, where that pays."""
-    if cut := network.cut and network.cut(frozenset(changing), in_training):
-        if 4 * len(data.x) * cut.size > _MOST_BACKBONE_BYTES:
-            return network, data
-        return cut.head, Examples(_through_backbone(cut, weights, data.x), data.y)
-    fixed = fixed_layers(network, changing)
-    layers = network.layers[fixed:]
-    is_shorter = fixed or network.connect is not dense_chain
-    if not (layers and is_shorter and all(layer.is_dense for layer in layers)):
+    cut = network.cut and network.cut(frozenset(changing), in_training)
+    if not (cut and 0 < len(data.x) <= cut.most_examples):
         return network, data
-    if not 0 < 4 * len(data.x) * len(weights[layers[0].names[1]]) <= _MOST_FEATURE_BYTES:
-        return network, data
-
-    def apply(weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
-        return dense_chain([functools.partial(layer.apply, weights) for layer in layers], x)
-
-    rest = Network(
-        (network.identity, fixed), network.init, apply, network.trainable, network.template, layers
-    )
-    return rest, Examples(jax.device_put(_in_blocks(network, fixed, weights, data.x)), data.y)
+    return cut.head, Examples(cut.backbone(weights, data.x), data.y)
 
 
 def arrays_before(network: Network, changing: Collection[str], in_training: bool = False) -> Sequence[str]:
     """Names the arrays that `past_fixed_layers` applies ahead."""
-    if cut := network.cut and network.cut(frozenset(changing), in_training):
-        return cut.read
-    return [name for layer in network.layers[: fixed_layers(network, changing)] for name in layer.names]
+    cut = network.cut and network.cut(frozenset(changing), in_training)
+    return cut.read if cut else ()
 
 
 def past_backbone(
     network: Network, weights: Mapping[str, Any], changing: Collection[str], x: Any
 ) -> tuple[Network, Any]:
     """Returns the head of a user's network and its inputs, where a frozen backbone's work can be shared."""
-    if network.cut:
+    if not network.layers:
         network, (x, _) = past_fixed_layers(network, weights, changing, Examples(x, None))
     return network, x
 
@@ -217,41 +199,19 @@ def past_backbone(
 def sharing_backbones() -> Iterator[None]:
     """Within the block, a backbone meets each set of examples once. Its outputs are freed at the end."""
     outputs: dict[Hashable, jax.Array] = {}
-    _shared.append(outputs)
+    backbone_caches.append(outputs)
     try:
         yield
     finally:
-        _shared[:] = [each for each in _shared if each is not outputs]
+        backbone_caches[:] = [each for each in backbone_caches if each is not outputs]
 
 
-def _through_backbone(cut: Cut, weights: Mapping[str, Any], x: Any) -> jax.Array:
-    digest, known = hashlib.sha256(), next(iter(_shared), {})
-    for array in (*(weights[name] for name in cut.read), x):
-        digest.update(np.ascontiguousarray(array).view(np.uint8).data)
-    key = (cut.backbone, digest.digest(), x.shape, x.dtype, jax.config.values["jax_default_device"])
-    if (found := known.get(key)) is None:
-        found = jax.device_put(_in_blocks(cut.backbone, None, weights, x))
-        if found.nbytes + sum(each.nbytes for each in list(known.values())) <= _MOST_BACKBONE_BYTES:
-            known[key] = found
-    return found
-
-
-def _in_blocks(network: Network, stop: int | None, weights: Mapping[str, Any], x: Any) -> np.ndarray:
-    weights, x = jax.device_put((dict(weights), x))
-    blocks = [block_of_outputs(network, stop, weights, x, start) for start in range(0, len(x), BLOCK)]
-    return np.concatenate(blocks)[: len(x)]
-
-
-@compiled(static=2)
-def block_of_outputs(
-    network: Network, stop: int | None, weights: Weights, x: jax.Array, start: int
-) -> jax.Array:
-    """Takes whole micro-batches, going round the inputs from `start`, as far as the layer `stop`."""
+@compiled(static=1)
+def block_of_outputs(network: Network, weights: Weights, x: jax.Array, start: int) -> jax.Array:
+    """Takes whole micro-batches, going round the inputs from `start`."""
     size = min(BLOCK, len(x) + -len(x) % (network.micro_batch or 1))
-    apply = network.apply if stop is None else functools.partial(input_of, network, stop)
-    return in_parts(
-        network, lambda _, part: apply(weights, part), scaled(x[(start + jnp.arange(size)) % len(x)])
-    )
+    block = scaled(x[(start + jnp.arange(size)) % len(x)])
+    return in_parts(network, lambda _, part: network.apply(weights, part), block)
 
 
 def example_like(x: Any) -> jax.ShapeDtypeStruct:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from pacbayes_jax._base.compiling import compiled
-from pacbayes_jax.certificates import _monte_carlo
 from pacbayes_jax.certificates._distributions import Distribution, as_sampled
+from pacbayes_jax.certificates._monte_carlo import term_size
 from pacbayes_jax.certificates._network import (
     Examples,
     Network,
@@ -44,9 +44,8 @@ def sample_outputs(key: jax.Array, network: Network, posterior: Distribution, x:
 
 def ensemble_probabilities(key: jax.Array, network: Network, posterior: Distribution, x: Any) -> np.ndarray:
     """Sums the class probabilities over `ENSEMBLE_SIZE` draws."""
-    network, (x, _) = past_fixed_layers(
-        network, posterior.loc, posterior.scale, Examples(jax.device_put(x), None)
-    )
+    inputs = Examples(jax.device_put(x), None)
+    network, (x, _) = past_fixed_layers(network, posterior.loc, posterior.scale, inputs)
     posterior = jax.device_put(posterior)
 
     def probabilities(key: jax.Array) -> np.ndarray:
@@ -59,12 +58,14 @@ def ensemble_probabilities(key: jax.Array, network: Network, posterior: Distribu
 def _sampled_block(
     network: Network, key: jax.Array, posterior: Distribution, x: jax.Array, start: int
 ) -> jax.Array:
+    from pacbayes_jax.certificates._per_example import per_example_outputs
+
     key, x = jax.random.fold_in(key, start), scaled(x[(start + jnp.arange(min(_BLOCK, len(x)))) % len(x)])
 
     def one_example(drawn: tuple[jax.Array, jax.Array]) -> jax.Array:
         return network.apply(posterior.sample(drawn[0]), drawn[1][None])[0]
 
     with jax.default_matmul_precision("highest"):
-        if _monte_carlo.term_size(network, posterior.family) == 1:
-            return _monte_carlo.per_example_outputs(key, network, posterior, x)
+        if term_size(network, posterior.family) == 1:
+            return per_example_outputs(key, network, posterior, x)
         return jax.lax.map(one_example, (jax.random.split(key, len(x)), x))

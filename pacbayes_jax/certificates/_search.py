@@ -64,7 +64,7 @@ def _cost(plan: Plan, batch: int, examples: int) -> int:
 
 def best_draw(network: Network, draws: Draws, goal: Goal, trained_on: int, progress: bool) -> Choice:
     """Climbs the ladder two plans at a time while that pays, and then tries the plans around the best."""
-    search = Search(network, draws, goal)
+    search = DrawSearch(network, draws, goal)
     left = allowance(trained_on, len(search.labels))
     best_bound, best_choice = math.inf, Choice(_LADDER[0], (0,))
 
@@ -93,7 +93,7 @@ def best_draw(network: Network, draws: Draws, goal: Goal, trained_on: int, progr
     return best_choice
 
 
-class Search:
+class DrawSearch:
     """Finds one good choice under any plan, for one posterior."""
 
     def __init__(self, network: Network, draws: Draws, goal: Goal) -> None:
@@ -125,10 +125,8 @@ class Search:
         bound = min(goal.bound(error, max(draws.log_ratio(noise), 0)), 0.999)
         self.price = goal.n * math.log(bound * (1 - error) / (error * (1 - bound)))
         distance, ratio = draws.distance, draws.ratio
-        mean_slope = (
-            distance if draws.is_gaussian else -np.sign(distance) * np.expm1(-np.abs(distance) / ratio)
-        )
-        self.pull = _PULL * ratio * mean_slope
+        slope = distance if draws.is_gaussian else -np.sign(distance) * np.expm1(-np.abs(distance) / ratio)
+        self.pull = _PULL * ratio * slope
 
     def margins_of(self, weights: Weights) -> np.ndarray:
         return _finite(_margins(outputs_of(self.network, weights, self.data.x), self.labels))

@@ -5,7 +5,7 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -27,19 +27,8 @@ from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace
 from pacbayes_jax.gp._marginal import methods
 from pacbayes_jax.gp._marginal.gaussian import Gaussian, predict
+from pacbayes_jax.gp._marginal.methods import Inference
 from pacbayes_jax.gp._marginal.orthant import JITTER, Conflict, signs
-
-
-class Inference(NamedTuple):
-    method: str
-    likelihood: str
-    jitter: float
-    particles: int
-    seed: int
-    prior_fraction: float = 0.0
-
-    def check(self) -> None:
-        methods.check_method(self.method, self.likelihood, self.jitter, self.particles, self.seed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,10 +156,8 @@ def certify(
     if x_test.shape[1:] != x.shape[1:]:
         raise InputError(f"An example has shape {x.shape[1:]} in x, but {x_test.shape[1:]} in x_test.")
     check_examples(x, labels, likelihood)
-    sample = Dataset(
-        Labelled(x, (labels > 0).astype(np.int32)), None, 2, is_users=True, names=names, unread=index
-    )
-    found = signs_in(sample)
+    sample = Labelled(x, (labels > 0).astype(np.int32))
+    found = signs_in(Dataset(sample, None, 2, is_users=True, names=names, unread=index))
     assumptions = independence(found, independent, takes_groups=False)
     notes = [*(sign.text for sign in found), *cautions.standardised_notes(x)]
     prior_size = _learnt_prior.prior_size(len(x), prior_fraction)
@@ -239,9 +226,8 @@ def certificate_from(
     ep_checkpoint: Path | None = None,
 ) -> KernelCertificate:
     size = _learnt_prior.prior_size(len(labels), inference.prior_fraction)
-    problem = _learnt_prior.problem_of(
-        gram, labels, size, inference.likelihood, inference.jitter, shows_progress
-    )
+    likelihood, jitter = inference.likelihood, inference.jitter
+    problem = _learnt_prior.problem_of(gram, labels, size, likelihood, jitter, shows_progress)
     approximation = methods.approximate(problem.orthant, inference.method, shows_progress, ep_checkpoint)
     test_error, mean_test_error = _test_errors(problem, approximation.gaussian, test_labels)
     value, rigorous = approximation.log_marginal, inference.method == "smc"
@@ -252,8 +238,8 @@ def certificate_from(
         **dataclasses.asdict(bound),
         prior_size=size,
         method=inference.method,
-        likelihood=inference.likelihood,
-        jitter=inference.jitter,
+        likelihood=likelihood,
+        jitter=jitter,
         converged=approximation.converged,
         iterations=approximation.iterations,
         log_approximation=approximation.log_marginal,
@@ -265,7 +251,7 @@ def certificate_from(
 
 
 def _test_errors(
-    problem: _learnt_prior.Problem, gaussian: Gaussian, labels: np.ndarray
+    problem: _learnt_prior.Conditioned, gaussian: Gaussian, labels: np.ndarray
 ) -> tuple[float | None, float | None]:
     """Returns the test errors of the Gaussian's draws and of its mean. An output of 0 is a mistake."""
     if not len(labels):

@@ -20,7 +20,7 @@ IN_RANDOM_ORDER = (
 _IMPLAUSIBLE = 1e-6  # A split of the labels that is rarer than this shows that the order is not random.
 
 
-class Problem(NamedTuple):
+class Conditioned(NamedTuple):
     """The bound examples' orthant, with the prior's covariances and means at the test examples."""
 
     orthant: Orthant
@@ -54,11 +54,11 @@ def refuse_ordered(labels: np.ndarray, size: int, cure: str) -> None:
 
 def problem_of(
     gram: Gram, labels: np.ndarray, size: int, likelihood: str, jitter: float, shows_progress: bool
-) -> Problem:
+) -> Conditioned:
     """The prior reads the first `size` labels and no others. Any sites give a valid one, converged or not."""
     whole = orthant_of(gram.train, labels, likelihood, jitter)
     if not size:
-        return Problem(whole, gram, np.zeros(len(gram.test_variance)))
+        return Conditioned(whole, gram, np.zeros(len(gram.test_variance)))
     kernel, m = whole.kernel, len(labels) - size
     approximation = ep.expectation_propagation(whole.prefix(size), shows_progress)
     if not np.isfinite(approximation.log_marginal):
@@ -92,7 +92,7 @@ def problem_of(
         first, second, why = conflict.args
         raise Conflict(size + first, size + second, why) from None
     learnt = gram._replace(train=train, cross=cross, test_variance=test_variance)
-    return Problem(rest._replace(centre=rest.scale * np.concatenate(means)), learnt, test_mean)
+    return Conditioned(rest._replace(centre=rest.scale * np.concatenate(means)), learnt, test_mean)
 
 
 def _less_product(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""Trains a kernel's finite network to zero training error. The theorem does not cover it."""
+"""Trains a kernel's finite network to zero training error. The theorem does not cover it.
+
+It goes by epochs and stops at a perfect fit, where `training` takes a fixed number of sampled batches.
+"""
 
 import functools
 from collections.abc import Callable
@@ -11,10 +14,12 @@ import optax
 from flax import nnx
 
 from pacbayes_jax._base.progress import progress_bar
+from pacbayes_jax.data._dataset import Labelled
 from pacbayes_jax.gp._kernels.architectures import Architecture
 from pacbayes_jax.gp._kernels.gram import padded
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO, KerasNetwork
 from pacbayes_jax.gp._kernels.networks import FiniteNetwork
+from pacbayes_jax.gp._tiles import blocks
 
 _SGD_STREAM = 2
 _NEARLY_FITTED = 0.03  # Above this error during an epoch, a pass to count the errors is not worth its time.
@@ -62,29 +67,14 @@ class Fitter:
     """Trains a classifier from several initialisations, with one compiled step. Labels are -1/+1."""
 
     def __init__(
-        self,
-        classifier: Classifier,
-        *,
-        learning_rate: float,
-        momentum: float,
-        batch_size: int,
-        max_epochs: int,
+        self, classifier: Classifier, learning_rate: float, momentum: float, batch_size: int, max_epochs: int
     ) -> None:
         self._classifier, self._batch_size, self._max_epochs = classifier, batch_size, max_epochs
         self._optimiser = optax.sgd(learning_rate, momentum)
         self._step = jax.jit(self._one_step, donate_argnums=0)
-        self._logits = jax.jit(
-            lambda weights, statistics, x: classifier.apply(weights, statistics, x, False)[0]
-        )
+        self._logits = jax.jit(lambda state, x: classifier.apply(state[0], state[1], x, False)[0])
 
-    def train(
-        self,
-        train: tuple[np.ndarray, np.ndarray],
-        test: tuple[np.ndarray, np.ndarray],
-        seed: int,
-        run: int,
-        shows_progress: bool,
-    ) -> SgdRun:
+    def train(self, train: Labelled, test: Labelled, seed: int, run: int, shows_progress: bool) -> SgdRun:
         (x, labels), rng = train, np.random.default_rng([seed, _SGD_STREAM, run])
         weights, statistics = self._classifier.init(jax.random.key(rng.integers(2**31)))
         state = (weights, statistics, self._optimiser.init(weights))
@@ -116,8 +106,6 @@ class Fitter:
 
     def _error(self, state: Any, x: np.ndarray, labels: np.ndarray) -> float:
         size = self._batch_size
-        logits = [
-            self._logits(*state[:2], padded(x[start : start + size], size).astype("f4"))
-            for start in range(0, len(x), size)
-        ]
+        batches = (padded(x[rows], size).astype("f4") for rows in blocks(len(x), size))
+        logits = [self._logits(state[:2], batch) for batch in batches]
         return float(np.mean(~(labels * np.concatenate(jax.device_get(logits))[: len(x)] > 0)))  # NaN errs.

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 from flax import nnx
@@ -11,34 +11,8 @@ from flax import nnx
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.certificates._network import LayerFunction, dense_chain
 from pacbayes_jax.models import _histograms
-
-
-class LayerChain(nnx.Module):
-    """A model whose `connect` applies each of `layers` exactly once, and holds no other weights.
-
-    That promise is what makes sampling layer by layer an exact draw of the whole network. From its first
-    dense layer on, the model is an MLP, so a pass can start at any of those.
-    """
-
-    # Examples at a time on a CPU, where larger batches' activations would fall out of the cache.
-    cpu_micro_batch: ClassVar[int | None] = None
-    layers: nnx.List
-
-    @staticmethod
-    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
-        raise NotImplementedError
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return self.connect(list(self.layers), x)
-
-
-class MLP(LayerChain):
-    """Dense layers with ReLU between."""
-
-    def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
-        self.layers = nnx.List(_dense_layers((math.prod(shape), *hidden, classes), rngs))
-
-    connect = staticmethod(dense_chain)
+from pacbayes_jax.models._convolution import valid_convolution
+from pacbayes_jax.models._mlp import MLP, LayerChain, dense_layers
 
 
 class CNN(LayerChain):
@@ -50,7 +24,7 @@ class CNN(LayerChain):
         height, width, channels = _image_shape("cnn", shape, least=6)
         convolutions = [_convolution(*sizes, 3, rngs) for sizes in itertools.pairwise((channels, 32, 64))]
         features = (height - 4) // 2 * ((width - 4) // 2) * 64
-        self.layers = nnx.List([*convolutions, *_dense_layers((features, *hidden, classes), rngs)])
+        self.layers = nnx.List([*convolutions, *dense_layers((features, *hidden, classes), rngs)])
 
     @staticmethod
     def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
@@ -71,7 +45,7 @@ class BatchNormCNN(LayerChain):
             layers.append(_convolution(inputs, outputs, side, rngs, use_bias=False))
             layers.append(nnx.BatchNorm(outputs, use_running_average=True, momentum=0.98, rngs=rngs))
         features = math.prod(((side - 4) // 2 - 4) // 2 for side in (height, width)) * 64
-        self.layers = nnx.List([*layers, *_dense_layers((features, *hidden, classes), rngs)])
+        self.layers = nnx.List([*layers, *dense_layers((features, *hidden, classes), rngs)])
 
     @staticmethod
     def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
@@ -87,7 +61,7 @@ class Histograms(LayerChain):
 
     def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
         _image_shape("histograms", shape, least=7)
-        self.layers = nnx.List(_dense_layers((_histograms.SIZE, *hidden, classes), rngs))
+        self.layers = nnx.List(dense_layers((_histograms.SIZE, *hidden, classes), rngs))
 
     @staticmethod
     def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
@@ -112,14 +86,8 @@ def _image_shape(model: str, shape: tuple[int, ...], least: int) -> tuple[int, .
 
 
 def _convolution(inputs: int, outputs: int, side: int, rngs: nnx.Rngs, use_bias: bool = True) -> nnx.Conv:
-    from pacbayes_jax.models._convolution import valid_convolution
-
     settings: dict[str, Any] = {"padding": "VALID", "conv_general_dilated": valid_convolution}
     return nnx.Conv(inputs, outputs, (side, side), use_bias=use_bias, rngs=rngs, **settings)
-
-
-def _dense_layers(widths: Sequence[int], rngs: nnx.Rngs) -> list[nnx.Linear]:
-    return [nnx.Linear(inputs, outputs, rngs=rngs) for inputs, outputs in itertools.pairwise(widths)]
 
 
 def _max_pool(x: jax.Array) -> jax.Array:

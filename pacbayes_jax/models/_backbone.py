@@ -1,15 +1,20 @@
 """A user's network as a frozen backbone and a head, so that the backbone need not run at every step."""
 
+import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pacbayes_jax._base.splitting import Halves, halves
 from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._network import Cut, Network
-from pacbayes_jax.models._traces import Traces, from_traces
+from pacbayes_jax.certificates._network import Cut, Network, backbone_caches, outputs_of
+from pacbayes_jax.models._traces import Traces, traced_network
+
+_MOST_BYTES = 2**31  # Of one set of outputs, and of all that are kept.
 
 
 def cut_of(
@@ -33,10 +38,8 @@ def _cut(
     if not (usual and exact and usual.size == exact.size):
         return None
     backs = {None: _back(network, usual), "highest": _back(network, exact)}
-    fields = from_traces(backs, network.template)
-    head = Network(
-        backs["highest"], network.init, trainable=network.trainable, kernels=network.kernels, **fields
-    )
+    same = {"init": network.init, "trainable": network.trainable, "kernels": network.kernels}
+    head = traced_network(backs, network.template, identity=backs["highest"], **same)
     return _with_front(network, exact, head, example)
 
 
@@ -90,9 +93,21 @@ def _back(network: Network, parts: Halves, *key: jax.Array) -> Traced:
 def _with_front(
     network: Network, parts: Halves, head: Network, example: jax.ShapeDtypeStruct, *key: jax.Array
 ) -> Cut:
-    trace = Traced(
-        lambda weights, x: parts.front(*jax.tree.leaves(weights), x, *key), network.template, example
-    )
-    fields, names = from_traces({None: trace, "highest": trace}, network.template), sorted(network.template)
-    front = Network(trace, network.init, trainable=(), **fields)
-    return Cut(front, tuple(names[place] for place in parts.read), parts.size, head)
+    template, names = network.template, sorted(network.template)
+    trace = Traced(lambda weights, x: parts.front(*jax.tree.leaves(weights), x, *key), template, example)
+    traces = {None: trace, "highest": trace}
+    front = traced_network(traces, template, identity=trace, init=network.init, trainable=())
+    read = tuple(names[place] for place in parts.read)
+
+    def backbone(weights: Mapping[str, Any], x: Any) -> jax.Array:
+        digest, known = hashlib.sha256(), next(iter(backbone_caches), {})
+        for array in (*(weights[name] for name in read), x):
+            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+        request = (front, digest.digest(), x.shape, x.dtype, jax.config.values["jax_default_device"])
+        if (found := known.get(request)) is None:
+            found = jax.device_put(outputs_of(front, weights, x))
+            if found.nbytes + sum(each.nbytes for each in list(known.values())) <= _MOST_BYTES:
+                known[request] = found
+        return found
+
+    return Cut(backbone, read, head, _MOST_BYTES // (4 * parts.size))

@@ -1,33 +1,19 @@
 """Finds a way to run any Flax module. The module itself is never changed."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from flax import linen, nnx
+from flax import linen
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._base.signatures import required_arguments
-from pacbayes_jax.models._functions import Functions
 from pacbayes_jax.models._initialisers import Drawing
+from pacbayes_jax.models._modules import Functions
 
 
 class ModelMismatch(InputError):
     """The module fails on examples of this shape."""
-
-
-def is_module(model: Any) -> bool:
-    """Says whether this is a Linen module, an NNX module, or builds an NNX module from `rngs` alone."""
-    if isinstance(model, linen.Module | nnx.Module):
-        return True
-    if inspect.isclass(model):
-        return issubclass(model, nnx.Module)
-    if isinstance(model, functools.partial) and inspect.isclass(model.func):
-        return is_module(model.func)
-    return required_arguments(model) == ["rngs"]
 
 
 def functions_of(
@@ -49,9 +35,8 @@ def functions_of(
             if is_linen:
                 from pacbayes_jax.models._linen import from_linen
 
-                functions = from_linen(
-                    model, unpack(np.zeros((size, *example.shape), example.dtype)), pretrained, is_forced
-                )
+                zeros = unpack(np.zeros((size, *example.shape), example.dtype))
+                functions = from_linen(model, zeros, pretrained, is_forced)
             else:
                 from pacbayes_jax.models._nnx import from_nnx
 

@@ -1,6 +1,7 @@
 """A Linen module as pure functions of a flat dictionary of arrays."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import jax
@@ -8,8 +9,7 @@ import jax.numpy as jnp
 from flax import linen
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.models import _modes
-from pacbayes_jax.models._functions import Arrays, Functions
+from pacbayes_jax.models._modules import MODE_FLAGS, Arrays, Functions, mode_arguments, with_named_axes
 
 
 def from_linen(model: linen.Module, batch: Any, pretrained: bool, is_forced: bool) -> Functions:
@@ -18,10 +18,14 @@ def from_linen(model: linen.Module, batch: Any, pretrained: bool, is_forced: boo
     module, given = model.unbind() if model.scope is not None else (model, {})
 
     def called(method: str, is_training: bool, *arguments: Any, **options: Any) -> Any:
-        call = getattr(_modes.linen_in_mode(module, is_training), method)
-        options |= _modes.mode_arguments(module, is_training)
-        with _modes.switching_layers(is_training) if is_forced else contextlib.nullcontext():
-            return _modes.with_named_axes(lambda: call(*arguments, **options))
+        call = getattr(_in_mode(module, is_training), method)
+        options |= mode_arguments(module, is_training)
+        with contextlib.ExitStack() as stack:
+            if is_forced:
+                from pacbayes_jax.models._linen_layers import switching_layers
+
+                stack.enter_context(switching_layers(is_training))
+            return with_named_axes(lambda: call(*arguments, **options))
 
     def variables(key: jax.Array) -> Any:
         return given if pretrained else called("init", False, key, jax.tree.map(jnp.zeros_like, batch))
@@ -41,9 +45,8 @@ def from_linen(model: linen.Module, batch: Any, pretrained: bool, is_forced: boo
 
     def train(arrays: Arrays, x: jax.Array, key: jax.Array) -> tuple[jax.Array, Arrays]:
         # Every stream that is not given, such as dropout's, falls back on "params".
-        output, updated = called(
-            "apply", True, nested(arrays), x, rngs={"params": key}, mutable=["batch_stats"]
-        )
+        rngs = {"params": key}
+        output, updated = called("apply", True, nested(arrays), x, rngs=rngs, mutable=["batch_stats"])
         return output, flat(updated)
 
     return Functions(
@@ -54,3 +57,11 @@ def from_linen(model: linen.Module, batch: Any, pretrained: bool, is_forced: boo
         statistics=tuple(name for name, path in paths.items() if path.startswith("batch_stats/")),
         nested=nested,
     )
+
+
+def _in_mode(module: linen.Module, is_training: bool) -> linen.Module:
+    """Returns a copy whose own field, if it has one, is switched as an argument of that name would be."""
+    fields = {field.name for field in dataclasses.fields(module)} - set(mode_arguments(module, is_training))
+    switches = [name for name in fields & MODE_FLAGS.keys() if isinstance(getattr(module, name), bool | None)]
+    values: dict[str, Any] = {name: MODE_FLAGS[name] == is_training for name in switches}
+    return module.clone(**values)

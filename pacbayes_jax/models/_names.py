@@ -12,9 +12,8 @@ def matching(pattern: str, names: Sequence[str], setting: str = "trainable") -> 
     except re.error as error:
         raise InputError(f"{setting} is {pattern!r}, which is no regular expression: {error}.") from error
     if not found:
-        raise InputError(
-            f"{setting} is {pattern!r}, which matches no parameter. They are: {', '.join(names)}."
-        )
+        listed = ", ".join(names)
+        raise InputError(f"{setting} is {pattern!r}, which matches no parameter. They are: {listed}.")
     return found
 
 

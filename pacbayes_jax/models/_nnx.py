@@ -11,8 +11,7 @@ from flax import nnx
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.tracing import is_key
-from pacbayes_jax.models import _modes
-from pacbayes_jax.models._functions import Arrays, Functions
+from pacbayes_jax.models._modules import MODE_FLAGS, Arrays, Functions, mode_arguments, with_named_axes
 
 
 def from_nnx(
@@ -24,9 +23,8 @@ def from_nnx(
     """
     is_built = isinstance(model, nnx.Module)
     if pretrained and not is_built:
-        raise InputError(
-            "A pretrained NNX module must come with its weights. Pass the module that holds them."
-        )
+        cure = "Pass the module that holds them."
+        raise InputError(f"A pretrained NNX module must come with its weights. {cure}")
     built = nnx.clone(model) if is_built else None
     found: dict[str, Any] = {}
 
@@ -35,9 +33,8 @@ def from_nnx(
 
     def taken_apart(key: jax.Array) -> Any:
         module = built if is_built else model(rngs=nnx.Rngs(key))
-        for _, layer in list(
-            nnx.iter_graph(module)
-        ):  # Flax takes a constant that is being traced for static.
+        # Flax takes a constant that is being traced for static.
+        for _, layer in list(nnx.iter_graph(module)):
             for name, value in list(vars(layer).items()) if isinstance(layer, nnx.Module) else ():
                 if isinstance(value, jax.core.Tracer):
                     setattr(layer, name, nnx.data(value))
@@ -60,7 +57,7 @@ def from_nnx(
             for index, (path, _) in enumerate(places):
                 if isinstance(variables.get(path), nnx.Param | nnx.BatchStat):
                     own = (path[-1], layers.get(path[:-1]), arrays[names[path]])
-                    arrays[names[path]] = default_value(jax.random.fold_in(key, index), *own)
+                    arrays[names[path]] = _default_value(jax.random.fold_in(key, index), *own)
         return arrays
 
     def nested(arrays: Arrays) -> Any:
@@ -79,21 +76,21 @@ def from_nnx(
     def infer(arrays: Arrays, x: jax.Array, prepare: Callable[[Any], None] = lambda module: None) -> Any:
         def run() -> Any:
             module = holding(arrays)
-            _modes.switch_nnx(module, False)
+            _switch_mode(module, False)
             prepare(module)
-            return module(x, **_modes.mode_arguments(module, False))
+            return module(x, **mode_arguments(module, False))
 
-        return _modes.with_named_axes(run)
+        return with_named_axes(run)
 
     def train(arrays: Arrays, x: jax.Array, key: jax.Array) -> tuple[jax.Array, Arrays]:
         def run() -> tuple[jax.Array, Arrays]:
             module = holding(arrays, key)
-            _modes.switch_nnx(module, True)
-            output = module(x, **_modes.mode_arguments(module, True))
+            _switch_mode(module, True)
+            output = module(x, **mode_arguments(module, True))
             updated = nnx.to_flat_state(nnx.state(module, nnx.BatchStat))
             return output, {names[path]: each.get_value() for path, each in updated if path in names}
 
-        return _modes.with_named_axes(run)
+        return with_named_axes(run)
 
     parameters, statistics = (
         tuple(names[path] for path, each in variables.items() if isinstance(each, kind))
@@ -102,7 +99,7 @@ def from_nnx(
     return Functions(init, infer, train, parameters, statistics, nested)
 
 
-def default_value(key: jax.Array, name: Any, layer: Any, like: Any) -> jax.Array:
+def _default_value(key: jax.Array, name: Any, layer: Any, like: Any) -> jax.Array:
     """Draws Flax's default for such an array, since a built NNX module has forgotten its initialisers."""
     initialisers, shape = jax.nn.initializers, like.shape
     if name in ("scale", "var"):
@@ -117,6 +114,13 @@ def default_value(key: jax.Array, name: Any, layer: Any, like: Any) -> jax.Array
         shape = (inputs, math.prod(shape) // inputs)
     gain = math.prod(shape[: -2 - len(layer.kernel_size)]) if isinstance(layer, nnx.Conv) else 1
     fan: Any = "fan_out" if name == "embedding" else "fan_in"
-    return initialisers.variance_scaling(gain, fan, "truncated_normal")(key, shape, like.dtype).reshape(
-        like.shape
-    )
+    draw = initialisers.variance_scaling(gain, fan, "truncated_normal")
+    return draw(key, shape, like.dtype).reshape(like.shape)
+
+
+def _switch_mode(module: nnx.Module, is_training: bool) -> None:
+    (type(module).train if is_training else type(module).eval)(module)  # A field may hide the method.
+    for _, layer in nnx.iter_graph(module):
+        for name, in_training in MODE_FLAGS.items():
+            if isinstance(layer, nnx.Module) and isinstance(vars(layer).get(name), bool):
+                setattr(layer, name, in_training == is_training)

@@ -1,5 +1,6 @@
 """The shipped architectures as networks whose layers are known, which makes certifying them much faster."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,11 +12,13 @@ from flax import nnx
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._network import Layer, Network
-from pacbayes_jax.models._architectures import MODELS
+from pacbayes_jax.certificates._network import Cut, Layer, Network, dense_chain, input_of, outputs_of
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
+from pacbayes_jax.models._mlp import MLP, LayerChain
 from pacbayes_jax.models._names import matching
 from pacbayes_jax.models._nnx import from_nnx
+
+_MOST_FEATURE_BYTES = 2**29
 
 
 def shipped(name: str, x: Any, *, hidden: Sequence[int], outputs: int, trainable: str = "") -> Network:
@@ -33,8 +36,6 @@ def shipped(name: str, x: Any, *, hidden: Sequence[int], outputs: int, trainable
         The network. Its arrays are named `layers/<i>/kernel` and `layers/<i>/bias`, and its outputs have
         the shape (examples, outputs).
     """
-    if name not in MODELS:
-        raise InputError(f"There is no model {name!r}. The shipped ones are: {', '.join(MODELS)}.")
     return shipped_network(name, tuple(x.shape[1:]), tuple(hidden), outputs, trainable)
 
 
@@ -47,7 +48,7 @@ def shipped_network(
     trainable: str = "",
     drawing: Drawing = DRAWINGS[0],
 ) -> Network:
-    build = functools.partial(MODELS[name], shape, hidden, outputs)
+    build = functools.partial(_architecture(name), shape, hidden, outputs)
     whole, model = from_nnx(build), nnx.eval_shape(lambda: build(nnx.Rngs(0)))
     template = jax.eval_shape(whole.init, jax.random.key(0))
     layers, normalisers = zip(
@@ -80,7 +81,7 @@ def shipped_network(
         return model.connect([functools.partial(through, index) for index in range(len(layers))], x), updated
 
     identity = (name, shape, hidden, outputs)
-    return Network(
+    network = Network(
         identity,
         init=functools.partial(_initial_weights, identity, drawing),
         apply=apply,
@@ -93,6 +94,39 @@ def shipped_network(
         statistics=statistics,
         variables=whole.nested,
     )
+    return dataclasses.replace(network, cut=functools.partial(_cut, network))
+
+
+def _architecture(name: str) -> Callable[..., LayerChain]:
+    if name == "mlp":
+        return MLP
+    from pacbayes_jax.models._architectures import MODELS  # The others need convolutions or histograms.
+
+    if name not in MODELS:
+        raise InputError(f"There is no model {name!r}. The shipped ones are: {', '.join(MODELS)}.")
+    return MODELS[name]
+
+
+def _cut(network: Network, changing: frozenset[str], in_training: bool) -> Cut | None:
+    """Cuts before the first layer that changes, if the rest is an MLP and the network is more than that."""
+    fixed = next((i for i, layer in enumerate(network.layers) if changing & set(layer.names)), 0)
+    layers, identity = network.layers[fixed:], (network.identity, fixed)
+    is_shorter = fixed or network.connect is not dense_chain
+    if not (is_shorter and all(layer.is_dense for layer in layers)):
+        return None
+
+    def apply(weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
+        return dense_chain([functools.partial(layer.apply, weights) for layer in layers], x)
+
+    def backbone(weights: Mapping[str, Any], x: Any) -> jax.Array:
+        to_head = functools.partial(input_of, network, fixed)
+        front = dataclasses.replace(network, identity=("backbone", identity), apply=to_head)
+        return jax.device_put(outputs_of(front, weights, x))
+
+    head = Network(identity, network.init, apply, network.trainable, network.template, layers)
+    read = tuple(name for layer in network.layers[:fixed] for name in layer.names)
+    width = network.template[layers[0].names[1]].shape[0]
+    return Cut(backbone, read, head, _MOST_FEATURE_BYTES // (4 * width))
 
 
 def _layer(module: nnx.Module, prefix: str) -> tuple[Layer, Callable[..., tuple[jax.Array, Weights]]]:
@@ -121,4 +155,4 @@ def _initial_weights(identity: tuple[Any, ...], drawing: Drawing, key: jax.Array
 @compiled(static=1)
 def _drawn(identity: tuple[Any, ...], key: jax.Array) -> Weights:
     name, *sizes = identity
-    return from_nnx(functools.partial(MODELS[name], *sizes)).init(key)
+    return from_nnx(functools.partial(_architecture(name), *sizes)).init(key)

@@ -7,12 +7,13 @@ import jax
 
 from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.certificates._distributions import Weights
+from pacbayes_jax.certificates._network import Network
 
 Traces = Mapping[str | None, Traced]  # Of one example, by the precision of its matrix products.
 
 
-def from_traces(traces: Traces, template: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the fields of a network that follow from its traces."""
+def traced_network(traces: Traces, template: Mapping[str, Any], **fields: Any) -> Network:
+    """`fields` are those of a `Network` that do not follow from its traces."""
 
     def apply(weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
         trace = traces["highest" if jax.config.values["jax_default_matmul_precision"] else None]
@@ -22,4 +23,6 @@ def from_traces(traces: Traces, template: Mapping[str, Any]) -> dict[str, Any]:
         places = {sorted(template).index(name): product for name, product in products.items()}
         return traces["highest"].run(places, dict(weights), x)
 
-    return {"apply": apply, "apply_to_one": apply_to_one, "trace": traces["highest"], "template": template}
+    return Network(
+        apply=apply, apply_to_one=apply_to_one, trace=traces["highest"], template=template, **fields
+    )

@@ -14,10 +14,11 @@ from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax._base.tracing import Traced, call_compiled, is_key
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._network import Cut, Network, example_like
-from pacbayes_jax.models._flax import functions_of, is_module
+from pacbayes_jax.models._flax import functions_of
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
+from pacbayes_jax.models._modules import is_module
 from pacbayes_jax.models._names import matching
-from pacbayes_jax.models._traces import from_traces
+from pacbayes_jax.models._traces import traced_network
 
 _LEAST_KERNEL_WEIGHTS = 2**14  # Drawing fewer for each batch is quick as it is.
 # As a share of the kernels' weights. The others are drawn for each example, in 15 times as many draws.
@@ -64,9 +65,8 @@ def users_network(
     moving = matching(trainable, [name for name in functions.parameters if name in floats])
 
     def widened(arrays: Mapping[str, Any]) -> Weights:
-        return {
-            name: jnp.asarray(each, jnp.float32 if name in floats else None) for name, each in arrays.items()
-        }
+        kinds = dict.fromkeys(floats, jnp.float32)
+        return {name: jnp.asarray(each, kinds.get(name)) for name, each in arrays.items()}
 
     def rounded(weights: Mapping[str, jax.Array]) -> Weights:
         return {name: each.astype(narrow.get(name, each.dtype)) for name, each in weights.items()}
@@ -95,12 +95,13 @@ def users_network(
 
     key, training = jax.random.key(0, impl="threefry2x32"), None
     with contextlib.suppress(InputError):  # It is raised again if that mode is ever needed.
-        training = Traced(
-            in_training, template, jax.ShapeDtypeStruct((2, *example.shape), example.dtype), key
-        )
+        pair = jax.ShapeDtypeStruct((2, *example.shape), example.dtype)
+        training = Traced(in_training, template, pair, key)
     # A frozen layer's statistics stay frozen, and there is one mode for the whole module.
     can_train = _owners(functions.statistics) <= _owners(moving) or not trainable
-    network = Network(
+    network = traced_network(
+        traces,
+        template,
         identity=(traces["highest"], training, can_train),
         init=init if pretrained else _compiled_init(init, drawing),
         trainable=moving,
@@ -110,7 +111,6 @@ def users_network(
         initialisation="pretrained" if pretrained else "defaults" if isinstance(model, nnx.Module) else "own",
         types=tuple(narrow.items()),
         variables=lambda weights: functions.nested(rounded(weights)),
-        **from_traces(traces, template),
     )
 
     @functools.cache
@@ -146,58 +146,6 @@ def _compiled_init(init: Callable[[jax.Array], Weights], drawing: Drawing) -> Ca
             return call_compiled(traced(key.dtype), key)
 
     return draw
-
-
-def classifier(network: Network, names: Sequence[str], keeps_all: bool) -> tuple[Network, tuple[str, ...]]:
-    """Returns the network with one logit for each class, and the names of those classes.
-
-    Where labels are the numbers of outputs, every output is a class, whether or not it occurs: to pick
-    outputs by the labels would let the prior see them. Only a stored run may say that it did not keep all.
-    """
-    assert network.trace
-    shape = network.trace.output.shape
-    is_numbered = len(shape) == 1 and all(name.isdecimal() and int(name) < shape[0] for name in names)
-    if shape in ((), (1,)) and len(names) == 2:
-        return _with_columns(network, None), tuple(names)
-    if shape == (len(names),):
-        return network, tuple(names)
-    if is_numbered and keeps_all:
-        return network, tuple(map(str, range(shape[0])))
-    if is_numbered:
-        return _with_columns(network, tuple(map(int, names))), tuple(names)
-    raise InputError(
-        f"For one example the model returns shape {(1, *shape)}, but the labels have {len(names)} classes. "
-        f"Make it return (1, {len(names)}) logits, or declare a class for each output."
-    )
-
-
-def _with_columns(network: Network, columns: tuple[int, ...] | None) -> Network:
-    """Picks these outputs. With None, the one output becomes the second of two logits, against 0."""
-
-    def logits(output: jax.Array) -> jax.Array:
-        return output[:, jnp.array(columns)] if columns else jnp.pad(output.reshape(-1, 1), [(0, 0), (1, 0)])
-
-    def in_training(*arguments: Any) -> tuple[jax.Array, Weights]:
-        assert network.apply_in_training
-        outputs, statistics = network.apply_in_training(*arguments)
-        return logits(outputs), statistics
-
-    def apply_to_one(*arguments: Any) -> jax.Array:
-        assert network.apply_to_one
-        return logits(network.apply_to_one(*arguments)[None])[0]
-
-    def cut(changing: frozenset[str], in_training: bool) -> Cut | None:
-        found = network.cut and network.cut(changing, in_training)
-        return found._replace(head=_with_columns(found.head, columns)) if found else None
-
-    return dataclasses.replace(
-        network,
-        cut=cut,
-        apply_to_one=apply_to_one,
-        identity=(network.identity, columns),
-        apply=lambda weights, x: logits(network.apply(weights, x)),
-        apply_in_training=network.apply_in_training and in_training,
-    )
 
 
 def _owners(names: Sequence[str]) -> set[str]:

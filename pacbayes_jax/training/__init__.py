@@ -1,14 +1,8 @@
 """Trains a posterior from any prior, with any optax optimiser. Nothing here can make a certificate false."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
-from pacbayes_jax._base.lazy import imported_on_use as _imported_on_use
-
-if _TYPE_CHECKING:
-    from pacbayes_jax.training._by_hand import init, step
-    from pacbayes_jax.training._objectives import Objective, bbb, pb_classic, pb_kl, pb_lambda, pb_quad
-    from pacbayes_jax.training._step import Metrics, State, posterior
-    from pacbayes_jax.training._surrogates import bounded_cross_entropy, cross_entropy, soft_error
+from pacbayes_jax.training._objectives import Objective, bbb, pb_classic, pb_kl, pb_lambda, pb_quad
+from pacbayes_jax.training._step import Metrics, State, init, posterior, step
+from pacbayes_jax.training._surrogates import bounded_cross_entropy, cross_entropy, soft_error
 
 __all__ = [
     "Metrics",
@@ -26,11 +20,3 @@ __all__ = [
     "soft_error",
     "step",
 ]
-
-__getattr__, __dir__ = _imported_on_use(
-    __name__,
-    dict.fromkeys(__all__, "._objectives")
-    | dict.fromkeys(("Metrics", "State", "posterior"), "._step")
-    | dict.fromkeys(("init", "step"), "._by_hand")
-    | dict.fromkeys(("bounded_cross_entropy", "cross_entropy", "soft_error"), "._surrogates"),
-)

@@ -1,6 +1,7 @@
 """The procedure released with "PAC-Bayes with Backprop". It trains the prior too, so it certifies nothing."""
 
 import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,16 @@ from pacbayes_jax.certificates._distributions import Distribution, Weights
 from pacbayes_jax.certificates._losses import Loss
 from pacbayes_jax.certificates._network import Examples, Network
 from pacbayes_jax.training._recipe import PosteriorLearner, Run
-from pacbayes_jax.training._step import Parameters, Slopes, State, zeros
+from pacbayes_jax.training._step import Evaluation, Parameters, State, zeros
 from pacbayes_jax.training._surrogates import bounded_cross_entropy
+
+
+class MovingParameters(NamedTuple):
+    """The posterior's `Parameters`, and how far the prior has moved from its start."""
+
+    offset: Weights
+    log_ratio: Weights
+    prior_offset: Weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,22 +30,22 @@ class MovingPriorLearner(PosteriorLearner):
 
     has_softplus: bool = False
 
-    def start(self, network: Network, prior: Distribution) -> Parameters:
-        return super().start(network, prior)._replace(prior_offset=zeros(prior, prior.scale))
+    def start(self, network: Network, prior: Distribution) -> MovingParameters:
+        return MovingParameters(*(zeros(prior, prior.scale) for _ in MovingParameters._fields))
 
-    def slopes(
+    def evaluate(
         self, network: Network, run: Run, state: State, batch: Examples, key: jax.Array, pool: jax.Array
-    ) -> tuple[Slopes, Weights]:
-        offset, log_ratio, prior_offset = state.parameters
-        from_moved = Parameters(jax.tree.map(jnp.subtract, offset, prior_offset), log_ratio, {})
+    ) -> tuple[Evaluation, Weights]:
+        offset, log_ratio, prior_offset = MovingParameters._make(state.parameters)
+        from_moved = Parameters(jax.tree.map(jnp.subtract, offset, prior_offset), log_ratio)
         run, state = run._replace(prior=moved_prior(run.prior, state)), state._replace(parameters=from_moved)
-        found, _ = super().slopes(network, run, state, batch, key, pool)
-        gradient = found.gradient._replace(prior_offset=jax.tree.map(jnp.negative, found.pull))
+        found, _ = super().evaluate(network, run, state, batch, key, pool)
+        gradient = MovingParameters._make([*found.gradient, jax.tree.map(jnp.negative, found.kl_gradient)])
         for name, scale in _scales(run.prior, log_ratio).items() if self.has_softplus else ():
             gradient.log_ratio[name] *= -jnp.expm1(-scale) / scale  # That is d ln(scale) / d rho.
         return found._replace(gradient=gradient), {}
 
-    def updated(self, prior: Distribution, parameters: Parameters, updates: Parameters) -> Parameters:
+    def updated(self, prior: Distribution, parameters: MovingParameters, updates: MovingParameters) -> Any:
         steps = dict(updates.log_ratio)
         for name, scale in _scales(prior, parameters.log_ratio).items() if self.has_softplus else ():
             # softplus(rho + step) - softplus(rho), in a form that keeps a tiny step's digits.
@@ -50,7 +59,8 @@ def _scales(prior: Distribution, log_ratio: Weights) -> Weights:
 
 
 def moved_prior(prior: Distribution, state: State) -> Distribution:
-    moved = {name: prior.loc[name] + offset for name, offset in state.parameters.prior_offset.items()}
+    offsets = MovingParameters._make(state.parameters).prior_offset
+    moved = {name: prior.loc[name] + offset for name, offset in offsets.items()}
     return dataclasses.replace(prior, loc=prior.loc | moved)
 
 

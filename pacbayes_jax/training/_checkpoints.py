@@ -110,9 +110,8 @@ def _checkpointer() -> Any:
 
 
 def _newest_first(folder: Path) -> list[Path]:
-    return sorted(
-        (path for path in folder.glob("*") if path.name.isdigit()), key=lambda path: -int(path.name)
-    )
+    numbered = [path for path in folder.glob("*") if path.name.isdigit()]
+    return sorted(numbered, key=lambda path: -int(path.name))
 
 
 def _named(snapshot: Snapshot) -> dict[str, Any]:

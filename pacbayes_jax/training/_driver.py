@@ -1,23 +1,18 @@
 """Drives runs to the end of a stage. `fit`, `train` and `sweep` all train through this one loop."""
 
-import contextlib
 import dataclasses
 import logging
-import signal
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from pacbayes_jax._base.compiling import forget_old_traces
-from pacbayes_jax._base.errors import RunError
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.certificates._distributions import Distribution
-from pacbayes_jax.training._grid import Grid, Layout, Moment
+from pacbayes_jax.training._grid import Grid, Layout
 from pacbayes_jax.training._recipe import Recipe, Run, initial_state, posterior_of
 from pacbayes_jax.training._sampling import TrainingData
 from pacbayes_jax.training._step import State
@@ -58,23 +53,15 @@ class Position:
 
 
 class Observer:
-    """The callbacks of training. These do nothing, and a subclass keeps metrics and checkpoints.
-
-    `log` and `save` are called on threads of their own, while training goes on.
-    """
-
-    keeps_metrics = False
-    keeps_checkpoints = False
-    saves_end = False
+    """Follows training and keeps nothing. `Recording` keeps metrics and checkpoints."""
 
     def restore(self, fresh: Position) -> Position:
         return fresh
 
-    def log(self, positions: Sequence[Position], moment: Moment) -> None:
-        """Gets all the runs at once, those that have diverged too. Their states are in `moment` alone."""
-
-    def save(self, position: Position) -> None:
-        pass
+    def follow(self, chunks: Iterator[int], grid: Grid, positions: list[Position], pace: Pace) -> None:
+        """Training goes on only as `chunks` is read. It yields the number of steps that are done."""
+        for _ in chunks:
+            pass
 
 
 class Trained(NamedTuple):
@@ -119,19 +106,17 @@ def outcome(position: Position) -> Trained | Diverged:
 
 
 def _drive(positions: list[Position], observer: Observer, pace: Pace, layout: Layout) -> None:
-    stage, done, counted = positions[0].stage, int(positions[0].state.step), time.monotonic()
+    stage, start, started = positions[0].stage, int(positions[0].state.step), time.monotonic()
     label = stage.name if len(positions) == 1 else f"{stage.name} x {len(positions)}"
-    if done:
-        _log.info("Resuming %s from step %d of %d", label, done, stage.steps)
-    if done >= stage.steps:
+    if start:
+        _log.info("Resuming %s from step %d of %d", label, start, stage.steps)
+    if start >= stage.steps:
         return
     grid = Grid(stage.recipe, [(each.stage.run, each.state) for each in positions], stage.data, layout)
-    chunk = pace.chunk_steps or grid.block_length
 
-    bar = progress_bar(label=label, shown=pace.progress, total=stage.steps, initial=done)
-    with bar, _stop_requests(observer.keeps_checkpoints) as stop, ThreadPoolExecutor(2) as threads:
-        scribe = _Scribe(grid, positions, observer, threads)
-        while done < stage.steps and not stop.is_set():
+    def chunks() -> Iterator[int]:
+        chunk, done, counted = pace.chunk_steps or grid.block_length, start, started
+        while done < stage.steps:
             count = min(chunk, stage.steps - done, pace.log_every - done % pace.log_every)
             chunk_started = time.monotonic()
             grid.advance(count)
@@ -140,82 +125,16 @@ def _drive(positions: list[Position], observer: Observer, pace: Pace, layout: La
                 position.diverged_at = diverged_at
                 position.seconds += (now - counted) / len(positions)
             if all(diverged):
-                break
+                return
             if not pace.chunk_steps:
                 affordable = min(4 * chunk, int(count * _CHUNK_SECONDS / (now - chunk_started)))
                 chunk = max(1, affordable // grid.block_length) * grid.block_length
             done, counted = done + count, now
             bar.set_postfix(objective=float(grid.objectives()[np.equal(diverged, 0)].min()), refresh=False)
             bar.update(count)
+            yield done
 
-            is_last = done == stage.steps
-            if observer.keeps_metrics and (is_last or done % pace.log_every == 0):
-                scribe.log()
-            if observer.keeps_checkpoints and (scribe.is_due(pace) or (is_last and observer.saves_end)):
-                scribe.save(done)
-        scribe.wait()
-        if stop.is_set():
-            scribe.save(done)
-            scribe.wait()
-    if stop.is_set():
-        raise RunError(f"Stopped at step {done} of {stage.name}, and saved. Run the same command to resume.")
+    with progress_bar(label=label, shown=pace.progress, total=stage.steps, initial=start) as bar:
+        observer.follow(chunks(), grid, positions, pace)
     for position, state in zip(positions, grid.moment().states_on_host(), strict=True):
         position.state = state
-
-
-class _Scribe:
-    """Takes metrics and checkpoints on other threads, so that the devices need not wait for either.
-
-    At most one row and one checkpoint are under way, which bounds the memory that they hold.
-    """
-
-    def __init__(self, grid: Grid, positions: list[Position], observer: Observer, threads: Executor) -> None:
-        self._grid, self._positions, self._observer, self._threads = grid, positions, observer, threads
-        self._saved_step, self._saved_time = int(positions[0].state.step), time.monotonic()
-        self._logging: Future[None] = Future()
-        self._logging.set_result(None)
-        self._saving = self._logging
-
-    def is_due(self, pace: Pace) -> bool:
-        """A slow disk delays the next checkpoint, and not training, unless every chunk is to be saved."""
-        if self._saving.done() or not pace.checkpoint_seconds:
-            self._saving.result()  # A failed write is raised here.
-            return time.monotonic() - self._saved_time >= pace.checkpoint_seconds
-        return False
-
-    def log(self) -> None:
-        self._logging.result()
-        self._logging = self._threads.submit(self._observer.log, *self._now())
-
-    def save(self, step: int) -> None:
-        if step != self._saved_step:
-            self._saving.result()
-            self._saving = self._threads.submit(self._write, *self._now(), self._logging)
-            self._saved_step, self._saved_time = step, time.monotonic()
-
-    def wait(self) -> None:
-        self._logging.result()
-        self._saving.result()
-
-    def _now(self) -> tuple[list[Position], Moment]:
-        return [dataclasses.replace(position) for position in self._positions], self._grid.moment()
-
-    def _write(self, positions: list[Position], moment: Moment, row: Future[None]) -> None:
-        row.result()  # A resumed run never writes the rows before its checkpoint again.
-        for position, state in zip(positions, moment.states_on_host(), strict=True):
-            if not position.diverged_at:
-                self._observer.save(dataclasses.replace(position, state=state))
-
-
-@contextlib.contextmanager
-def _stop_requests(can_save: bool) -> Iterator[threading.Event]:
-    """Turns SIGTERM and Ctrl-C into a request, which the loop answers between chunks with a checkpoint."""
-    requested = threading.Event()
-    is_main_thread = threading.current_thread() is threading.main_thread()  # Only it may set handlers.
-    signals = (signal.SIGTERM, signal.SIGINT) if is_main_thread and can_save else ()
-    previous = {number: signal.signal(number, lambda *_: requested.set()) for number in signals}
-    try:
-        yield requested
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

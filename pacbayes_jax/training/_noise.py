@@ -22,9 +22,8 @@ def noise_pool(prior: Distribution) -> jax.Array:
 
 @compiled(static=2)
 def _pool(family: NoiseFamily, size: int) -> jax.Array:
-    return family.sample(
-        jax.random.fold_in(jax.random.key(0, impl="threefry2x32"), _STREAM), (size,), jnp.float32
-    )
+    key = jax.random.fold_in(jax.random.key(0, impl="threefry2x32"), _STREAM)
+    return family.sample(key, (size,), jnp.float32)
 
 
 def pooled_noise(key: jax.Array, pool: jax.Array, like: Weights) -> Weights:

@@ -24,12 +24,14 @@ def _cosine(step: jax.Array, steps: jax.Array) -> Any:
     return optax.cosine_decay_schedule(1.0, 1)(step / steps)
 
 
+def _warmup_cosine(step: jax.Array, steps: jax.Array) -> Any:
+    return _cosine(step, steps) * jnp.minimum(1, (step + 1) / (_WARM_UP * steps))
+
+
 SCHEDULES: dict[str, Schedule] = {
     "constant": lambda step, steps: jnp.float32(1),
     "cosine": _cosine,
-    "warmup_cosine": lambda step, steps: (
-        _cosine(step, steps) * jnp.minimum(1, (step + 1) / (_WARM_UP * steps))
-    ),
+    "warmup_cosine": _warmup_cosine,
 }
 
 

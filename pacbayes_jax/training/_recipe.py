@@ -18,7 +18,7 @@ from pacbayes_jax.training._noise import pooled_noise
 from pacbayes_jax.training._objectives import Objective
 from pacbayes_jax.training._optimizers import Optimizer
 from pacbayes_jax.training._sampling import TrainingData, minibatch
-from pacbayes_jax.training._step import Metrics, Parameters, Slopes, State
+from pacbayes_jax.training._step import Evaluation, Metrics, Parameters, State
 
 if TYPE_CHECKING:
     from pacbayes_jax.models._images import Augmentation
@@ -46,26 +46,23 @@ class PosteriorLearner:
 
     integrates_last_layer: bool = False
 
-    def start(self, network: Network, prior: Distribution) -> Parameters:
-        return Parameters(_step.zeros(prior, prior.scale), _step.zeros(prior, prior.scale), {})
+    def start(self, network: Network, prior: Distribution) -> Any:
+        return _step.at_prior(prior)
 
-    def slopes(
+    def evaluate(
         self, network: Network, run: Run, state: State, batch: Examples, key: jax.Array, pool: jax.Array
-    ) -> tuple[Slopes, Weights]:
+    ) -> tuple[Evaluation, Weights]:
         """Also returns BatchNorm's new statistics, of which a posterior has none."""
         assert run.objective
         noise = pooled_noise(key, pool, state.parameters.log_ratio)
         integrated = network.layers[-1].names if self.integrates_last_layer else ()
-        return _step.slopes(
+        found = _step.evaluate(
             network, run.prior, state.parameters, noise, batch, run.loss, run.objective, state.lam, integrated
-        ), {}
+        )
+        return found, {}
 
-    def updated(self, prior: Distribution, parameters: Parameters, updates: Parameters) -> Parameters:
+    def updated(self, prior: Distribution, parameters: Any, updates: Any) -> Any:
         return optax.apply_updates(parameters, updates)
-
-    @property
-    def changes_inputs(self) -> bool:
-        return False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,16 +73,15 @@ class PlainLearner:
     augmentation: "Augmentation | None" = None
 
     def start(self, network: Network, prior: Distribution) -> Parameters:
-        return Parameters(_step.zeros(prior, network.trainable + network.statistics), {}, {})
+        return Parameters(_step.zeros(prior, network.trainable + network.statistics), {})
 
-    def slopes(
+    def evaluate(
         self, network: Network, run: Run, state: State, batch: Examples, key: jax.Array, pool: jax.Array
-    ) -> tuple[Slopes, Weights]:
+    ) -> tuple[Evaluation, Weights]:
         if self.augmentation:
             key, augmentation_key = jax.random.split(key)
-            batch = batch._replace(
-                x=self.augmentation.fading(augmentation_key, batch.x, state.step / run.steps)
-            )
+            augmented = self.augmentation.fading(augmentation_key, batch.x, state.step / run.steps)
+            batch = batch._replace(x=augmented)
         centre, in_training = run.prior.loc, network.apply_in_training
         weights = {name: centre[name] + offset for name, offset in state.parameters.offset.items()}
 
@@ -94,24 +90,16 @@ class PlainLearner:
             logits, statistics = in_training(centre | weights, batch.x, key, self.dropout)
             return run.loss(logits, batch.y).mean(), statistics
 
+        statistics: Weights = {}
         if in_training and (network.trace or network.statistics or self.dropout):
             (loss, statistics), gradient = jax.value_and_grad(loss_of, has_aux=True)(weights)
         else:
-            statistics, (loss, (gradient, _)) = (
-                {},
-                _step.batch_loss(network, centre, (weights, {}), batch, run.loss),
-            )
-        return Slopes(
-            Parameters(gradient, {}, {}), {}, state.lam, Metrics(loss, loss, jnp.float32(0))
-        ), statistics
+            loss, (gradient, _) = _step.batch_loss(network, centre, (weights, {}), batch, run.loss)
+        metrics = Metrics(loss, loss, jnp.float32(0))
+        return Evaluation(Parameters(gradient, {}), {}, state.lam, metrics), statistics
 
-    def updated(self, prior: Distribution, parameters: Parameters, updates: Parameters) -> Parameters:
+    def updated(self, prior: Distribution, parameters: Parameters, updates: Parameters) -> Any:
         return optax.apply_updates(parameters, updates)
-
-    @property
-    def changes_inputs(self) -> bool:
-        """Says whether the layers see other inputs at each step, so that none can be applied ahead."""
-        return bool(self.dropout or self.augmentation)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -175,7 +163,7 @@ def one_step(recipe: Recipe, run: Run, state: State, data: TrainingData, pool: j
     batch = minibatch(batch_key, data, recipe.batch_size)
     if recipe.batch_sharding:
         batch = jax.lax.with_sharding_constraint(batch, recipe.batch_sharding)
-    found, statistics = recipe.learner.slopes(recipe.network, run, state, batch, noise_key, pool)
+    found, statistics = recipe.learner.evaluate(recipe.network, run, state, batch, noise_key, pool)
 
     rate = run.learning_rate * recipe.optimizer.schedule(state.step, run.steps)
     updates, optimizer = recipe.optimizer.build(rate, run.momentum).update(
@@ -183,9 +171,8 @@ def one_step(recipe: Recipe, run: Run, state: State, data: TrainingData, pool: j
         state.optimizer,
         _as_optimised(recipe, run, state.parameters),
     )
-    parameters = recipe.learner.updated(
-        run.prior, state.parameters, _by_unit(recipe, run, jnp.multiply, updates)
-    )
+    updates = _by_unit(recipe, run, jnp.multiply, updates)
+    parameters = recipe.learner.updated(run.prior, state.parameters, updates)
     centre, decay = run.prior.loc, recipe.optimizer.weight_decay
     for name, offset in state.parameters.offset.items():
         if decay and offset.ndim > 1:
@@ -203,17 +190,16 @@ def _as_optimised(recipe: Recipe, run: Run, parameters: Parameters) -> Parameter
     """An optimiser that reads the parameters gets a plain network's weights, or a posterior's offsets."""
     if run.prior.scale:
         return _by_unit(recipe, run, jnp.divide, parameters)
-    return parameters._replace(
-        offset={name: run.prior.loc[name] + each for name, each in parameters.offset.items()}
-    )
+    return Parameters({name: run.prior.loc[name] + each for name, each in parameters.offset.items()}, {})
 
 
 def _by_unit(recipe: Recipe, run: Run, operation: Callable[..., jax.Array], tree: Any) -> Parameters:
     """Multiplies or divides the locations by the unit that the optimiser moves them in."""
     if not (recipe.optimizer.in_prior_units and run.prior.scale):
         return tree
-    offset, prior_offset = (
-        {name: operation(array, run.prior.scale[name]) for name, array in part.items()}
-        for part in (tree.offset, tree.prior_offset)
-    )
-    return Parameters(offset, tree.log_ratio, prior_offset)
+    locations = {
+        field: {name: operation(array, run.prior.scale[name]) for name, array in arrays.items()}
+        for field, arrays in tree._asdict().items()
+        if field != "log_ratio"
+    }
+    return tree._replace(**locations)

@@ -36,9 +36,8 @@ def minibatch(key: jax.Array, data: TrainingData, batch_size: int) -> Examples:
     if isinstance(data, WeightedExamples):
         bits = jax.random.bits(key, (min(batch_size, size),), jnp.uint32)
         return data.take(jnp.searchsorted(data.thresholds, bits, side="right", method="scan_unrolled"))
-    return data.take(
-        jnp.arange(size) if batch_size >= size else jax.random.randint(key, (batch_size,), 0, size)
-    )
+    rows = jnp.arange(size) if batch_size >= size else jax.random.randint(key, (batch_size,), 0, size)
+    return data.take(rows)
 
 
 def example_weights(labels: np.ndarray, groups: np.ndarray | None, balances: bool) -> np.ndarray | None:

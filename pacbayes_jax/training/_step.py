@@ -1,6 +1,6 @@
-"""The state of a posterior's training, and the gradient that moves it."""
+"""One step of a posterior's training. `fit` and the public `step` both descend the gradient of `evaluate`."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -10,22 +10,22 @@ import optax
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.certificates._distributions import Distribution, Weights, ready
 from pacbayes_jax.certificates._losses import Loss
-from pacbayes_jax.certificates._network import Examples, Network
+from pacbayes_jax.certificates._network import Examples, Network, scaled
 from pacbayes_jax.training._objectives import Objective, next_lambda
+from pacbayes_jax.training._surrogates import bounded_cross_entropy
 
 _DIVERGED_LOSS = 1e6  # A blow-up can kill every ReLU and then stay finite.
+_DEFAULT_LOSS = bounded_cross_entropy()
 
 
 class Parameters(NamedTuple):
     """What the optimiser moves: loc = prior loc + offset, and scale = prior scale * exp(log_ratio).
 
-    Measuring from the prior keeps float32's digits where the KL needs them. A plain network has offsets
-    alone, and only the released procedure, which is no certificate, has a `prior_offset`.
+    Measuring from the prior keeps float32's digits where the KL needs them. A plain network has no ratios.
     """
 
     offset: Weights
     log_ratio: Weights
-    prior_offset: Weights
 
 
 class Metrics(NamedTuple):
@@ -60,13 +60,77 @@ class State(NamedTuple):
     diverged_at: jax.Array
 
 
-class Slopes(NamedTuple):
-    """The objective's gradient, with the part of it that pulls the locations back to the prior."""
+class Evaluation(NamedTuple):
+    """The objective on one minibatch. `kl_gradient` is the KL's part of the gradient by the offsets."""
 
-    gradient: Parameters
-    pull: Weights
+    gradient: Any
+    kl_gradient: Weights
     lam: jax.Array
     metrics: Metrics
+
+
+def init(prior: Distribution, optimizer: optax.GradientTransformation) -> State:
+    """Starts training, with the posterior equal to the prior.
+
+    Args:
+        prior: Any distribution, such as an earlier posterior. Only its random arrays are trained.
+        optimizer: Any optax transformation. It moves the locations' offsets from the prior and the
+            logarithms of the scales' ratios, so weight decay pulls towards the prior.
+
+    Returns:
+        The state at step 0.
+    """
+    if not prior.scale:
+        raise InputError("The prior has no random array, so there is nothing to train. Give one a scale.")
+    parameters = at_prior(prior)
+    return first_state(parameters, optimizer.init(parameters))
+
+
+def step(
+    key: jax.Array,
+    state: State,
+    batch: tuple[Any, Any],
+    *,
+    network: Network,
+    prior: Distribution,
+    optimizer: optax.GradientTransformation,
+    objective: Objective | Callable[[jax.Array, jax.Array], jax.Array],
+    loss: Loss = _DEFAULT_LOSS,
+) -> tuple[State, Metrics]:
+    """Takes one step, with one draw of the weights. It is pure, so you may `jit`, `scan` and `vmap` it.
+
+    Args:
+        key: A JAX random key for this step's draw.
+        state: The state from `init`, or from the last step.
+        batch: The inputs and their targets, with a row for each example. uint8 inputs are divided by 255.
+            Any examples will do, augmented ones too.
+        network: The network whose weights the prior describes.
+        prior: The prior that `init` was given.
+        optimizer: The transformation that `init` was given.
+        objective: A shipped objective, or any function in JAX from the mean loss and the KL to a scalar.
+        loss: A function with a gradient, from the outputs and the targets to one loss for each example. The
+            default is `bounded_cross_entropy()`.
+
+    Returns:
+        The next state, and this step's metrics.
+    """
+    of_function = Objective(lambda loss, kl, lam: objective(loss, kl))
+    formula = objective if isinstance(objective, Objective) else of_function
+    data = jax.tree.map(jnp.asarray, Examples(scaled(batch[0]), batch[1]))
+    noise = Distribution(zeros(prior, prior.scale), dict.fromkeys(prior.scale, 1.0), prior.family).sample(key)
+
+    def value_fn(parameters: Parameters) -> jax.Array:
+        """Returns the objective in a form that a line search can differentiate."""
+        still = jax.lax.stop_gradient(parameters)
+        there = evaluate(network, prior, still, noise, data, loss, formula, state.lam)
+        return there.metrics.objective + optax.tree.vdot(there.gradient, optax.tree.sub(parameters, still))
+
+    found = evaluate(network, prior, state.parameters, noise, data, loss, formula, state.lam)
+    extras = {"value": found.metrics.objective, "grad": found.gradient, "value_fn": value_fn}
+    update = optax.with_extra_args_support(optimizer).update
+    updates, optimizer_state = update(found.gradient, state.optimizer, state.parameters, **extras)
+    parameters = optax.apply_updates(state.parameters, updates)
+    return next_state(state, parameters, optimizer_state, found), found.metrics
 
 
 def posterior(state: State, prior: Distribution) -> Distribution:
@@ -79,7 +143,7 @@ def posterior(state: State, prior: Distribution) -> Distribution:
     Returns:
         The posterior, with a scale for each weight of the random arrays. It can be the next prior.
     """
-    offset, log_ratio, _ = state.parameters
+    offset, log_ratio = state.parameters.offset, state.parameters.log_ratio
     return Distribution(
         prior.loc | {name: prior.loc[name] + offset[name] for name in offset},
         {name: prior.scale[name] * jnp.exp(log_ratio[name]) for name in log_ratio},
@@ -91,18 +155,22 @@ def zeros(prior: Distribution, names: Collection[str]) -> Weights:
     return {name: jnp.zeros(prior.loc[name].shape, jnp.float32) for name in names}
 
 
+def at_prior(prior: Distribution) -> Parameters:
+    return Parameters(zeros(prior, prior.scale), zeros(prior, prior.scale))
+
+
 def first_state(parameters: Parameters, optimizer: optax.OptState) -> State:
     metrics = Metrics(jnp.float32(0), jnp.float32(0), jnp.float32(0))
     return State(jnp.int32(0), parameters, optimizer, jnp.float32(1), metrics, jnp.int32(0))
 
 
-def next_state(state: State, parameters: Parameters, optimizer: optax.OptState, found: Slopes) -> State:
+def next_state(state: State, parameters: Parameters, optimizer: optax.OptState, found: Evaluation) -> State:
     is_sound = jnp.isfinite(found.metrics.objective) & (found.metrics.loss < _DIVERGED_LOSS)
     diverged_at = jnp.where((state.diverged_at == 0) & ~is_sound, state.step + 1, state.diverged_at)
     return State(state.step + 1, parameters, optimizer, found.lam, found.metrics, diverged_at)
 
 
-def slopes(
+def evaluate(
     network: Network,
     prior: Distribution,
     parameters: Parameters,
@@ -112,12 +180,12 @@ def slopes(
     objective: Objective,
     lam: jax.Array,
     integrated: Collection[str] = (),
-) -> Slopes:
+) -> Evaluation:
     """Differentiates by hand around the network's own gradient, which spares several passes over the weights.
 
     `noise` is the draw's unit noise. That of the arrays in `integrated` is averaged over instead.
     """
-    (offset, log_ratio, _), scales, family = parameters, prior.scale, ready(prior.family)
+    (offset, log_ratio), scales, family = parameters, prior.scale, ready(prior.family)
     weights = {name: prior.loc[name] + offset[name] for name in offset}
     distance = {name: offset[name] * (1 / scales[name]) for name in offset}
     kl_terms = [family.kl(distance[name], log_ratio[name]).ravel() for name in offset]
@@ -135,23 +203,20 @@ def slopes(
 
     mean_loss, (by_weight, by_variance) = batch_loss(network, prior.loc, (weights, variances), batch, loss)
     lam = next_lambda(objective, mean_loss, kl, lam)
-    value, (per_loss, per_kl) = jax.value_and_grad(lambda loss, kl: objective(loss, kl, lam), (0, 1))(
-        mean_loss, kl
-    )
+    value, (per_loss, per_kl) = jax.value_and_grad(objective, (0, 1))(mean_loss, kl, lam)
 
-    gradient, pull = Parameters({}, {}, {}), {}
+    gradient, kl_gradient = Parameters({}, {}), {}
     for name in offset:
         by_distance, by_log_ratio = family.kl_gradient(distance[name], log_ratio[name])
         if name in variances:
             through_loss = (2 * per_loss) * by_variance[name] * variances[name]
         else:
-            through_loss = by_weight[name] * (
-                (per_loss * scales[name]) * jnp.exp(log_ratio[name]) * noise[name]
-            )
-        pull[name] = (per_kl / scales[name]) * by_distance
-        gradient.offset[name] = per_loss * by_weight[name] + pull[name]
+            weighted_noise = (per_loss * scales[name]) * jnp.exp(log_ratio[name]) * noise[name]
+            through_loss = by_weight[name] * weighted_noise
+        kl_gradient[name] = (per_kl / scales[name]) * by_distance
+        gradient.offset[name] = per_loss * by_weight[name] + kl_gradient[name]
         gradient.log_ratio[name] = through_loss + per_kl * by_log_ratio
-    return Slopes(gradient, pull, lam, Metrics(value, mean_loss, kl))
+    return Evaluation(gradient, kl_gradient, lam, Metrics(value, mean_loss, kl))
 
 
 def batch_loss(

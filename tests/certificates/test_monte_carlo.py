@@ -27,6 +27,7 @@ from pacbayes_jax.certificates import (
 )
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.certificates._network import Examples
+from pacbayes_jax.certificates._per_example import per_example_outputs
 from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.models import _shipped, shipped
 
@@ -60,7 +61,7 @@ def test_per_example_sampling_matches_plain_weight_draws(name):
     network, posterior = noisy_network(name)
     # On a flat image every position sees the same filter response, which independent noise would not give.
     example, draws, rng = np.full((1, *SHAPES[name]), 2, np.float32), 3000, np.random.default_rng(2)
-    sampled = jax.jit(_monte_carlo.per_example_outputs, static_argnames="network")
+    sampled = jax.jit(per_example_outputs, static_argnames="network")
     ours = np.asarray(sampled(KEY, network, posterior, example.repeat(draws, axis=0)))
     plain = np.vstack(
         [
@@ -132,7 +133,7 @@ def test_layers_of_one_shape_have_independent_noise():
     loc = {f"layers/{index}/kernel": jnp.eye(2) for index in (0, 1)}
     scale = {f"layers/{index}/bias": jnp.ones(2) for index in (0, 1)}
     posterior = Distribution(loc | dict.fromkeys(scale, jnp.zeros(2)), scale)
-    outputs = _monte_carlo.per_example_outputs(KEY, network, posterior, jnp.full((2000, 2), 10.0))
+    outputs = per_example_outputs(KEY, network, posterior, jnp.full((2000, 2), 10.0))
     assert stats.kstest(np.ravel(outputs), stats.norm(10, np.sqrt(2)).cdf).pvalue > 1e-3
 
 
@@ -190,14 +191,14 @@ def test_errors_are_counted_at_full_precision_without_float64(name, platform, mo
     laplace = dataclasses.replace(posterior, family=LAPLACE)
 
     def lowered(function, static, *arguments):
-        traced = jax.jit(functools.partial(function, network, static)).trace(*arguments)
+        traced = jax.jit(functools.partial(function, network, *static)).trace(*arguments)
         return traced.lower(lowering_platforms=(platform,))
 
     with jax.default_matmul_precision("bfloat16"):
         programs = [
-            lowered(_monte_carlo._example_terms, loss, KEY, 0, posterior, data, 0),
-            lowered(_monte_carlo._batch_terms, loss, KEY, 0, laplace, data, 0),
-            lowered(_network.block_of_outputs, None, posterior.loc, data.x, 0),
+            lowered(_monte_carlo._example_terms, [loss], KEY, 0, posterior, data, 0),
+            lowered(_monte_carlo._batch_terms, [loss], KEY, 0, laplace, data, 0),
+            lowered(_network.block_of_outputs, [], posterior.loc, data.x, 0),
         ]
     for text in (program.as_text() for program in programs):
         products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)

@@ -10,6 +10,7 @@ from scipy import stats
 
 from pacbayes_jax.certificates import Distribution, estimate_risk, sample_outputs
 from pacbayes_jax.models import _users, from_flax
+from pacbayes_jax.models._logits import classifier
 
 KEY = jax.random.key(0)
 
@@ -60,7 +61,7 @@ def test_the_outputs_are_distributed_as_under_whole_draws(at_any_size, fixed):
 
 
 def test_one_logit_errs_as_often_as_its_normal_distribution_says(at_any_size):
-    network, _ = _users.classifier(from_flax(nnx.Linear(3, 1, rngs=nnx.Rngs(0)), X), ("0", "1"), True)
+    network, _ = classifier(from_flax(nnx.Linear(3, 1, rngs=nnx.Rngs(0)), X), ("0", "1"), True)
     posterior = Distribution.around({"kernel": np.float32([[1], [0], [0]]), "bias": np.zeros(1, "f4")}, 0.5)
     estimate = estimate_risk(KEY, network, posterior, X, np.int32(X[:, 0] > 0))
     exact = stats.norm.cdf(-np.abs(X[:, 0]) / (0.5 * np.sqrt((X**2).sum(axis=1) + 1))).mean()

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen
-from gp_support import digits
+from gp_support import digits, running_on
 from sklearn.metrics.pairwise import rbf_kernel
 
 from pacbayes_jax import gp
@@ -43,15 +43,6 @@ def test_only_a_gpu_with_room_takes_a_large_problem(monkeypatch, platform, free,
     assert type(operations.operations_for(m)) is path
 
 
-def test_either_path_can_be_forced_for_a_while(monkeypatch):
-    one_device(monkeypatch, "gpu", 60e9)
-    with operations.running_on("host"):
-        assert type(operations.operations_for(40_000)) is operations.Host
-        with operations.running_on("device"):
-            assert type(operations.operations_for(2)) is operations.Device
-    assert type(operations.operations_for(40_000)) is operations.Device
-
-
 def test_every_operation_on_tiles_lowers_in_float64(monkeypatch):
     calls, formula = {}, operations._formula
 
@@ -61,7 +52,7 @@ def test_every_operation_on_tiles_lowers_in_float64(monkeypatch):
 
     monkeypatch.setattr(operations, "_formula", recording)
     monkeypatch.setattr(_tiles, "TILE", 12)
-    with operations.running_on("device"):
+    with running_on("device"):
         gp.certify(
             rbf_kernel,
             IMAGES[:36, 3, :, 0],

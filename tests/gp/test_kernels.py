@@ -12,9 +12,8 @@ import pytest
 from gp_support import digits, fc_kernel, image_kernel
 
 from pacbayes_jax.gp import _tiles
-from pacbayes_jax.gp._devices import float64_devices
 from pacbayes_jax.gp._kernels import choice
-from pacbayes_jax.gp._kernels.analytic import AnalyticKernel
+from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, float64_devices
 from pacbayes_jax.gp._kernels.architectures import Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 from pacbayes_jax.gp._kernels.fused_cnn import fused_cnn_kernel

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from gp_support import running_on
 from scipy import stats
 from support import pacbayes, read_json
 
@@ -13,7 +14,7 @@ from pacbayes_jax import gp
 from pacbayes_jax.bounds._realizable import function_space_bound
 from pacbayes_jax.gp import _learnt_prior, _tiles
 from pacbayes_jax.gp._kernels.gram import Gram
-from pacbayes_jax.gp._marginal import methods, operations
+from pacbayes_jax.gp._marginal import methods
 
 LEVELS = {"delta": 0.01, "gamma": 0.01, "delta_mc": 0.01, "num_priors": 1}
 
@@ -54,7 +55,7 @@ def textbook_posterior(x, y, points, noise=0.0):
 def test_the_prior_is_textbook_ep_and_p_is_its_orthant_probability(monkeypatch, likelihood, path):
     monkeypatch.setattr(_tiles, "TILE", 4)
     (x, y), (x_test, _), noise = sample(27), sample(5, 1), float(likelihood == "probit")
-    with operations.running_on(path):
+    with running_on(path):
         found = problem(x, y, 18, x_test, likelihood)
     mean, covariance = textbook_posterior(x[:18], y[:18], np.concatenate([x[18:], x_test]), noise)
     np.testing.assert_allclose(

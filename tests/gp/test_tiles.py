@@ -7,7 +7,7 @@ import jax
 import mpmath
 import numpy as np
 import pytest
-from gp_support import digits, fc_kernel, one_factor
+from gp_support import digits, fc_kernel, one_factor, running_on
 from scipy import linalg
 
 from pacbayes_jax import gp
@@ -31,7 +31,7 @@ def small_tiles(monkeypatch):
 
 @pytest.fixture(params=["host", "device"])
 def either_path(request):
-    with operations.running_on(request.param):
+    with running_on(request.param):
         yield
     assert not jax.config.jax_enable_x64
 
@@ -68,7 +68,7 @@ def test_each_step_of_the_algebra_equals_that_on_the_whole_matrix(either_path):
     rng = np.random.default_rng(0)
     scale, vector, columns = rng.normal(size=M), rng.normal(size=M), rng.normal(size=(M, 30))
     matrix = KERNEL * np.outer(scale, scale) + np.eye(M)
-    lower = Lower(M, operations.operations_for(M))
+    lower = Lower(M, orthant.operations_for(M))
     lower.fill(in_tiles(KERNEL), scale, matrix.diagonal())
     assert lower.factorise() == 0
     factor = linalg.cholesky(matrix, lower=True)
@@ -137,7 +137,7 @@ def test_ln_p_of_a_one_factor_kernel_is_its_value_by_quadrature(either_path):
 @pytest.mark.parametrize(("method", "likelihood"), [("ep", "step"), ("smc", "step"), ("laplace", "probit")])
 def test_both_paths_agree_with_each_other_and_with_one_tile(monkeypatch, method, likelihood):
     def ln_p(path):
-        with operations.running_on(path):
+        with running_on(path):
             return gp.log_marginal_likelihood(KERNEL, LABELS, method=method, likelihood=likelihood).value
 
     tiled = ln_p("host")

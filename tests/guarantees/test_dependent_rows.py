@@ -233,7 +233,7 @@ def test_an_identity_matrix_and_declared_weights_do_not():
 @pytest.mark.slow
 def test_a_stored_run_with_such_a_parameter_needs_the_declaration_too(tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as earlier, pytest.warns(UserWarning, match="neither constant"):
-        earlier.setattr("pacbayes_jax.models._behaviour.look_trained", lambda network: [])
+        earlier.setattr("pacbayes_jax.models._unseeded.look_trained", lambda network: [])
         fit(guarantee_support.trained_start).save(tmp_path)
     assert verify_fit(tmp_path, "trained_start") == 2
     assert "many distinct values" in capsys.readouterr().err

@@ -20,10 +20,11 @@ from pacbayes_jax._runs.config.spec import settings_of
 from pacbayes_jax.certificates._distributions import FAMILIES
 from pacbayes_jax.certificates._network import Examples
 from pacbayes_jax.data._dataset import Dataset, Labelled
-from pacbayes_jax.training._grid import Grid, Layout, sharded_block
+from pacbayes_jax.training._grid import Grid, Layout
 from pacbayes_jax.training._noise import noise_pool, pooled_noise
 from pacbayes_jax.training._optimizers import SCHEDULES, Optimizer
 from pacbayes_jax.training._recipe import advance, block, initial_state
+from pacbayes_jax.training._sharding import sharded_block
 
 SCALE, P_MIN, ETA, N, NATS = 0.2, 0.1, 0.3, 50, 7.0
 MODELS = ["mlp", pytest.param("cnn", marks=pytest.mark.slow)]
@@ -125,7 +126,8 @@ def test_a_step_descends_the_papers_objective(objective, noise):
         after = advance(recipe, run, state._replace(parameters=start), data, pool, 1)
 
     def reference(distance, direction, lam):
-        offset, log_ratio, moved = jax.tree.map(lambda a, b: np.float64(a) + distance * b, start, direction)
+        there = jax.tree.map(lambda a, b: np.float64(a) + distance * b, start, direction)
+        offset, log_ratio, moved = there.offset, there.log_ratio, getattr(there, "prior_offset", {})
         loc = {name: np.float64(run.prior.loc[name]) + offset[name] for name in offset}
         scale = {name: SCALE * np.exp(t) for name, t in log_ratio.items()}
         centre = {name: np.float64(array) + moved.get(name, 0) for name, array in run.prior.loc.items()}

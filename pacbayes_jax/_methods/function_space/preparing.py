@@ -16,12 +16,13 @@ from pacbayes_jax._methods.source import Source
 from pacbayes_jax.data._dataset import Labelled
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.gp import _learnt_prior, _memory
-from pacbayes_jax.gp._certify import Inference, check_examples, naming_rows
+from pacbayes_jax.gp._certify import check_examples, naming_rows
 from pacbayes_jax.gp._kernels import choice
 from pacbayes_jax.gp._kernels.gram import Kernel
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO
-from pacbayes_jax.models._flax import is_module
+from pacbayes_jax.gp._marginal.methods import Inference
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
+from pacbayes_jax.models._modules import is_module
 
 _TEST_ORDER, _TRAIN_COINS, _TEST_COINS = 1, 2, 3  # Streams of data.seed. Never change one.
 _HANDED_ON = ("depth", "sigma_w", "sigma_b", "width")  # To a user's function that asks for them.

@@ -24,7 +24,7 @@ from pacbayes_jax.certificates._network import (
 )
 from pacbayes_jax.training import State, posterior
 from pacbayes_jax.training._driver import Stage
-from pacbayes_jax.training._grid import Moment, Own
+from pacbayes_jax.training._grid import Moment
 from pacbayes_jax.training._objectives import learns_lambda
 
 LOGGED_PREDICTIONS = 5000
@@ -46,7 +46,7 @@ def watched(stages: Sequence[Stage], test: tuple[Any, Any]) -> Watched:
     whole, weights = Watched(network, (first.data.x, first.data.y), test), first.run.prior.loc
     changing = first.run.prior.scale or network.trainable + network.statistics
     names = arrays_before(network, changing)
-    if not network.cut or not all(
+    if network.layers or not all(
         np.array_equal(stage.run.prior.loc[name], weights[name]) for stage in stages[1:] for name in names
     ):
         return whole
@@ -69,7 +69,7 @@ def rows(
     """Returns the step, and each run's row. Only scalars and losses leave the devices."""
     places, states, network = moment.places, moment.states, shown.network
     task, n = problems[0].task, problems[0].n
-    weights, kl = places.map(_posterior_and_kl, (), Own(states), Own(moment.runs.prior))
+    weights, kl = places.map(_posterior_and_kl, (), (0, 0), states, moment.runs.prior)
     steps, metrics, lam, kl = places.on_host((states.step, states.metrics, states.lam, kl))
     found = {"objective": metrics.objective, "loss": metrics.loss}
 
@@ -77,7 +77,8 @@ def rows(
         x, losses = places.share(x), []
         for start in range(0, len(y), BLOCK):
             targets = y[start : start + BLOCK]
-            blocks = places.on_host(places.map(block_of_outputs, (network, None), Own(weights.loc), x, start))
+            stacked = places.map(block_of_outputs, (network,), (0, None, None), weights.loc, x, start)
+            blocks = places.on_host(stacked)
             losses.append([task.losses(outputs[: len(targets)], targets) for outputs in blocks])
         return np.hstack(losses).mean(axis=1)
 
@@ -85,14 +86,15 @@ def rows(
         if stride := len(y) // LOGGED_PREDICTIONS:  # A whole pass would cost more than many steps.
             x, y = (array[: stride * LOGGED_PREDICTIONS : stride] for array in (x, y))
         data, size = places.share(Examples(x, y)), term_size(network, weights.family)
-        keys = Own(places.stack([problem.stream(stream) for problem in problems]))
+        keys = places.stack([problem.stream(stream) for problem in problems])
+        in_axes = (0, None, 0, None, None)
         draw, per_call = term_drawer(network, weights.family)
         fixed = (network, frozen_loss(network, task.loss, network.template, data))
         terms = (
             math.ceil(LOGGED_PREDICTIONS / len(y)) * len(y) if size == 1 else LOGGED_PREDICTIONS // size + 1
         )
         losses = [
-            places.map(draw, fixed, keys, start // per_call, Own(weights), data, start % len(y))
+            places.map(draw, fixed, in_axes, keys, start // per_call, weights, data, start % len(y))
             for start in range(0, terms, per_call)
         ]
         return counted(np.hstack(places.on_host(losses))[:, :terms]).reshape(len(problems), -1).mean(axis=1)
@@ -125,6 +127,6 @@ def _estimated_bound(problem: NetworkProblem, error: float, kl: float) -> float:
 
 @compiled(static=0)
 def _posterior_and_kl(state: State, prior: Distribution) -> tuple[Distribution, jax.Array]:
-    (offset, log_ratio, _), family = state.parameters, ready(prior.family)
+    offset, log_ratio, family = state.parameters.offset, state.parameters.log_ratio, ready(prior.family)
     terms = (family.kl(offset[name] / scale, log_ratio[name]).sum() for name, scale in prior.scale.items())
     return posterior(state, prior), sum(terms, jax.numpy.float32(0))

@@ -24,7 +24,6 @@ from pacbayes_jax.certificates._losses import summed_by_group
 from pacbayes_jax.certificates._monte_carlo import term_size
 from pacbayes_jax.certificates._network import losses_of, outputs_of, past_backbone
 from pacbayes_jax.certificates._predictors import ensemble_probabilities
-from pacbayes_jax.models import _behaviour
 from pacbayes_jax.training._driver import Trained
 
 TEST_PREDICTIONS = 50_000
@@ -42,13 +41,18 @@ def measured(problem: NetworkProblem, trained: Trained, shows_progress: bool, ca
         (published, moved), certificate = reported(trained, certificate), None
     fixed, holdout, network = _fixed_network(problem, trained, shows_progress)
     seconds = {"train": trained.seconds, "certify": time.monotonic() - started}
+    code = None
+    if problem.network.trace or is_users(method.noise):
+        from pacbayes_jax.models._behaviour import signature
+
+        code = signature(problem.network, trained.weights, inputs.shape, inputs.type, inputs.largest)
     evidence = NetworkEvidence(
         certificate,
         holdout,
         network,
         published,
         test_errors(problem, trained.weights),
-        _behaviour.signature(problem.network, trained.weights, inputs.shape, inputs.type, inputs.largest),
+        code,
         problem.network.initialisation,
         kl_checked=not is_users(method.noise),
     )

@@ -20,7 +20,6 @@ from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._draws import Draws
 from pacbayes_jax.certificates._network import losses_of, outputs_of
-from pacbayes_jax.models import _behaviour
 
 COARSE = (
     "the examples near a tie: the model computes in fewer than 32 bits, and each device rounds in its own way"
@@ -125,7 +124,7 @@ def check_errors(
         audit.require(
             claimed.n == here[name].n, f"The {subject} are out of {here[name].n:,}, not {claimed.n}."
         )
-    if here[None].errors != stated[None].errors and _behaviour.rounding_of(problem.network) > OTHER_PROCESSOR:
+    if here[None].errors != stated[None].errors and problem.network.rounding > OTHER_PROCESSOR:
         audit.cannot_check(f"{COARSE}; here the {what} are {_shown(here[None].errors)}")
 
 

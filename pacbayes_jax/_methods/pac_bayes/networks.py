@@ -1,7 +1,7 @@
 """Makes the network and the noise family that the settings name, ours or the user's."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -17,10 +17,11 @@ from pacbayes_jax.certificates import Distribution, Network, NoiseFamily
 from pacbayes_jax.certificates._distributions import FAMILIES, ready
 from pacbayes_jax.certificates._network import example_like
 from pacbayes_jax.data._input_format import InputFormat
-from pacbayes_jax.models import _behaviour
-from pacbayes_jax.models._flax import ModelMismatch, is_module
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
-from pacbayes_jax.models._users import classifier, users_network
+from pacbayes_jax.models._modules import is_module
+
+if TYPE_CHECKING:
+    from pacbayes_jax.models._comparison import Match
 
 
 def family_for(noise: Any) -> NoiseFamily:
@@ -44,6 +45,9 @@ def network_for(
         return shipped_network(
             model.name, inputs.shape, model.hidden, outputs, model.trainable, drawing
         ), inputs.classes
+
+    from pacbayes_jax.models._flax import ModelMismatch
+    from pacbayes_jax.models._users import users_network
 
     stored = finished.sample.inputs if finished else None
     evidence = (
@@ -75,23 +79,27 @@ def network_for(
             "each column of numbers, and one for each category in the prior's rows. For a model that "
             f"fits any width, give a Linen module, or a function that takes rngs and shape.\n{error}"
         ) from error
-    if inputs.classes:
-        return classifier(network, inputs.classes, keeps_all=not stored or stored.classes != inputs.classes)
     assert network.trace
+    if inputs.classes and network.trace.output.shape != (len(inputs.classes),):
+        from pacbayes_jax.models._logits import classifier
+
+        return classifier(network, inputs.classes, keeps_all=not stored or stored.classes != inputs.classes)
     if inputs.target_scaling and (shape := network.trace.output.shape) not in ((), (1,)):
         raise InputError(
             f"For one example the model returns shape {(1, *shape)}, but a regression needs (1, 1) or (1,)."
         )
-    return network, ()
+    return network, inputs.classes
 
 
-def code_match(finished: Record, network: Network, weights: Distribution) -> _behaviour.Match | None:
+def code_match(finished: Record, network: Network, weights: Distribution) -> "Match | None":
     """Compares a user's model and noise with the certified ones. None means that there is no record."""
+    from pacbayes_jax.models import _behaviour, _comparison
+
     inputs, stored = finished.sample.inputs, getattr(finished.evidence, "model", None)
     if not (inputs and stored):
         return None
     found = _behaviour.signature(network, weights, inputs.shape, inputs.type, inputs.largest)
-    return _behaviour.compare(stored, found or {}, _behaviour.rounding_of(network))
+    return _comparison.compare(stored, found or {}, network.rounding)
 
 
 def _module(model: Model, offered: dict[str, Any], is_built: bool) -> Any:

@@ -11,8 +11,6 @@ from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
 from pacbayes_jax._methods.pac_bayes.settings import PacBayesSettings
 from pacbayes_jax._methods.source import Source
 from pacbayes_jax.data._texts import listed
-from pacbayes_jax.models import _behaviour
-from pacbayes_jax.models._initialisers import unseeded_assumption
 from pacbayes_jax.models._names import scale_factors
 
 _TRAINED_COPIES = 12  # Offsets and scales, with their gradients, momenta and copies on the host.
@@ -118,23 +116,31 @@ def _check_fixed_network(method: PacBayesSettings, per_class: bool) -> None:
         )
 
 
-def _qualified(problem: NetworkProblem, vouches_for_weights: bool) -> NetworkProblem:
+def _checked_for_own_model(problem: NetworkProblem, vouches_for_weights: bool) -> NetworkProblem:
     """Raises InputError on evidence that the bounds would be false, unless the user has answered it."""
-    method, network, notes = problem.method, problem.network, list[str]()
-    of_arrays = [] if method.model.pretrained else unseeded_assumption(_behaviour.unseeded(network))
-    if of_arrays and not vouches_for_weights and (trained := _behaviour.look_trained(network)):
+    from pacbayes_jax.models import _behaviour, _unseeded
+
+    network = problem.network
+    names = [] if problem.method.model.pretrained else _unseeded.unseeded(network)
+    if names and not vouches_for_weights and (trained := _unseeded.look_trained(network)):
         raise InputError(
             f"The parameters {listed(trained)} start from many distinct values that ignore the seed, as "
             "trained weights do. If they were trained on these examples, the bound would be false. Draw them "
             "from the seed or, if they never saw these examples, declare that with "
             "--config.model.pretrained=true or pretrained=True."
         )
-    problem = problem.qualified(of_arrays, is_surprise=True)
+    problem = problem.qualified(_unseeded.unseeded_assumption(names), is_surprise=True)
+    if problem.sample.measure.has_classes and _behaviour.returns_probabilities(network, problem.bound_set.x):
+        return problem.qualified(notes=[_PROBABILITIES], is_surprise=True)
+    return problem
+
+
+def _qualified(problem: NetworkProblem, vouches_for_weights: bool) -> NetworkProblem:
+    method, notes = problem.method, list[str]()
+    if problem.network.trace:
+        problem = _checked_for_own_model(problem, vouches_for_weights)
     if problem.sample.measure.has_classes:
-        of_outputs = (
-            [_PROBABILITIES] if _behaviour.returns_probabilities(network, problem.bound_set.x) else []
-        )
-        problem = problem.qualified(notes=[*of_outputs, *_absent_classes(problem)], is_surprise=True)
+        problem = problem.qualified(notes=_absent_classes(problem), is_surprise=True)
         notes = _rare_classes(problem)
     declared = {_PRETRAINED: method.model.pretrained, _UNCHECKED: user_code.is_users(method.noise)}
     return problem.qualified(notes=[*(note for note, applies in declared.items() if applies), *notes])

@@ -17,7 +17,6 @@ from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax.certificates import Distribution, Loss, Network
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._network import examples_of
-from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._names import scale_factors
 from pacbayes_jax.training import _optimizers
 from pacbayes_jax.training._driver import Stage
@@ -66,7 +65,7 @@ class NetworkProblem(Problem):
     @property
     def rounding(self) -> float:
         """How far another processor may move an output, relative to the outputs' size."""
-        return max(_behaviour.rounding_of(self.network), _FEATURES_ROUNDING if self.splits.encoder else 0)
+        return max(self.network.rounding, _FEATURES_ROUNDING if self.splits.encoder else 0)
 
     @property
     def as_certified(self) -> Network:

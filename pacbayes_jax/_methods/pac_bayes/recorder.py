@@ -11,14 +11,13 @@ from pacbayes_jax._methods.metrics import MetricsLog
 from pacbayes_jax._methods.pac_bayes import curves
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
 from pacbayes_jax.training import _checkpoints as checkpoints
-from pacbayes_jax.training._driver import Observer, Position, Stage
+from pacbayes_jax.training._driver import Position, Stage
 from pacbayes_jax.training._grid import Moment
+from pacbayes_jax.training._recording import Recording
 
 
-class Recorder(Observer):
+class Recorder(Recording):
     """Runs without folders have no checkpoints, and their metrics go to the callback alone."""
-
-    keeps_metrics = True
 
     def __init__(
         self,

@@ -22,8 +22,9 @@ from pacbayes_jax.certificates import Distribution, estimate_risk, zero_one
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._monte_carlo import term_size, terms_drawn
 from pacbayes_jax.certificates._network import outputs_of
-from pacbayes_jax.models import _behaviour
+from pacbayes_jax.models._comparison import Match
 from pacbayes_jax.models._initialisers import DRAWINGS
+from pacbayes_jax.models._unseeded import unseeded
 
 
 def checked(problem: NetworkProblem, arrays: Arrays) -> NetworkEvidence:
@@ -55,14 +56,14 @@ def checked(problem: NetworkProblem, arrays: Arrays) -> NetworkEvidence:
     if stated.network:
         check_network(problem, stated, arrays, (posterior, prior), centre)
     audit.require(
-        code_match(finished, network, posterior) is not _behaviour.Match.DIFFERENT,
+        code_match(finished, network, posterior) is not Match.DIFFERENT,
         "The model or noise that you named gives other outputs than the one that was certified.",
     )
     unchecked = {
         "that the arrays which do not follow from the seed never saw these examples": (
             not method.model.pretrained
         )
-        and _behaviour.unseeded(network),
+        and unseeded(network),
         "how the prior was learnt: that it saw no bound example": method.prior.fraction > 0,
         "that the pretrained weights never saw these examples": method.model.pretrained,
         "that the user's noise family has the KL that it claims": is_users(method.noise),
@@ -129,7 +130,7 @@ def _check_draws(problem: NetworkProblem, stated: Certificate, posterior: Distri
     try:
         check(problem.task.loss)
     except Refuted:
-        rounding = _behaviour.rounding_of(network)
+        rounding = network.rounding
         if rounding <= OTHER_PROCESSOR or not problem.sample.measure.has_classes:
             raise
         leeway = rounding * float(np.nanmin(sizes_of(outputs_of(network, posterior.loc, x))))
@@ -143,12 +144,12 @@ def _regenerated_centre(problem: NetworkProblem, prior: Distribution) -> Weights
     """Returns the seed's initial weights if they are close to the stored ones, and otherwise nothing."""
     assert problem.sample.inputs
     # The statement names these as an assumption, and another copy of the model may hold other values.
-    assumed = {name: prior.loc[name] for name in _behaviour.unseeded(problem.network) if name in prior.loc}
+    assumed = {name: prior.loc[name] for name in unseeded(problem.network) if name in prior.loc}
     for drawing in DRAWINGS:
         network, _ = network_for(problem.method.model, problem.sample.inputs, problem.finished, drawing)
         centre = protocol.initial_weights(dataclasses.replace(problem, network=network)) | assumed
         for name, _ in network.types:  # Another processor may round a narrow float one step apart.
-            if np.allclose(centre[name], prior.loc[name], rtol=_behaviour.rounding_of(network), atol=0):
+            if np.allclose(centre[name], prior.loc[name], rtol=network.rounding, atol=0):
                 centre[name] = centre[name] if name in prior.scale else prior.loc[name]
         if are_close(prior.loc, centre):
             return centre

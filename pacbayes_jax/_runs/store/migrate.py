@@ -15,7 +15,7 @@ from pacbayes_jax._runs.config.fields import DEFAULTS, Fields, Role, flattened, 
 from pacbayes_jax._runs.datasets import load_dataset
 from pacbayes_jax.data._cautions import classes_assumption
 from pacbayes_jax.data._input_format import InputFormat
-from pacbayes_jax.models._behaviour import Match
+from pacbayes_jax.models._comparison import Match
 
 Json = Mapping[str, Any]
 

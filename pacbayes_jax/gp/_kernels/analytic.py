@@ -11,15 +11,21 @@ import jax
 import numpy as np
 
 from pacbayes_jax._base.compiling import compiled
+from pacbayes_jax._base.host import host_device
 from pacbayes_jax._base.progress import progress_bar
-from pacbayes_jax.gp._devices import float64_devices
 from pacbayes_jax.gp._kernels import cache
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace, padded
-from pacbayes_jax.gp._tiles import Symmetric
+from pacbayes_jax.gp._tiles import Symmetric, blocks
 
 Pairwise = Callable[[Any, Any], Any]  # From two batches of examples to the matrix between them.
 
 _STRIP_ROWS = 256
+
+
+def float64_devices() -> list[Any]:
+    """Returns the local devices, or the host if they lack float64."""
+    devices = jax.local_devices()
+    return devices if devices[0].platform in ("cpu", "gpu") else [host_device()]
 
 
 class AnalyticKernel:
@@ -48,56 +54,44 @@ class AnalyticKernel:
     def gram(self, x: np.ndarray, x_test: np.ndarray, workspace: Workspace) -> Gram:
         m, examples, test_examples = len(x), cache.example_digests(x), cache.example_digests(x_test)
 
-        def strips(
-            part: str,
-            digests: np.ndarray,
-            compute: Callable[[int, int], np.ndarray],
-            is_current: Callable[[cache.Strip], bool],
-        ) -> Iterator[cache.Strip]:
+        def strips(part: str, digests: np.ndarray, compute: Any, is_current: Any) -> Iterator[cache.Strip]:
             key = {**self._key, "part": part}
             return cache.strips(workspace.cache, key, digests, _STRIP_ROWS, compute, is_current)
 
-        def lower_is_current(strip: cache.Strip) -> bool:
-            rows, columns = x[strip.start : strip.stop], x[: strip.start + 1]
-            diagonal = strip.values[:, strip.start :].diagonal()
-            return self._gives_variances(rows, diagonal) and self._gives(rows, columns, strip.values)
+        def lower(rows: slice) -> np.ndarray:
+            return self._block(x[rows], x[: rows.stop], diagonal_at=rows.start)
 
-        def lower(start: int, stop: int) -> np.ndarray:
-            return self._block(x[start:stop], x[:stop], diagonal_at=start)
+        def is_lower(rows: slice, stored: np.ndarray) -> bool:
+            has_diagonal = self._gives_variances(x[rows], stored[:, rows.start :].diagonal())
+            return has_diagonal and self._gives(x[rows], x[: rows.start + 1], stored)
 
-        def against_test(start: int, stop: int) -> np.ndarray:
-            return self._block(x[start:stop], x_test)
+        def cross(rows: slice) -> np.ndarray:
+            return self._block(x[rows], x_test)
 
-        def variances(start: int, stop: int) -> np.ndarray:
-            tiles = np.split(x_test[start:stop], range(self._tile, stop - start, self._tile))
+        def is_cross(rows: slice, stored: np.ndarray) -> bool:
+            return self._gives(x[rows], x_test, stored)
+
+        def variances(rows: slice) -> np.ndarray:
+            tiles = [x_test[rows][part] for part in blocks(rows.stop - rows.start, self._tile)]
             return np.concatenate([np.diag(self._block(tile, tile)) for tile in tiles])
+
+        def are_variances(rows: slice, stored: np.ndarray) -> bool:
+            return self._gives_variances(x_test[rows], stored)
 
         train = Symmetric(m)
         gram = Gram(train, np.empty((m, len(x_test))), np.empty(len(x_test)))
-        pairs = m * (m + 1) // 2 + gram.cross.size
-        with progress_bar(
-            label="kernel", shown=workspace.shows_progress, total=pairs, unit_scale=True
-        ) as bar:
-            for start, stop, values in strips("lower", examples, lower, lower_is_current):
-                train.set_rows(start, values)
-                bar.update((stop - start) * (start + stop + 1) // 2)
+        pairs, shown = m * (m + 1) // 2 + gram.cross.size, workspace.shows_progress
+        with progress_bar(label="kernel", shown=shown, total=pairs, unit_scale=True) as bar:
+            for rows, values in strips("lower", examples, lower, is_lower):
+                train.set_rows(rows.start, values)
+                bar.update(len(values) * (rows.start + rows.stop + 1) // 2)
             if len(x_test):
-                part = f"against {cache.short_hash(test_examples.tobytes())}"
-                for start, stop, values in strips(
-                    part,
-                    examples,
-                    against_test,
-                    lambda strip: self._gives(x[strip.start : strip.stop], x_test, strip.values),
-                ):
-                    gram.cross[start:stop] = values
+                against = f"against {cache.short_hash(test_examples.tobytes())}"
+                for rows, values in strips(against, examples, cross, is_cross):
+                    gram.cross[rows] = values
                     bar.update(values.size)
-                for start, stop, values in strips(
-                    "variances",
-                    test_examples,
-                    variances,
-                    lambda strip: self._gives_variances(x_test[strip.start : strip.stop], strip.values),
-                ):
-                    gram.test_variance[start:stop] = values
+                for rows, values in strips("variances", test_examples, variances, are_variances):
+                    gram.test_variance[rows] = values
         train.mirror()
         return gram
 

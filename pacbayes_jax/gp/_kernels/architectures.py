@@ -32,17 +32,21 @@ class Architecture(NamedTuple):
     def check_shape(self, shape: tuple[int, ...]) -> None:
         if self.name == "fc":
             return
-        if len(shape) != 3:
-            raise InputError(
-                f"The {self.name} kernel needs images (height x width x channels), but an example has shape "
-                f"{shape}. Use the fc kernel, or reshape the examples."
-            )
+        require_images(self.name, shape)
         least = 1 + sum(width - 1 for width, padding in self.filters() if padding == "VALID")
         if self.name in ("cnn", "cnn_max_pool") and min(shape[:2]) < least:
             raise InputError(
                 f"A {self.name} of depth {self.depth} needs images of at least {least} x {least} pixels, but "
                 f"these have {shape[0]} x {shape[1]}. Lower kernel.depth."
             )
+
+
+def require_images(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 3:
+        raise InputError(
+            f"The {name} kernel needs images (height x width x channels), but an example has shape "
+            f"{shape}. Use the fc kernel, or reshape the examples."
+        )
 
 
 def stax_kernel(network: Architecture) -> Pairwise:

@@ -21,10 +21,9 @@ FORMAT = 1
 
 
 class Strip(NamedTuple):
-    """The rows for examples start to stop. Each depends on no later example, so any prefix is reusable."""
+    """The rows for a range of examples. Each depends on no later example, so any prefix is reusable."""
 
-    start: int
-    stop: int
+    rows: slice
     values: np.ndarray
 
 
@@ -44,8 +43,8 @@ def strips(
     key: Mapping[str, Any],
     examples: np.ndarray,
     height: int,
-    compute: Callable[[int, int], np.ndarray],
-    is_current: Callable[[Strip], bool] = lambda strip: True,
+    compute: Callable[[slice], np.ndarray],
+    is_current: Callable[[slice, np.ndarray], bool] = lambda rows, stored: True,
 ) -> Iterator[Strip]:
     """Yields strips for all the examples, given as digests, and computes those that `root` lacks.
 
@@ -55,13 +54,13 @@ def strips(
         start = 0
         while start < len(examples):
             strip = _longest_stored(folder, examples, start) if folder else None
-            if strip is None or not is_current(strip):
-                stop = min(start + height, len(examples))
-                strip = Strip(start, stop, compute(start, stop))
+            if strip is None or not is_current(*strip):
+                rows = slice(start, min(start + height, len(examples)))
+                strip = Strip(rows, compute(rows))
                 if folder:
                     _store(folder, examples, strip)
             yield strip
-            start = strip.stop
+            start = strip.rows.stop
 
 
 @contextlib.contextmanager
@@ -83,8 +82,8 @@ def _stem(examples: np.ndarray, start: int) -> str:
 
 
 def _store(folder: Path, examples: np.ndarray, strip: Strip) -> None:
-    covered = examples[: strip.stop]
-    name = f"{_stem(examples, strip.start)}-{short_hash(covered.tobytes())}.npz"
+    covered = examples[: strip.rows.stop]
+    name = f"{_stem(examples, strip.rows.start)}-{short_hash(covered.tobytes())}.npz"
     with _explaining_write_errors(folder.parent), atomic_write(folder / name) as file:
         np.savez(file, allow_pickle=False, examples=covered, values=strip.values)
 
@@ -96,8 +95,8 @@ def _longest_stored(folder: Path, examples: np.ndarray, start: int) -> Strip | N
             with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
                 stored = arrays["examples"][: len(examples)]
                 stop = len(stored)
-                if stop > (best.stop if best else start) and np.array_equal(stored, examples[:stop]):
-                    best = Strip(start, stop, arrays["values"][: stop - start])
+                if stop > (best.rows.stop if best else start) and np.array_equal(stored, examples[:stop]):
+                    best = Strip(slice(start, stop), arrays["values"][: stop - start])
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
             _log.warning("Computing %s again, since it is damaged: %s", path, error)
     return best

@@ -16,8 +16,7 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.signatures import parameters_of
-from pacbayes_jax.gp._devices import float64_devices
-from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, nngp_of
+from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, float64_devices, nngp_of
 from pacbayes_jax.gp._kernels.architectures import ANALYTIC, Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.cache import short_hash
 from pacbayes_jax.gp._kernels.flax_features import random_network
@@ -28,8 +27,8 @@ from pacbayes_jax.gp._kernels.networks import FINITE, FiniteNetwork
 from pacbayes_jax.gp._kernels.sampled import RandomNetwork, SampledKernel
 from pacbayes_jax.gp._kernels.stax import load_stax
 from pacbayes_jax.gp._kernels.users_function import users_kernel
-from pacbayes_jax.models._flax import is_module
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
+from pacbayes_jax.models._modules import is_module
 
 NETWORKS = (*FINITE, *ZOO)
 SHIPPED = (*NETWORKS, "rbf")
@@ -83,7 +82,7 @@ def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
     _check(settings)
     if isinstance(source, str):
         return _shipped(source, settings, x)
-    key = {"name": "the user's", "source": source_hash(source)}
+    key = {"name": "the user's", "source": _file_hash(source)}
     if is_module(source):
         return _sampled(random_network(source, x, settings.drawing), key, settings, is_users=True)
     if not callable(source):
@@ -91,10 +90,11 @@ def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
             f"Cannot use a {type(source).__name__} as a kernel. Give a shipped kernel's name, a function of "
             "two batches, a Flax module, or a function from `rngs` to an NNX module."
         )
-    return users_kernel(nngp_of(source) if _takes(source, "get") else source, key, x.shape[1:])
+    is_kernel_fn = any(parameter.name == "get" for parameter in parameters_of(source))
+    return users_kernel(nngp_of(source) if is_kernel_fn else source, key, x.shape[1:])
 
 
-def source_hash(source: Any) -> str:
+def _file_hash(source: Any) -> str:
     """Hashes the file that defines the function or the module's class, and returns "" if there is none."""
     try:
         defined = source if inspect.isroutine(source) or inspect.isclass(source) else type(source)
@@ -115,20 +115,15 @@ def _shipped(name: str, settings: KernelSettings, x: np.ndarray) -> Kernel:
         return _sampled(RandomNetwork(keras.draw, keras.features, keras.width), key, settings)
     architecture = settings.architecture(name)
     architecture.check_shape(x.shape[1:])
+    key = architecture._asdict()
     if name in ANALYTIC and not settings.draws:
         if name != "cnn":
             load_stax()  # A missing extra is refused before any work starts.
         tile, tile_bytes = _tile(architecture, x.shape[1:])
         threads = _threads(tile_bytes) if name == "cnn" else 1
-        return AnalyticKernel(
-            ShippedFunction(architecture), architecture._asdict(), tile, tile_bytes, threads
-        )
+        return AnalyticKernel(ShippedFunction(architecture), key, tile, tile_bytes, threads)
     build = functools.partial(FiniteNetwork, architecture, x.shape[1:], settings.width, True)
-    return _sampled(
-        random_network(build, x, settings.drawing),
-        architecture._asdict() | {"width": settings.width},
-        settings,
-    )
+    return _sampled(random_network(build, x, settings.drawing), key | {"width": settings.width}, settings)
 
 
 def _tile(network: Architecture, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -155,20 +150,10 @@ def _sampled(
 ) -> Kernel:
     # Another version or setting may draw other weights, and rows of two different draws are no kernel.
     versions = {library: importlib.metadata.version(library) for library in ("jax", "flax", "numpy")}
-    return SampledKernel(
-        network,
-        key
-        | versions
-        | {
-            "jax_threefry_partitionable": settings.drawing.is_partitionable,
-            "jax_enable_x64": jax.config.values["jax_enable_x64"],
-        },
-        sigma_w=settings.sigma_w,
-        sigma_b=settings.sigma_b,
-        draws=settings.draws,
-        seed=settings.seed,
-        is_users=is_users,
-    )
+    flags = {"jax_threefry_partitionable": settings.drawing.is_partitionable}
+    flags["jax_enable_x64"] = jax.config.values["jax_enable_x64"]
+    sigmas = (settings.sigma_w, settings.sigma_b)
+    return SampledKernel(network, key | versions | flags, *sigmas, settings.draws, settings.seed, is_users)
 
 
 def _check(settings: KernelSettings) -> None:
@@ -180,7 +165,3 @@ def _check(settings: KernelSettings) -> None:
             f"sigma_w and sigma_b are {settings.sigma_w!r} and {settings.sigma_b!r}, but must be finite, "
             "the first above 0 and the second at least 0."
         )
-
-
-def _takes(function: Any, name: str) -> bool:
-    return any(parameter.name == name for parameter in parameters_of(function))

@@ -60,19 +60,14 @@ def _tile(network: Architecture, row: Side, column: Side) -> jax.Array:
     def outer(left: jax.Array, right: jax.Array) -> jax.Array:
         return left[..., :, None] * right[..., None, :]
 
-    covariance = lax.optimization_barrier(
-        functools.reduce(jnp.add, map(outer, row[0], column[0])) / len(row[0])
-    )
+    over_channels = functools.reduce(jnp.add, map(outer, row[0], column[0]))
+    covariance = lax.optimization_barrier(over_channels / len(row[0]))
     for (width, padding), left, right in zip(network.filters(), row[1], column[1], strict=True):
         covariance = _convolved(network, covariance, width, padding)
         gap = jnp.maximum(1 - jnp.abs(covariance) * outer(left[1], right[1]), 0)
         excess = functools.reduce(lambda total, term: total * gap + term, _EXCESS[::-1].tolist())
-        covariance = (
-            jnp.maximum(covariance, 0) + outer(left[0], right[0]) * gap * jnp.sqrt(gap) * excess
-        ) / 2
-        covariance = lax.optimization_barrier(
-            covariance
-        )  # Or XLA recomputes it for each shift of the filter.
+        doubled = jnp.maximum(covariance, 0) + outer(left[0], right[0]) * gap * jnp.sqrt(gap) * excess
+        covariance = lax.optimization_barrier(doubled / 2)  # Or XLA redoes it for each shift of the filter.
     return network.sigma_w**2 * _mean_over_pixels(covariance) + network.sigma_b**2
 
 

@@ -13,25 +13,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax.gp._kernels.architectures import require_images
 from pacbayes_jax.gp._kernels.stax import INSTALL
 from pacbayes_jax.models._convolution import depthwise_convolution, strided_convolution
 
 
-class _Listing(NamedTuple):
+class _Application(NamedTuple):
     builder: str
     width: int
     millions_of_weights: int
 
 
 ZOO = {
-    "vgg16": _Listing("VGG16", 512, 15),
-    "vgg19": _Listing("VGG19", 512, 21),
-    "resnet50": _Listing("ResNet50", 2048, 24),
-    "densenet121": _Listing("DenseNet121", 1024, 8),
-    "densenet169": _Listing("DenseNet169", 1664, 13),
-    "densenet201": _Listing("DenseNet201", 1920, 19),
-    "mobilenetv2": _Listing("MobileNetV2", 1280, 3),
-    "nasnet": _Listing("NASNetLarge", 4032, 85),
+    "vgg16": _Application("VGG16", 512, 15),
+    "vgg19": _Application("VGG19", 512, 21),
+    "resnet50": _Application("ResNet50", 2048, 24),
+    "densenet121": _Application("DenseNet121", 1024, 8),
+    "densenet169": _Application("DenseNet169", 1664, 13),
+    "densenet201": _Application("DenseNet201", 1920, 19),
+    "mobilenetv2": _Application("MobileNetV2", 1280, 3),
+    "nasnet": _Application("NASNetLarge", 4032, 85),
 }
 _SMALLEST_SIDE = 32
 _TRUNCATED_DEVIATION = 0.87962566103423978  # Of a standard normal cut at 2.
@@ -47,19 +48,15 @@ class KerasNetwork:
     def __init__(self, name: str, shape: tuple[int, ...]) -> None:
         if importlib.util.find_spec("keras") is None:
             raise InputError(f"The {name} kernel needs the gp extra, for Keras. {INSTALL}")
-        if len(shape) != 3:
-            raise InputError(
-                f"The {name} kernel needs images (height x width x channels), but an example has shape "
-                f"{shape}. Use the fc kernel, or reshape the examples."
-            )
-        self._listing, self.width = ZOO[name], ZOO[name].width
+        require_images(name, shape)
+        self._application, self.width = ZOO[name], ZOO[name].width
         self._shape = (max(shape[0], _SMALLEST_SIDE), max(shape[1], _SMALLEST_SIDE), shape[2])
 
     @functools.cached_property
     def model(self) -> Any:
         keras = import_keras()
         with keras.StatelessScope(initialize_variables=False):
-            build = getattr(keras.applications, self._listing.builder)
+            build = getattr(keras.applications, self._application.builder)
             model = build(include_top=False, weights=None, input_shape=self._shape, pooling="avg")
         for layer in model.layers:
             if isinstance(layer, keras.layers.BatchNormalization):

@@ -48,9 +48,8 @@ class FiniteNetwork(nnx.Module):
             width = width or _PAPER_FILTERS
             residual = [(RESIDUAL_FILTER, "SAME")] * (1 + network.depth)
             self.filters = tuple(residual if network.name == "resnet" else network.filters())
-            layers = [
-                convolution(width if i else shape[-1], size) for i, (size, _) in enumerate(self.filters)
-            ]
+            sizes = [size for size, _ in self.filters]
+            layers = [convolution(width if i else shape[-1], size) for i, size in enumerate(sizes)]
         self.layers = nnx.List(layers)
         lost = sum(size - 1 for size, padding in self.filters if padding == "VALID")
         pixels = (shape[0] - lost) * (shape[1] - lost) if network.name in ("cnn", "resnet") else 1

@@ -1,5 +1,6 @@
 """A Monte Carlo kernel: sigma_w^2 mean(phi phi') / width + sigma_b^2, over draws of a network's features."""
 
+import dataclasses
 import functools
 import itertools
 import logging
@@ -16,7 +17,7 @@ from pacbayes_jax._base.tracing import Traced, call_compiled
 from pacbayes_jax.gp._kernels import cache
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace, padded
 from pacbayes_jax.gp._tiles import Symmetric, blocks
-from pacbayes_jax.models._initialisers import unseeded_arrays, unseeded_assumption
+from pacbayes_jax.models._unseeded import unseeded_arrays, unseeded_assumption
 
 _log = logging.getLogger(__name__)
 
@@ -37,22 +38,18 @@ class RandomNetwork(NamedTuple):
     init: Traced | None = None  # The operations of `draw`, for a Flax module.
 
 
+@dataclasses.dataclass(eq=False)
 class SampledKernel:
-    def __init__(
-        self,
-        network: RandomNetwork,
-        key: Mapping[str, Any],
-        *,
-        sigma_w: float,
-        sigma_b: float,
-        draws: int,
-        seed: int,
-        is_users: bool = False,
-    ) -> None:
-        """`key` identifies the network in the cache. If `draws` is 0, it is chosen from the sample's size."""
-        self._network, self._key, self._is_users = network, key, is_users
-        self._sigma_w, self._sigma_b, self._draws, self._seed = sigma_w, sigma_b, draws, seed
-        self._precise: dict[np.dtype, Traced] = {}
+    """`_key` identifies the network in the cache. If `_draws` is 0, it is chosen from the sample's size."""
+
+    _network: RandomNetwork
+    _key: Mapping[str, Any]
+    _sigma_w: float
+    _sigma_b: float
+    _draws: int
+    _seed: int
+    _is_users: bool
+    _precise: dict[np.dtype, Traced] = dataclasses.field(default_factory=dict)
 
     def draws(self, m: int) -> int:
         width = self._network.width
@@ -105,15 +102,14 @@ class SampledKernel:
             """Writes one draw's features for the training examples, and below them for the test examples."""
             weights = functools.cache(lambda: self._weights(draw))
 
-            def compute(examples: np.ndarray, start: int, stop: int) -> np.ndarray:
-                return self._features(weights(), examples[start:stop])
+            def compute(examples: np.ndarray, rows: slice) -> np.ndarray:
+                return self._features(weights(), examples[rows])
 
             part = key | {"part": f"draw {draw}"}
             for first, examples, digests in sides:
-                for start, stop, values in cache.strips(
-                    workspace.cache, part, digests, _STRIP_ROWS, functools.partial(compute, examples)
-                ):
-                    target[first + start : first + stop] = values
+                of_side = functools.partial(compute, examples)
+                for rows, values in cache.strips(workspace.cache, part, digests, _STRIP_ROWS, of_side):
+                    target[first:][rows] = values
 
         train, cross, variance = Symmetric(m), np.zeros((m, len(x_test))), np.zeros(len(x_test))
         probed, at_once = min(m, _PROBED), math.ceil(_COLUMNS_AT_ONCE / width)

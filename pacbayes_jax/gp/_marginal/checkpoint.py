@@ -16,7 +16,7 @@ from pacbayes_jax.gp._tiles import places
 _log = logging.getLogger(__name__)
 
 
-class State(NamedTuple):
+class EpState(NamedTuple):
     """What a sweep starts from. It holds no verdict, so only a sweep can find that the sites converged."""
 
     sweep: int
@@ -33,7 +33,7 @@ class Checkpoint:
     def __init__(self, path: Path | None, problem: Orthant) -> None:
         self._path, self._key = path, _digest(problem) if path else ""
 
-    def load(self) -> State | None:
+    def load(self) -> EpState | None:
         if self._path is None or not self._path.exists():
             return None
         try:
@@ -41,7 +41,7 @@ class Checkpoint:
                 if str(arrays["key"]) != self._key:
                     _log.warning("Starting EP again, since %s is for another kernel or labels", self._path)
                     return None
-                state = State(
+                state = EpState(
                     sweep=int(arrays["sweep"]),
                     sites=Sites(*arrays["sites"]),
                     is_warm=bool(arrays["is_warm"]),
@@ -55,7 +55,7 @@ class Checkpoint:
         _log.info("Resuming EP at sweep %d", state.sweep)
         return state
 
-    def save(self, state: State) -> None:
+    def save(self, state: EpState) -> None:
         if self._path:
             with atomic_write(self._path) as file:
                 np.savez(file, allow_pickle=False, key=self._key, **state._asdict())

@@ -9,7 +9,7 @@ from scipy import special
 
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp import _tiles
-from pacbayes_jax.gp._marginal.checkpoint import Checkpoint, State
+from pacbayes_jax.gp._marginal.checkpoint import Checkpoint, EpState
 from pacbayes_jax.gp._marginal.gaussian import (
     COLUMNS_AT_ONCE,
     NO_PRECISION,
@@ -49,7 +49,7 @@ def expectation_propagation(
 
 
 def _iterate(
-    problem: Orthant, state: State, checkpoint: Checkpoint, shows_progress: bool, is_rough: bool = False
+    problem: Orthant, state: EpState, checkpoint: Checkpoint, shows_progress: bool, is_rough: bool = False
 ) -> Approximation:
     work, counts = problem.new_work(), ~problem.is_repeat  # EP would count a repeated constraint twice.
     with progress_bar(label="EP sweeps", shown=shows_progress, initial=state.sweep - 1) as bar:
@@ -75,13 +75,12 @@ def _iterate(
                 return Approximation(gaussian, value, sweep, converged)
             # Sites that say nearly the same thing overshoot together, and the next step turns back.
             overshot = step @ last_step < -0.6 * (last_step @ last_step)
-            damping = (
-                damping * 0.6 if overshot else min(_WARM_DAMPING if is_warm else _DAMPING, damping * 1.2)
-            )
-            state = State(sweep + 1, _between(sites, wanted, damping), is_warm, damping, step, value)
+            longest = _WARM_DAMPING if is_warm else _DAMPING
+            damping = damping * 0.6 if overshot else min(longest, damping * 1.2)
+            state = EpState(sweep + 1, _between(sites, wanted, damping), is_warm, damping, step, value)
 
 
-def _start(problem: Orthant) -> State:
+def _start(problem: Orthant) -> EpState:
     """Starts a large problem from about its first half, whose sweeps cost an eighth as much.
 
     That half is solved here, and never taken from another run, so a result does not depend on what else ran.
@@ -93,15 +92,14 @@ def _start(problem: Orthant) -> State:
             rough = _iterate(smaller, _start(smaller), Checkpoint(None, smaller), False, is_rough=True)
             if rough.converged:
                 sites = _extended(problem, rough.gaussian)
-                return State(1, sites, True, _WARM_DAMPING, np.zeros(len(problem.scale)), math.inf)
+                return EpState(1, sites, True, _WARM_DAMPING, np.zeros(len(problem.scale)), math.inf)
     return _cold_start(problem)
 
 
-def _cold_start(problem: Orthant) -> State:
+def _cold_start(problem: Orthant) -> EpState:
     m = len(problem.scale)
-    return State(
-        1, _matching(problem.centre, np.ones(m), ~problem.is_repeat), False, _DAMPING, np.zeros(m), math.inf
-    )
+    sites = _matching(problem.centre, np.ones(m), ~problem.is_repeat)
+    return EpState(1, sites, False, _DAMPING, np.zeros(m), math.inf)
 
 
 def _extended(problem: Orthant, known: Gaussian) -> Sites:

@@ -17,6 +17,7 @@ from pacbayes_jax.gp._tiles import blocks
 
 NO_PRECISION = 1e-30  # Stands for 0, and can be divided by.
 COLUMNS_AT_ONCE = 512
+MORE_NOISE = "Raise the jitter, or use the probit likelihood."
 
 
 class NotConverged(RunError):
@@ -45,9 +46,8 @@ class Gaussian(NamedTuple):
     def cavities(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns each coordinate's mean and variance with its own site divided out."""
         precision, mean = self.sites
-        return mean - self.residual / (np.sqrt(precision) * self.kept), self.shrinkage / (
-            precision * self.kept
-        )
+        variance = self.shrinkage / (precision * self.kept)
+        return mean - self.residual / (np.sqrt(precision) * self.kept), variance
 
 
 class Approximation(NamedTuple):
@@ -59,10 +59,8 @@ class Approximation(NamedTuple):
 
 def factorise(matrix: Lower) -> None:
     if matrix.factorise():
-        raise NotConverged(
-            "The labels force the function so close to 0 that float64 cannot follow. "
-            "Raise the jitter, or use the probit likelihood."
-        )
+        cause = "The labels force the function so close to 0 that float64 cannot follow."
+        raise NotConverged(f"{cause} {MORE_NOISE}")
 
 
 def with_sites(problem: Orthant, sites: Sites, work: Lower) -> Gaussian:

@@ -5,21 +5,46 @@ import numbers
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.bounds._realizable import markov_lower_limit
 from pacbayes_jax.gp._marginal import ep, laplace, smc
-from pacbayes_jax.gp._marginal.gaussian import Approximation, NotConverged
-from pacbayes_jax.gp._marginal.orthant import JITTER, Orthant, check_likelihood, orthant_of, signs
+from pacbayes_jax.gp._marginal.gaussian import MORE_NOISE, Approximation, NotConverged
+from pacbayes_jax.gp._marginal.orthant import JITTER, LIKELIHOODS, Orthant, orthant_of, signs
 
 METHODS = ("smc", "ep", "laplace")
 PARTICLES = 1000
 
 _USUAL_SHORTFALL = 10.0  # In nats. Where the particles suffice, SMC and EP differ by a few.
 _SMC_STREAM = 1  # Keeps the particles apart from all else that the same seed drives.
+
+
+class Inference(NamedTuple):
+    """How ln P is computed."""
+
+    method: str
+    likelihood: str
+    jitter: float
+    particles: int
+    seed: int
+    prior_fraction: float = 0.0
+
+    def check(self) -> None:
+        choices = (("likelihood", self.likelihood, LIKELIHOODS), ("method", self.method, METHODS))
+        for name, chosen, offered in choices:
+            if chosen not in offered:
+                raise InputError(f"{name} is {chosen!r}, but must be one of: {', '.join(offered)}.")
+        if not 1e-12 <= self.jitter < math.inf:  # Any less would drown in the factorisations' rounding.
+            raise InputError(f"jitter is {self.jitter!r}, but must be a finite number from 1e-12 up.")
+        if self.method == "laplace" and self.likelihood != "probit":
+            cure = "Use the probit likelihood, or another method."
+            raise InputError(f"Laplace's approximation needs a smooth likelihood. {cure}")
+        for name, value, least in (("particles", self.particles, 1), ("seed", self.seed, 0)):
+            if not (isinstance(value, numbers.Integral) and least <= int(value) < 2**32):
+                raise InputError(f"{name} is {value!r}, but must be a whole number from {least} to 2^32 - 1.")
 
 
 @dataclass(frozen=True)
@@ -77,7 +102,7 @@ def log_marginal_likelihood(
         ValueError: The input is bad, and the message says how.
         RuntimeError: "ep" or "laplace" did not converge. "smc" is valid even then, and only warns.
     """
-    check_method(method, likelihood, jitter, particles, seed)
+    Inference(method, likelihood, jitter, particles, seed).check()
     if not 0 < delta_mc < 1:
         raise InputError(f"delta_mc is {delta_mc!r}, but must be above 0 and below 1.")
     approximation = approximate(orthant_of(K, signs(y), likelihood, jitter), method, shows_progress=False)
@@ -86,19 +111,6 @@ def log_marginal_likelihood(
         value = unbiased(approximation, particles, seed, shows_progress=False)
     lower = markov_lower_limit(value, delta_mc) if rigorous else None
     return LogMarginal(value, lower, method, rigorous, approximation.converged, approximation.iterations)
-
-
-def check_method(method: str, likelihood: str, jitter: float, particles: int, seed: int) -> None:
-    check_likelihood(likelihood, jitter)
-    if method not in METHODS:
-        raise InputError(f"method is {method!r}, but must be one of: {', '.join(METHODS)}.")
-    if method == "laplace" and likelihood != "probit":
-        raise InputError(
-            "Laplace's approximation needs a smooth likelihood. Use the probit likelihood, or another method."
-        )
-    for name, value, least in (("particles", particles, 1), ("seed", seed, 0)):
-        if not (isinstance(value, numbers.Integral) and least <= int(value) < 2**32):
-            raise InputError(f"{name} is {value!r}, but must be a whole number from {least} to 2^32 - 1.")
 
 
 def approximate(
@@ -110,9 +122,7 @@ def approximate(
         name, approximation = "EP", ep.expectation_propagation(problem, shows_progress, ep_checkpoint)
     trouble = f"{name} did not converge in {approximation.iterations} iterations"
     if not math.isfinite(approximation.log_marginal):
-        raise NotConverged(
-            f"{trouble}: it lost all precision. Raise the jitter, or use the probit likelihood."
-        )
+        raise NotConverged(f"{trouble}: it lost all precision. {MORE_NOISE}")
     if not approximation.converged:
         if method != "smc":
             raise NotConverged(f"{trouble}. Use the method smc, which is valid even so, or raise the jitter.")
@@ -135,5 +145,5 @@ def unbiased(approximation: Approximation, particles: int, seed: int, shows_prog
     rng = np.random.default_rng([seed, _SMC_STREAM])
     value = smc.log_estimate(approximation.gaussian, particles, rng, shows_progress)
     if not math.isfinite(value):
-        raise NotConverged("SMC lost all precision. Raise the jitter, or use the probit likelihood.")
+        raise NotConverged(f"SMC lost all precision. {MORE_NOISE}")
     return value

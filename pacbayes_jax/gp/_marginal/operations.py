@@ -4,11 +4,9 @@ An operation may overwrite its first argument, so only its result may be used af
 square tile with zeros above its diagonal.
 """
 
-import contextlib
-import contextvars
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +16,6 @@ from scipy.linalg import blas, lapack
 
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax.gp import _tiles
-from pacbayes_jax.gp._devices import float64_devices
 
 Tile = Any  # NumPy's array in Fortran's order on the host, and JAX's on a device.
 
@@ -110,9 +107,7 @@ FORMULAS: dict[str, Callable[..., jax.Array]] = {
     "quotient": lambda tile, triangle, on_right: _solved(triangle, tile, not on_right, on_right),
     "times": lambda vector, tile, flip: _flipped(tile, flip) @ vector,
     "solve": lambda vector, triangle, flip: _solved(triangle, vector[:, None], True, flip)[:, 0],
-    "squares": lambda tile, axis, is_triangle: jnp.sum(
-        (jnp.tril(tile, -1) if is_triangle else tile) ** 2, axis
-    ),
+    "squares": lambda tile, axis, is_triangle: ((jnp.tril(tile, -1) if is_triangle else tile) ** 2).sum(axis),
     "diagonal": jnp.diagonal,
 }
 
@@ -149,23 +144,8 @@ class Device:
 Operations = Host | Device
 
 
-_forced: contextvars.ContextVar[Operations | None] = contextvars.ContextVar("forced", default=None)
-
-
-@contextlib.contextmanager
-def running_on(path: Literal["host", "device"]) -> Iterator[None]:
-    """Forces one path in this thread, at any size. "device" means JAX, even where it has only a CPU."""
-    token = _forced.set(Host() if path == "host" else Device(float64_devices()[0]))
-    try:
-        yield
-    finally:
-        _forced.reset(token)
-
-
 def operations_for(m: int) -> Operations:
     """Chooses a GPU if it has room for the triangle, and there is enough work to repay compiling."""
-    if forced := _forced.get():
-        return forced
     if m <= 2 * _tiles.TILE or (device := jax.local_devices()[0]).platform != "gpu":
         return Host()
     memory = device.memory_stats() or {}

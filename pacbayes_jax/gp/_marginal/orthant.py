@@ -4,7 +4,6 @@ C is the correlation matrix of y_i (f(x_i) + e_i), where e is the jitter's noise
 probit likelihood. It is never stored, which saves a matrix. A learnt prior has a mean too.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,9 +57,8 @@ class Orthant(NamedTuple):
 
     def prefix(self, size: int) -> "Orthant":
         """Returns the problem of the first examples. It shares the whole kernel, and reads a corner of it."""
-        return self._replace(
-            scale=self.scale[:size], is_repeat=self.is_repeat[:size], centre=self.centre[:size]
-        )
+        scale, is_repeat, centre = self.scale[:size], self.is_repeat[:size], self.centre[:size]
+        return self._replace(scale=scale, is_repeat=is_repeat, centre=centre)
 
 
 def signs(y: Any) -> np.ndarray:
@@ -79,22 +77,14 @@ def signs(y: Any) -> np.ndarray:
     return np.where(labels > 0, 1.0, -1.0)
 
 
-def check_likelihood(likelihood: str, jitter: float) -> None:
-    if likelihood not in LIKELIHOODS:
-        raise InputError(f"likelihood is {likelihood!r}, but must be one of: {', '.join(LIKELIHOODS)}.")
-    if not 1e-12 <= jitter < math.inf:  # Any less would drown in the rounding of the factorisations.
-        raise InputError(f"jitter is {jitter!r}, but must be a finite number from 1e-12 up.")
-
-
 def orthant_of(kernel: Any, labels: np.ndarray, likelihood: str, jitter: float) -> Orthant:
     """Checks that the matrix is a kernel's, and that some function fits the labels (-1/+1)."""
-    check_likelihood(likelihood, jitter)
+    m = len(labels)
     if not isinstance(kernel, Symmetric):
         kernel = np.asarray(kernel, dtype=np.float64)
-    if kernel.shape != (len(labels), len(labels)):
+    if kernel.shape != (m, m):
         raise InputError(
-            f"The kernel has shape {kernel.shape}, but must be {len(labels)} x {len(labels)}: "
-            "a row and a column for each label."
+            f"The kernel has shape {kernel.shape}, but must be {m} x {m}: a row and a column for each label."
         )
     _check_entries(kernel, likelihood)
     variance = kernel.diagonal()
@@ -104,11 +94,9 @@ def orthant_of(kernel: Any, labels: np.ndarray, likelihood: str, jitter: float) 
         kernel = kernel.T  # The same matrix, in the order in which `fill` reads it.
 
     # The probit's unit noise would hide a negative eigenvalue, so this check goes without it.
-    problem = Orthant(
-        kernel, labels, is_repeat, likelihood, jitter, operations_for(len(labels)), np.zeros(len(labels))
-    )
+    problem = Orthant(kernel, labels, is_repeat, likelihood, jitter, operations_for(m), np.zeros(m))
     work = problem.new_work()
-    work.fill(kernel, 1 / deviation, np.full(len(labels), 1 + jitter))
+    work.fill(kernel, 1 / deviation, np.full(m, 1 + jitter))
     if failed_at := work.factorise():
         raise InputError(
             f"The kernel is not positive semidefinite: its first {failed_at:,} rows have a negative "
