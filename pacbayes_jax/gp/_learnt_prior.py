@@ -77,7 +77,7 @@ def problem_of(
     train = Symmetric(m)
     means, lost = zip(*(learnt_at(kernel[:size, later(span)]) for span in train.spans), strict=True)
     for i, j, rows, columns in places(m):
-        train.tiles[i][j] = _less_product(kernel[later(rows), later(columns)], lost[i], lost[j])
+        train.tiles[i][j] = _minus_product(kernel[later(rows), later(columns)], lost[i], lost[j])
     train.mirror()
 
     cross, (test_mean, test_variance) = np.empty((m, gram.cross.shape[1])), np.empty((2, gram.cross.shape[1]))
@@ -85,7 +85,7 @@ def problem_of(
         test_mean[columns], of_tests = learnt_at(gram.cross[:size, columns])
         test_variance[columns] = np.maximum(gram.test_variance[columns] - np.sum(of_tests**2, axis=0), 0)
         for span, of_rows in zip(train.spans, lost, strict=True):
-            cross[span, columns] = _less_product(gram.cross[later(span), columns], of_rows, of_tests)
+            cross[span, columns] = _minus_product(gram.cross[later(span), columns], of_rows, of_tests)
     try:
         rest = orthant_of(train, labels[size:], likelihood, jitter)
     except Conflict as conflict:
@@ -95,5 +95,5 @@ def problem_of(
     return Conditioned(rest._replace(centre=rest.scale * np.concatenate(means)), learnt, test_mean)
 
 
-def _less_product(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def _minus_product(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return blas.dgemm(-1.0, left, right, 1.0, np.array(values, order="F"), trans_a=True, overwrite_c=True)

@@ -16,61 +16,61 @@ class Lower:
     """
 
     def __init__(self, size: int, operations: Operations) -> None:
-        self.spans, self._places, self._do = _tiles.spans(size), _tiles.places(size), operations
+        self.spans, self._places, self._ops = _tiles.spans(size), _tiles.places(size), operations
         self.tiles: list[list[Tile]] = [[None] * (i + 1) for i in range(len(self.spans))]
 
     def fill(self, matrix: Any, scale: np.ndarray, diagonal: np.ndarray) -> None:
         """Becomes scale[i] matrix[i, j] scale[j] below the diagonal, and `diagonal` on it."""
         for i, j, rows, columns in self._places:
-            self.tiles[i][j] = self._do.scaled(matrix[rows, columns], scale[rows], scale[columns])
+            self.tiles[i][j] = self._ops.scaled(matrix[rows, columns], scale[rows], scale[columns])
         self._set_diagonal(diagonal)
 
     def factorise(self) -> int:
         """Becomes its Cholesky factor. Returns the order of the first leading block that has none, or 0."""
-        do, tiles = self._do, self.tiles
+        ops, tiles = self._ops, self.tiles
         for i, row in enumerate(tiles):
             for j in range(i):
                 for k in range(j):
-                    row[j] = do.less_product(row[j], row[k], tiles[j][k], False, True)
-                row[j] = do.quotient(row[j], tiles[j][j], True)
-                row[i] = do.less_square(row[i], row[j], False)
-            row[i], failed_at = do.cholesky(row[i])
+                    row[j] = ops.minus_product(row[j], row[k], tiles[j][k], False, True)
+                row[j] = ops.solve_tile(row[j], tiles[j][j], True)
+                row[i] = ops.minus_square(row[i], row[j], False)
+            row[i], failed_at = ops.cholesky(row[i])
             if failed_at:
                 return self.spans[i].start + failed_at
         return 0
 
     def invert(self) -> None:
         """Becomes X, the inverse of L: L[i, i] X[i, j] = -sum(L[i, k] X[k, j] for j <= k < i)."""
-        do, tiles = self._do, self.tiles
+        ops, tiles = self._ops, self.tiles
         for i, row in enumerate(tiles):
             for j in range(i):
-                row[j] = do.negative_product(row[j], tiles[j][j], True, False)
+                row[j] = ops.negative_product(row[j], tiles[j][j], True, False)
                 for k in range(j + 1, i):
-                    row[j] = do.less_product(row[j], row[k], tiles[k][j], False, False)
+                    row[j] = ops.minus_product(row[j], row[k], tiles[k][j], False, False)
                 # Multiplying by the inverse would be faster than solving, but is not stable.
-                row[j] = do.quotient(row[j], row[i], False)
-            row[i] = do.inverse(row[i])
+                row[j] = ops.solve_tile(row[j], row[i], False)
+            row[i] = ops.inverse(row[i])
 
     def negate_square(self, diagonal: np.ndarray) -> None:
         """Becomes -L' L below the diagonal, and `diagonal` on it."""
-        do, tiles = self._do, self.tiles
+        ops, tiles = self._ops, self.tiles
         for i, row in enumerate(tiles):
             for j in range(i):
-                row[j] = do.negative_product(row[j], row[i], False, True)
+                row[j] = ops.negative_product(row[j], row[i], False, True)
                 for later in tiles[i + 1 :]:
-                    row[j] = do.less_product(row[j], later[i], later[j], True, False)
-            row[i] = do.negative_square(row[i])
+                    row[j] = ops.minus_product(row[j], later[i], later[j], True, False)
+            row[i] = ops.negative_square(row[i])
             for later in tiles[i + 1 :]:
-                row[i] = do.less_square(row[i], later[i], True)
+                row[i] = ops.minus_square(row[i], later[i], True)
         self._set_diagonal(diagonal)
 
     def diagonal(self) -> np.ndarray:
-        return np.concatenate([self._do.diagonal(row[-1]) for row in self.tiles])
+        return np.concatenate([self._ops.diagonal(row[-1]) for row in self.tiles])
 
     def off_diagonal_squares(self, axis: int) -> np.ndarray:
         sums = np.zeros(self.spans[-1].stop)
         for i, j, rows, columns in self._places:
-            sums[rows if axis else columns] += self._do.squares(self.tiles[i][j], axis, i == j)
+            sums[rows if axis else columns] += self._ops.squares(self.tiles[i][j], axis, i == j)
         return sums
 
     def times(self, vector: np.ndarray, flip: bool = False) -> np.ndarray:
@@ -78,7 +78,7 @@ class Lower:
         result = np.zeros(len(vector))
         for i, j, rows, columns in self._places:
             source, target = (rows, columns) if flip else (columns, rows)
-            result[target] += self._do.times(vector[source], self.tiles[i][j], flip)
+            result[target] += self._ops.times(vector[source], self.tiles[i][j], flip)
         return result
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
@@ -88,15 +88,15 @@ class Lower:
             for i, j, rows, columns in reversed(self._places) if flip else self._places:
                 source, target = (rows, columns) if flip else (columns, rows)
                 if i == j:
-                    result[target] = self._do.solve(result[source], self.tiles[i][j], flip)
+                    result[target] = self._ops.solve(result[source], self.tiles[i][j], flip)
                 else:
-                    result[target] -= self._do.times(result[source], self.tiles[i][j], flip)
+                    result[target] -= self._ops.times(result[source], self.tiles[i][j], flip)
         return result
 
     def squared_lengths(self, columns: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """Returns the squared length of L (scale * column), for each of a few columns."""
         parts = self._negative_products(columns, scale)
-        return sum((self._do.squares(part, 0, False) for part in parts), np.zeros(columns.shape[1]))
+        return sum((self._ops.squares(part, 0, False) for part in parts), np.zeros(columns.shape[1]))
 
     def times_columns(self, columns: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """Returns L (scale * column) on the host, for each of a few columns."""
@@ -104,12 +104,12 @@ class Lower:
 
     def _negative_products(self, columns: np.ndarray, scale: np.ndarray) -> Iterator[Tile]:
         """Yields the tiles of -L (scale * columns), from the last to the first."""
-        do, ones = self._do, np.ones(columns.shape[1])
-        parts = [do.scaled(columns[rows], scale[rows], ones) for rows in self.spans]
+        ops, ones = self._ops, np.ones(columns.shape[1])
+        parts = [ops.scaled(columns[rows], scale[rows], ones) for rows in self.spans]
         for *row, triangle in reversed(self.tiles):
-            result = do.negative_product(parts.pop(), triangle, False, False)
+            result = ops.negative_product(parts.pop(), triangle, False, False)
             for tile, part in zip(row, parts, strict=True):
-                result = do.less_product(result, tile, part, False, False)
+                result = ops.minus_product(result, tile, part, False, False)
             yield result
 
     def strips(self, height: int) -> Iterator[tuple[slice, list[tuple[slice, np.ndarray]], np.ndarray]]:
@@ -127,4 +127,4 @@ class Lower:
 
     def _set_diagonal(self, diagonal: np.ndarray) -> None:
         for span, row in zip(self.spans, self.tiles, strict=True):
-            row[-1] = self._do.triangle(row[-1], diagonal[span])
+            row[-1] = self._ops.triangle(row[-1], diagonal[span])

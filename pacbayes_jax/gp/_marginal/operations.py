@@ -49,11 +49,11 @@ class Host:
         square = lapack.dlauum(triangle, lower=True, overwrite_c=True)[0]
         return np.negative(square, out=square)
 
-    def less_square(self, triangle: Tile, a: Tile, flip: bool) -> Tile:
+    def minus_square(self, triangle: Tile, a: Tile, flip: bool) -> Tile:
         """Subtracts the lower triangle of A A', or of A' A if `flip`."""
         return blas.dsyrk(-1.0, a, 1.0, triangle, trans=flip, lower=True, overwrite_c=True)
 
-    def less_product(self, tile: Tile, a: Tile, b: Tile, flip_a: bool, flip_b: bool) -> Tile:
+    def minus_product(self, tile: Tile, a: Tile, b: Tile, flip_a: bool, flip_b: bool) -> Tile:
         """Subtracts A B, where each is transposed if it is flipped."""
         return blas.dgemm(-1.0, a, b, 1.0, tile, trans_a=flip_a, trans_b=flip_b, overwrite_c=True)
 
@@ -61,7 +61,7 @@ class Host:
         """Multiplies by -T, or by -T' if `flip`."""
         return blas.dtrmm(-1.0, triangle, tile, side=on_right, lower=True, trans_a=flip, overwrite_b=True)
 
-    def quotient(self, tile: Tile, triangle: Tile, on_right: bool) -> Tile:
+    def solve_tile(self, tile: Tile, triangle: Tile, on_right: bool) -> Tile:
         """Multiplies by the inverse of T on the left, or by that of T' on the right."""
         return blas.dtrsm(1.0, triangle, tile, side=on_right, lower=True, trans_a=on_right, overwrite_b=True)
 
@@ -99,12 +99,12 @@ FORMULAS: dict[str, Callable[..., jax.Array]] = {
     "cholesky": lambda triangle: lax.linalg.cholesky(triangle, symmetrize_input=False),
     "inverse": lambda triangle: jnp.tril(_solved(triangle, jnp.eye(len(triangle)), True, False)),
     "negative_square": lambda triangle: -jnp.tril(triangle.T @ triangle),
-    "less_square": lambda triangle, a, flip: triangle - jnp.tril(a.T @ a if flip else a @ a.T),
-    "less_product": lambda tile, a, b, flip_a, flip_b: tile - _flipped(a, flip_a) @ _flipped(b, flip_b),
+    "minus_square": lambda triangle, a, flip: triangle - jnp.tril(a.T @ a if flip else a @ a.T),
+    "minus_product": lambda tile, a, b, flip_a, flip_b: tile - _flipped(a, flip_a) @ _flipped(b, flip_b),
     "negative_product": lambda tile, triangle, on_right, flip: (
         -(tile @ _flipped(triangle, flip) if on_right else _flipped(triangle, flip) @ tile)
     ),
-    "quotient": lambda tile, triangle, on_right: _solved(triangle, tile, not on_right, on_right),
+    "solve_tile": lambda tile, triangle, on_right: _solved(triangle, tile, not on_right, on_right),
     "times": lambda vector, tile, flip: _flipped(tile, flip) @ vector,
     "solve": lambda vector, triangle, flip: _solved(triangle, vector[:, None], True, flip)[:, 0],
     "squares": lambda tile, axis, is_triangle: ((jnp.tril(tile, -1) if is_triangle else tile) ** 2).sum(axis),
