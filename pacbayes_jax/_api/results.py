@@ -37,23 +37,34 @@ class Result:
     If the run is part of a sweep, every bound here is corrected for that search.
 
     Attributes:
-        statements: What the run guarantees, with the confidence, the assumptions and the notes.
-        certificate: The numbers behind the main bound, as a `bounds.Certificate` or as `gp.certify` returns
-            them. It is None for a plain network. For your own method it has the `.bound` and your `.numbers`.
         assumptions: What the bounds assume beyond independent examples, in whole sentences.
-        notes: The warnings and the search that bear on them, in whole sentences.
         baseline: The error of always answering the commonest class, or the median. None for your own task.
     """
 
     def __init__(self, record: Record, origin: Origin) -> None:
-        assert record.evidence
         self._record, self._origin = record, origin
-        self.statements: tuple[Statement, ...] = tuple(record.statements)
-        self.certificate: Any = record.evidence.certificate_for(self.statements)
         self.assumptions: tuple[str, ...] = record.sample.assumptions
-        notes = [*record.sample.notes, *(note for each in self.statements for note in each.notes)]
-        self.notes: tuple[str, ...] = tuple(dict.fromkeys(notes))
         self.baseline: float | None = record.sample.baseline
+
+    @functools.cached_property
+    def statements(self) -> tuple[Statement, ...]:
+        """What the run guarantees, with the confidence, the assumptions and the notes."""
+        return tuple(self._record.statements)
+
+    @property
+    def certificate(self) -> Any:
+        """The numbers behind the main bound, as a `bounds.Certificate` or as `gp.certify` returns them.
+
+        It is None for a plain network. For your own method it has the `.bound` and your `.numbers`.
+        """
+        assert self._record.evidence
+        return self._record.evidence.certificate_for(self.statements)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The warnings and the search that bear on the bounds, in whole sentences."""
+        of_statements = (note for each in self.statements for note in each.notes)
+        return tuple(dict.fromkeys([*self._record.sample.notes, *of_statements]))
 
     @property
     def bound(self) -> float | None:
@@ -103,10 +114,9 @@ class Result:
         return self._origin.predictor(self._arrays)
 
     def _answers(self, outputs: np.ndarray) -> np.ndarray:
-        has_classes = self._record.sample.measure.has_classes
-        return (
-            self.classes[outputs.argmax(axis=1)] if has_classes else self._predictor.in_target_units(outputs)
-        )
+        if self._record.sample.measure.has_classes:
+            return self.classes[outputs.argmax(axis=1)]
+        return self._predictor.in_target_units(outputs)
 
 
 class Fitted(Result):

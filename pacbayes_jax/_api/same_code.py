@@ -110,10 +110,8 @@ def _of_network(config: Fields, problem: NetworkProblem) -> dict[str, Any]:
     if not isinstance(method.objective, str):
         traces[described("objective", "objective_args.")] = [traced_objective(with_arguments(method))]
     if not isinstance(problem.settings.data.task, str):
-        few, losses = (
-            examples_of(x[:1], problem.bound_set.y[:1]),
-            (problem.task.loss, problem.task._posterior_loss),
-        )
+        few = examples_of(x[:1], problem.bound_set.y[:1])
+        losses = (problem.task.loss, problem.task._posterior_loss)
         traces[", ".join([described("data.task"), *shaping])] = [
             frozen_loss(network, each, network.template, few) for each in losses
         ]

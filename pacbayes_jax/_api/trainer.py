@@ -40,11 +40,9 @@ class Trainer:
     def __init__(self, model: Any, x: Any, y: Any, *, groups: Any = None, **options: Any) -> None:
         if is_method(model):
             raise InputError("A Trainer trains a network. Give a Method of your own to fit.")
-        self._fitting, self._started, self._certified = (
-            Fitting(model, x, y, groups, options),
-            time.monotonic(),
-            0,
-        )
+        self._fitting = Fitting(model, x, y, groups, options)
+        self._started = time.monotonic()
+        self._certified = 0
         self._problem = problem = self._fitting.problem
         [centre] = Runs([problem]).centres()
         if isinstance(centre, _driver.Diverged):

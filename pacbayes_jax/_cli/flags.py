@@ -19,7 +19,6 @@ from pacbayes_jax._cli.resuming import resumed
 from pacbayes_jax._runs.config.fields import (
     COMMANDS,
     DEFAULTS,
-    OPEN,
     Fields,
     Role,
     completed,
@@ -199,10 +198,6 @@ def _parse(values: flags.FlagValues, argv: list[str]) -> None:
     try:
         _, *unused = values(argv)
     except flags.UnrecognizedFlagError as error:
-        if (path := error.flagname.removeprefix("config.")).startswith(tuple(OPEN)):
-            raise InputError(
-                f"The config does not declare {path}. Give it a value in the config file."
-            ) from error
         raise InputError(f"{error}. See pacbayes --help for each command's flags.") from error
     except flags.Error as error:
         raise InputError(
@@ -231,9 +226,11 @@ def _parse_with_config(values: flags.FlagValues, arguments: list[str]) -> _Confi
     except InputError:
         raise
     except Exception as error:  # A config file is the user's code, and may raise anything.
-        raise InputError(
-            f"Cannot use {argv[1]}: {type(error).__name__}: {error}. Correct the file."
-        ) from error
+        problem = f"{type(error).__name__}: {error}"
+        for field in overridden - DEFAULTS.keys():
+            if isinstance(error, AttributeError) and any(repr(key) in str(error) for key in field.split(".")):
+                problem = f"it does not declare {field}, by giving it a value"
+        raise InputError(f"Cannot use {argv[1]}: {problem}. Correct the file.") from error
     if not isinstance(values.config, ConfigDict):
         raise InputError(f"Cannot use {argv[1]}: its get_config() must return a ConfigDict.")
     return _ConfigFile(
@@ -263,9 +260,8 @@ def _config_path(name: str) -> Path:
         return Path(package.__path__[0], f"{name}.py")
     path = Path(name).expanduser()
     if path.suffix == ".py" and path.is_file():
-        if (
-            folder := str(path.resolve().parent)
-        ) not in sys.path:  # It may import or name the files beside it.
+        folder = str(path.resolve().parent)
+        if folder not in sys.path:  # It may import or name the files beside it.
             sys.path.append(folder)
         return path
     problem = f"There is no config {name!r}" if name else "--config is empty"

@@ -93,11 +93,9 @@ def with_features(
     `record` is what a finished run holds of its encoder, and `audit` is there when that run is verified.
     """
     assert splits.unencoded
-    encoder, raw, size = (
-        encoder_for(settings.encoder, record),
-        _joined(splits.unencoded),
-        settings.encoder.size,
-    )
+    encoder = encoder_for(settings.encoder, record)
+    raw = _joined(splits.unencoded)
+    size = settings.encoder.size
     if size and (raw.kind == TEXTS or (raw.kind == ARRAYS and encoder.is_opaque)):
         raise InputError(f"encoder.size resizes pictures, but the encoder gets {raw.kind}. Set it to 0.")
     folder = files.feature_cache(settings.runtime.feature_cache)

@@ -55,10 +55,8 @@ class Sample:
         return ", on average over groups" if self.groups else ""
 
     def errs_at_most(self, bound: float) -> str:
-        measure, new = (
-            self.measure,
-            "a new group's rows, on average over groups" if self.groups else "new examples",
-        )
+        measure = self.measure
+        new = "a new group's rows, on average over groups" if self.groups else "new examples"
         if measure.has_classes:
             return f"misclassifies at most {measure.limit(bound)} of {new}."
         return f"has a mean loss of at most {measure.limit(bound)} on {new}. The loss is {measure.name}."
@@ -69,11 +67,9 @@ class Sample:
         if self.groups:
             column = f" (by {self.groups.column!r})" if self.groups.column else ""
             units = f"new groups and the {n:,} bound groups{column}"
-        menu = (
-            "was not chosen by comparing runs on them"
-            if choices == 1
-            else f"is one of {choices:,} fixed in advance"
-        )
+        menu = "was not chosen by comparing runs on them"
+        if choices > 1:
+            menu = f"is one of {choices:,} fixed in advance"
         return (
             f"This assumes that {units} are drawn independently from one distribution, "
             f"and that the {subject} {menu}."
@@ -137,16 +133,14 @@ class Record:
     @property
     def statements(self) -> list[Statement]:
         """Every statement that is shown comes through here, so what qualifies it travels with its number."""
-        return (
-            [self.qualified(each) for each in self.evidence.statements(self.sample)] if self.evidence else []
-        )
+        return list(map(self.qualified, self.evidence.statements(self.sample))) if self.evidence else []
 
     def qualified(self, claim: Statement) -> Statement:
         sample, (kind, loss, scale) = self.sample, self.sample.measure
-        warnings = (
-            guessing_notes(claim.name, claim.bound, sample.baseline or 0) if kind == "classification" else ()
-        )
-        if kind == "regression" and claim.bound >= (sample.baseline or 0):
+        baseline, warnings = sample.baseline or 0, tuple[str, ...]()
+        if kind == "classification":
+            warnings = guessing_notes(claim.name, claim.bound, baseline)
+        if kind == "regression" and claim.bound >= baseline:
             warnings = (f"The {claim.name} does NOT beat always predicting the median.",)
         return dataclasses.replace(
             claim,
@@ -158,11 +152,9 @@ class Record:
         )
 
     def paying_for(self, search: Search) -> "Record":
-        return dataclasses.replace(
-            self, evidence=self.evidence and self.evidence.paying_for(search, self.sample)
-        )
+        evidence = self.evidence and self.evidence.paying_for(search, self.sample)
+        return dataclasses.replace(self, evidence=evidence)
 
     def noting(self, *notes: str, adaptive: bool = False) -> "Record":
-        return dataclasses.replace(
-            self, sample=self.sample.qualified(notes=notes), adaptive=self.adaptive or adaptive
-        )
+        sample = self.sample.qualified(notes=notes)
+        return dataclasses.replace(self, sample=sample, adaptive=self.adaptive or adaptive)

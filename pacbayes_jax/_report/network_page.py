@@ -6,12 +6,8 @@ from pathlib import Path
 from pacbayes_jax._methods.evidence import Record, Sample
 from pacbayes_jax._methods.metrics import read_metrics
 from pacbayes_jax._methods.pac_bayes.evidence import NetworkEvidence
-from pacbayes_jax._methods.pac_bayes.fixed_network import (
-    ClassBound,
-    FixedBound,
-    positive_and_negative,
-    recall_of,
-)
+from pacbayes_jax._methods.pac_bayes.fixed_network import ClassBound, FixedBound
+from pacbayes_jax._methods.pac_bayes.statements import positive_and_negative, recall_of
 from pacbayes_jax._methods.task import Measure
 from pacbayes_jax._report.blocks import (
     PREDICTORS,

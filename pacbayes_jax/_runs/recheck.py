@@ -55,12 +55,10 @@ def rechecked(run: StoredRun, audit: Audit) -> Record:
 
 
 def _check_splits(problem: Problem, arrays: Arrays) -> None:
-    splits, audit, own, others = (
-        problem.splits,
-        problem.audit,
-        arrays["bound_indices"],
-        arrays["prior_indices"],
-    )
+    splits = problem.splits
+    audit = problem.audit
+    own = arrays["bound_indices"]
+    others = arrays["prior_indices"]
     audit.require(
         len(np.union1d(own, others)) == len(own) + len(others), "The splits overlap or repeat a row."
     )

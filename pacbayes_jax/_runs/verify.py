@@ -72,10 +72,8 @@ def _lone_run(path: Path, supplied: Fields, audit: Audit) -> Verified:
 
 def _listed_runs(folder: SweepFolder, audit: Audit) -> list[Entry]:
     workdir, manifest = folder.path, folder.manifest()
-    listed, present = (
-        set(manifest["runs"]),
-        {path.name for path in (workdir / "runs").iterdir() if path.is_dir()},
-    )
+    listed = set(manifest["runs"])
+    present = {path.name for path in (workdir / "runs").iterdir() if path.is_dir()}
     audit.require(
         present <= listed, f"sweep.json does not pay for the runs {', '.join(sorted(present - listed))}."
     )

@@ -109,3 +109,11 @@ def test_a_command_sweeps_and_verifies_a_named_task(tmp_path):
     assert best["certificate"]["num_priors"] == 2 and 1 < best["certificate"]["bound"] < 100
     assert pacbayes("verify", workdir, *code) == 0
     assert pacbayes("verify", workdir, code[1]) == 2  # A folder's own word never imports code.
+
+
+def test_a_sweep_over_surrogates_pays_for_each():
+    softer = dataclasses.replace(
+        own_parts.tagging, surrogate=lambda *pair: own_parts.token_entropy(*pair) / 2
+    )
+    found = pacbayes_jax.sweep(own_parts.tagger, IDS, TAGS, {"task": [own_parts.tagging, softer]}, **QUICK)
+    assert [run.certificate.num_priors for run in found.runs.values()] == [2, 2]

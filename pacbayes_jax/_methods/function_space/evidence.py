@@ -60,14 +60,12 @@ class KernelEvidence(Evidence):
             if found.prior_size
             else ("", "examples")
         )
-        name, claim = (
-            "rigorous bound",
-            (
-                f"a function drawn from the Gaussian process{taught}, given that it fits all {found.m:,} "
-                f"{examples}, misclassifies at most {rounded_up(found.bound):.2%} of new ones. This assumes "
-                "that all are drawn independently from one distribution, and that the kernel and settings "
-                f"{menu}."
-            ),
+        name = "rigorous bound"
+        claim = (
+            f"a function drawn from the Gaussian process{taught}, given that it fits all {found.m:,} "
+            f"{examples}, misclassifies at most {rounded_up(found.bound):.2%} of new ones. This assumes "
+            "that all are drawn independently from one distribution, and that the kernel and settings "
+            f"{menu}."
         )
         if not found.rigorous:
             name, deltas = "estimated bound (NOT rigorous)", ()

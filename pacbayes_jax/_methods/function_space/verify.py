@@ -46,10 +46,8 @@ def checked(problem: KernelProblem) -> KernelEvidence:
             "run with more draws, jitter or particles is easier to check."
         )
     # An unbiased estimate gives no upper limit on ln P, so this check has no stated level.
-    found, stated_limit = (
-        f"Fresh particles put ln P at {fresh:,.1f}",
-        f"the stated lower limit of {limit:,.1f}",
-    )
+    found = f"Fresh particles put ln P at {fresh:,.1f}"
+    stated_limit = f"the stated lower limit of {limit:,.1f}"
     audit.require(limit <= fresh, f"{found}, below {stated_limit}.")
     learnt = f"The prior was learnt again, on its {size:,} examples alone. " if size else ""
     audit.passed.append(f"{learnt}{found}, above {stated_limit}.")

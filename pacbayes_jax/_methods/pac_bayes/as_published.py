@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pacbayes_jax._methods.pac_bayes.evidence import AVERAGED_MINIBATCHES, AsPublished
+from pacbayes_jax._methods.pac_bayes.evidence import AsPublished
+from pacbayes_jax._methods.pac_bayes.statements import AVERAGED_MINIBATCHES
 from pacbayes_jax.bounds import Certificate
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.training._as_published import moved_prior
@@ -19,10 +20,6 @@ def reported(trained: Trained, true_certificate: Certificate) -> tuple[AsPublish
         later = state._replace(step=state.step + np.int32(ahead))
         return float(step_once(stage.recipe, stage.run, later, stage.data, pool).metrics.objective)
 
-    prior, mean = (
-        moved_prior(stage.run.prior, state),
-        float(np.mean(list(map(objective, range(AVERAGED_MINIBATCHES))))),
-    )
-    return AsPublished(
-        float(state.metrics.objective), mean, trained.weights.kl(prior), true_certificate
-    ), prior.loc
+    prior, last = moved_prior(stage.run.prior, state), float(state.metrics.objective)
+    mean = float(np.mean(list(map(objective, range(AVERAGED_MINIBATCHES)))))
+    return AsPublished(last, mean, trained.weights.kl(prior), true_certificate), prior.loc

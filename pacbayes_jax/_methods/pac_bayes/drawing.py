@@ -27,10 +27,8 @@ def drawn_network(
     problem: NetworkProblem, trained: Trained, shows_progress: bool
 ) -> tuple[Weights, Choice, float]:
     """Returns the best draw's weights, how to draw it again, and its log-ratio D."""
-    draws, trained_on = (
-        Draws(trained.weights, trained.stage.run.prior),
-        trained.stage.steps * trained.stage.recipe.batch_size,
-    )
+    draws = Draws(trained.weights, trained.stage.run.prior)
+    trained_on = trained.stage.steps * trained.stage.recipe.batch_size
     choice = best_draw(problem.network, draws, search_goal(problem), trained_on, shows_progress)
     noise = draws.noise(choice)
     return draws.weights(noise), choice, draws.log_ratio(noise)

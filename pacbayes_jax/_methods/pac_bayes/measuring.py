@@ -104,10 +104,8 @@ def _certificate(
     problem: NetworkProblem, trained: Trained, shows_progress: bool, candidate: int
 ) -> Certificate:
     """The key follows from the seed alone, so a resumed run repeats its draw and gets no second chance."""
-    levels, later_key = (
-        problem.settings.certificate,
-        jax.random.fold_in(problem.stream(Stream.LATER_CERTIFICATES), candidate),
-    )
+    levels = problem.settings.certificate
+    later_key = jax.random.fold_in(problem.stream(Stream.LATER_CERTIFICATES), candidate)
     certificate = certificates.certify(
         later_key if candidate else problem.stream(Stream.CERTIFICATE),
         problem.as_certified,

@@ -81,10 +81,8 @@ class NetworkProblem(Problem):
 
 
 def initial_weights(problem: NetworkProblem) -> Weights:
-    weights, model = (
-        jax.device_get(problem.network.init(problem.stream(Stream.INITIALISATION))),
-        problem.method.model,
-    )
+    weights = jax.device_get(problem.network.init(problem.stream(Stream.INITIALISATION)))
+    model = problem.method.model
     gain = 1 if model.pretrained else model.init_gain
     return {name: array * gain if name.endswith("kernel") else array for name, array in weights.items()}
 

@@ -48,7 +48,8 @@ _ROLES = {
     Role.POSTERIOR: (
         "objective objective_args.* train.* -train.class_weight certificate.* gp.method sgd.* data.test_size"
     ),
-    Role.TASK: "data.name data.path data.task data.max_error data.label data.group data.classes data.binary "
+    # Two of a user's tasks may have one loss and differ in the surrogate, so data.task counts as a prior.
+    Role.TASK: "data.name data.path data.max_error data.label data.group data.classes data.binary "
     "data.corruption certificate.delta certificate.delta_mc certificate.gamma certificate.per_class",
     Role.REPLICATE: "seed data.seed",
     Role.TRACED: "seed model.init_gain prior.scale prior.learning_rate prior.momentum train.learning_rate "

@@ -96,11 +96,9 @@ def dry_run(plan: SweepPlan, workdir: Path, scheduler: str | None = None) -> str
     fingerprints = jobs.check_runs(pending, must_fit_here=False)
     folder.extended(plan, fingerprints)
 
-    lines, left, groups = (
-        [plan_in_brief(plan, pending)],
-        {spec.id for spec in pending},
-        jobs.compile_groups(plan.runs),
-    )
+    lines = [plan_in_brief(plan, pending)]
+    left = {spec.id for spec in pending}
+    groups = jobs.compile_groups(plan.runs)
     differing = varying([spec.config for spec in plan.runs])
     for number, group in enumerate(groups or [plan.runs], start=1):
         own = varying([spec.config for spec in group])
