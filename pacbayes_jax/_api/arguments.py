@@ -28,19 +28,8 @@ from pacbayes_jax.models._modules import is_module
 _OF_NETWORKS = {PacBayes: "", Model: "", Prior: "prior_", Train: "", Fixed: "network_"}
 _SHARED = {Settings: "", Levels: "", Data: "", Encoder: "encoder_", Runtime: "", Sweeping: ""}
 _RENAMED = {(Model, "name"): "model", (Encoder, "name"): "encoder", (Data, "seed"): "data_seed"}
-_OF_FILES = (
-    "name",
-    "path",
-    "label",
-    "group",
-    "ignore",
-    "categorical",
-    "header",
-    "decimal",
-    "separator",
-    "rules",
-    "dir",
-)
+_OF_FILES = ("name", "path", "dir", "rules")
+_OF_TABLES = ("label", "group", "ignore", "categorical", "header", "decimal", "separator")
 _OF_KERNELS = ("gamma", "test_size", "corruption", "kernel_cache")
 
 # Each argument's section of the settings, and its name there.
@@ -48,7 +37,7 @@ ARGUMENTS: dict[str, tuple[Any, str]] = {
     argument: (section, name)
     for section, prefix in (_OF_NETWORKS | _SHARED).items()
     for name in rules_of(section)
-    if (argument := _RENAMED.get((section, name), prefix + name)) not in (*_OF_FILES, *_OF_KERNELS)
+    if (argument := _RENAMED.get((section, name), prefix + name)) not in _OF_FILES + _OF_TABLES + _OF_KERNELS
 } | {
     "model_args": (Model, "args"),
     "objective_args": (PacBayes, "objective_args"),
@@ -104,11 +93,9 @@ class Call:
             )
         given = {**defaults, **arguments}
         classes = tuple(map(str, self._declared(given)))
-        count = len(classes) or (
-            len(set(self.y.ravel().tolist()))
-            if given["task"] == "classification" and not isinstance(self.y, Mapping)
-            else 1
-        )
+        count = len(classes)
+        if not count and given["task"] == "classification" and not isinstance(self.y, Mapping):
+            count = len(set(self.y.ravel().tolist()))
         following = {
             "data_seed": given["seed"],
             "prior_batch_size": given["batch_size"],
@@ -196,11 +183,8 @@ class Call:
             ).trace
             self._outputs[key] = trace.output.size if trace else 0
         outputs, occurring = np.arange(self._outputs[key]), np.unique(np.asarray(self.y))
-        return (
-            outputs.tolist()
-            if 1 < len(occurring) < len(outputs) and np.isin(occurring, outputs).all()
-            else []
-        )
+        lacks_some = 1 < len(occurring) < len(outputs) and np.isin(occurring, outputs).all()
+        return outputs.tolist() if lacks_some else []
 
 
 def _method(
@@ -224,9 +208,5 @@ def _method(
         return with_hyper_parameters(given["model"], given.get("method_args") or {})
     if given.get("method_args"):
         raise InputError("method_args are for a Method of your own, in place of the model.")
-    sections: dict[str, Any] = {
-        "model": Model(**of[Model]),
-        "prior": Prior(**of[Prior]),
-        "train": Train(**of[Train]),
-    }
-    return PacBayes(**of[PacBayes], **sections, network=Fixed(**of[Fixed]))
+    model, prior, train = Model(**of[Model]), Prior(**of[Prior]), Train(**of[Train])
+    return PacBayes(**of[PacBayes], model=model, prior=prior, train=train, network=Fixed(**of[Fixed]))

@@ -39,9 +39,7 @@ from pacbayes_jax.models._encoders.features import normalised
 
 _log = logging.getLogger(__name__)
 
-_OTHER_RUNTIME = (
-    1e-3  # How far another runtime's own kernels may move an output, relative to the outputs' size.
-)
+_OTHER_RUNTIME = 1e-3  # How far another runtime may move an output, relative to the outputs' size.
 
 
 def export(run: StoredRun, output: Path) -> str:

@@ -186,10 +186,8 @@ class Fitting:
         settings, network = self.problem.settings, getattr(self.problem, "network", None)
         predictor = functools.partial(_predictor, settings, record, network)
         noise = getattr(settings.method, "noise", None)
-        return result_of(
-            record,
-            Origin(functools.partial(_config, settings), lambda: arrays, predictor, noise, self.labels),
-        )
+        config = functools.partial(_config, settings)
+        return result_of(record, Origin(config, lambda: arrays, predictor, noise, self.labels))
 
 
 def start_call(x: Any, y: Any, groups: Any, runs: Sequence[Mapping[str, Any]]) -> Call:

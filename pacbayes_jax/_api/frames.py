@@ -25,11 +25,8 @@ def traits_of(x: Any) -> tuple[bool, bool, str]:
     """Says whether a DataFrame needs encoding, and whether for its gaps alone, and names its categories."""
     numbers = frames.numbers_of(x, "the data")
     needs_encoding = numbers is None or bool(np.isnan(numbers).any())
-    return (
-        needs_encoding,
-        needs_encoding and frames.has_only_numbers(x),
-        ",".join(frames.categorical_columns(x)),
-    )
+    categorical = ",".join(frames.categorical_columns(x))
+    return needs_encoding, needs_encoding and frames.has_only_numbers(x), categorical
 
 
 def _without_group_column(x: Any, groups: Any) -> tuple[Any, Any, str]:

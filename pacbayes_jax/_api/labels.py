@@ -61,20 +61,14 @@ def _parts(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, functools.partial):
         return {**value.keywords, **dict(enumerate(value.args)), "function": value.func}
     if inspect.isfunction(value):
-        defaults = {
-            name: each.default
-            for name, each in inspect.signature(value).parameters.items()
-            if each.default is not each.empty
-        }
+        parameters = inspect.signature(value).parameters.values()
+        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         return {**defaults, **inspect.getclosurevars(value).nonlocals}
     if isinstance(value, tuple | list):
         return dict(enumerate(value[:100]))
     if inspect.isclass(value) or inspect.ismodule(value):
         return {}
     if dataclasses.is_dataclass(value):
-        return {
-            each.name: getattr(value, each.name, None)
-            for each in dataclasses.fields(value)
-            if each.name != "parent"
-        }
+        names = [each.name for each in dataclasses.fields(value) if each.name != "parent"]
+        return {name: getattr(value, name, None) for name in names}
     return getattr(value, "__dict__", {})

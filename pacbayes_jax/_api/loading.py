@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pacbayes_jax._api.arguments import ARGUMENTS, is_method
-from pacbayes_jax._api.results import Origin, Result, result_of
+from pacbayes_jax._api.results import Fitted, Origin, Result, result_of
 from pacbayes_jax._base.paths import local_path
 from pacbayes_jax._base.user_code import FROM_PYTHON
 from pacbayes_jax._methods.interface import Method
@@ -29,21 +29,8 @@ PATHS = {
     for name, (section, field) in ARGUMENTS.items()
 }
 
-_OF_THE_WINNER = (
-    "baseline",
-    "bound",
-    "certificate",
-    "holdout",
-    "network",
-    "classes",
-    "statements",
-    "assumptions",
-    "notes",
-    "test_error",
-    "prior",
-    "posterior",
-    "predict",
-)
+_OF_THE_WINNER = {name for name in dir(Fitted) if name[0] != "_"} - {"config", "save"}
+_OF_THE_WINNER |= {"assumptions", "baseline", "holdout", "test_error"}
 
 
 def load(dir: str | os.PathLike[str], model: Any = None, *, noise: Any = None, encoder: Any = None) -> Any:
@@ -93,13 +80,12 @@ class Sweep:
     @functools.cached_property
     def runs(self) -> dict[str, Result]:
         """The results of the runs that finished, by their ids."""
-        finished = [
-            (pool, entry)
-            for pool in self._pools
-            for entry in pool.entries
+        members = [(pool, entry) for pool in self._pools for entry in pool.entries]
+        return {
+            entry.id: self._opened(pool, entry)
+            for pool, entry in members
             if selection.status(entry) == "finished"
-        ]
-        return {entry.id: self._opened(pool, entry) for pool, entry in finished}
+        }
 
     @functools.cached_property
     def best(self) -> Any:

@@ -91,15 +91,9 @@ def sweep(
 
     def supplied(config: Fields) -> Fields:
         own = {path: code.get(config[path], "") for path in ("model.name", "noise", "encoder.name")}
-        return (
-            own
-            | {"method": methods.get(run_id(config), "")}
-            | {
-                path: code[value]
-                for path, value in config.items()
-                if path.startswith(tuple(OPEN)) and value in code
-            }
-        )
+        own["method"] = methods.get(run_id(config), "")
+        hyper_parameters = {path: value for path, value in config.items() if path.startswith(tuple(OPEN))}
+        return own | {path: code[value] for path, value in hyper_parameters.items() if value in code}
 
     return Sweep(folder, supplied)
 

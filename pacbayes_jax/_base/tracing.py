@@ -40,13 +40,8 @@ class Traced:
         The callee gets a function `product(vector, matrix)` and the vector, and returns what stands for it.
         """
         jaxpr = self.closed.jaxpr
-        values = dict(
-            zip(
-                [*jaxpr.constvars, *jaxpr.invars],
-                [*self.closed.consts, *jax.tree.leaves(arguments)],
-                strict=True,
-            )
-        )
+        given = [*self.closed.consts, *jax.tree.leaves(arguments)]
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
         callees = {jaxpr.invars[place]: callee for place, callee in products.items()}
         for step in jaxpr.eqns:
             inputs = sorted(dict.fromkeys(variables(step.invars)), key=lambda each: each in callees)

@@ -36,13 +36,10 @@ class Audit:
             for index, value in enumerate(expected):
                 self.require_equal(stated[index], value, f"{what}[{index}]")
         else:
-            is_close = isinstance(expected, float) and isinstance(stated, int | float)
-            self.require(
-                math.isclose(stated, expected, rel_tol=ROUNDING, abs_tol=1e-12)
-                if is_close
-                else stated == expected,
-                f"{what} is {stated!r}, but should be {expected!r}.",
-            )
+            is_same = stated == expected
+            if isinstance(expected, float) and isinstance(stated, int | float):
+                is_same = math.isclose(stated, expected, rel_tol=ROUNDING, abs_tol=1e-12)
+            self.require(is_same, f"{what} is {stated!r}, but should be {expected!r}.")
 
     def cannot_check(self, *claims: str) -> None:
         self.unchecked |= dict.fromkeys(claims)

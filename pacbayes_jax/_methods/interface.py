@@ -91,16 +91,8 @@ def recorded(problem: Problem, outcome: Outcome) -> tuple[Record, Arrays]:
         arrays |= {PREPROCESSING + name: np.asarray(each) for name, each in splits.preprocessing.items()}
         arrays |= {"bound_indices": splits.bound_indices, "prior_indices": splits.prior_indices}
     fingerprint = arrays_fingerprint(arrays) if arrays else None
-    record = Record(
-        problem.sample,
-        outcome.evidence,
-        outcome.failure,
-        outcome.seconds,
-        fingerprint,
-        device_name(),
-        versions(),
-    )
-    return record, arrays
+    evidence, failure, seconds = outcome.evidence, outcome.failure, outcome.seconds
+    return Record(problem.sample, evidence, failure, seconds, fingerprint, device_name(), versions()), arrays
 
 
 def methods_own(arrays: Arrays) -> Arrays:

@@ -44,19 +44,8 @@ class OwnEvidence(Evidence):
         claim = f"the predictor {sample.errs_at_most(self.bound)} {assuming}"
         note = "The bound comes from the user's own method, whose mathematics is UNCHECKED."
         detail = terms and f"It rests on {terms}."
-        return [
-            Statement(
-                self.name,
-                self.bound,
-                "own",
-                (self.delta,),
-                claim,
-                notes=(note,),
-                detail=detail,
-                terms=terms,
-                test_error=self.test_error,
-            )
-        ]
+        stated = Statement(self.name, self.bound, "own", (self.delta,), claim, notes=(note,))
+        return [dataclasses.replace(stated, detail=detail, terms=terms, test_error=self.test_error)]
 
 
 def evidence_of(

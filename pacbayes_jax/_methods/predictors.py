@@ -136,13 +136,10 @@ def network_inputs(
 ) -> tuple[np.ndarray, NewExamples]:
     """Prepares a batch of new examples, or a file of them, as the run's own were."""
     new = prepared(given, inputs, preprocessing)
-    x = (
-        encoding.new_inputs(encoder, inputs.encoder, new, shows_progress)
-        if encoder and inputs.encoder
-        else new.x
-    )
-    assert x is not None
-    return x, new
+    if encoder and inputs.encoder:
+        return encoding.new_inputs(encoder, inputs.encoder, new, shows_progress), new
+    assert new.x is not None
+    return new.x, new
 
 
 def required_network(settings: Settings, record: Record) -> FixedBound:

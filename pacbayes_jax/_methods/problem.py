@@ -50,10 +50,8 @@ class Problem:
     @classmethod
     def of(cls, problem: "Problem", **more: Any) -> Self:
         """Extends a problem with what one method needs."""
-        return cls(
-            **{each.name: getattr(problem, each.name) for each in dataclasses.fields(problem) if each.init},
-            **more,
-        )
+        shared = {each.name: getattr(problem, each.name) for each in dataclasses.fields(problem) if each.init}
+        return cls(**shared, **more)
 
     @property
     def prior_set(self) -> Labelled[np.ndarray]:

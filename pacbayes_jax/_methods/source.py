@@ -76,6 +76,9 @@ class Source:
             assumptions.append(cautions.classes_assumption(dataset.class_names))
             notes += cautions.unseen_classes_warning(dataset.train.y, dataset.groups)
         parts = {"prior": splits.prior, "bound_set": splits.bound_set, "test": splits.test}
+        counts = {
+            name: np.bincount(y, minlength=len(classes)).tolist() for name, (_, y) in parts.items() if classes
+        }
         sample = Sample(
             name=data.title,
             fingerprint=dataset.fingerprint(),
@@ -84,24 +87,12 @@ class Source:
             baseline=_baseline(task, splits),
             notes=tuple(notes),
             assumptions=tuple(assumptions),
-            class_counts={
-                name: np.bincount(y, minlength=len(classes)).tolist() for name, (_, y) in parts.items()
-            }
-            if classes
-            else None,
+            class_counts=counts if classes else None,
             groups=self._group_counts(splits),
             inputs=inputs,
         )
-        return Problem(
-            self.settings,
-            task,
-            dataset,
-            splits,
-            sample,
-            tuple(notes),
-            audit=self.audit or Audit(),
-            finished=self.finished,
-        )
+        problem = Problem(self.settings, task, dataset, splits, sample, surprises=tuple(notes))
+        return dataclasses.replace(problem, audit=self.audit or Audit(), finished=self.finished)
 
     def input_format(self, splits: Splits, classes: Sequence[str]) -> InputFormat:
         dataset, transform, (x, y) = self.dataset, splits.transform, splits.bound_set

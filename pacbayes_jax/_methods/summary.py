@@ -62,21 +62,16 @@ def _test_error(statement: Statement, sample: Sample) -> str:
 def _baseline(sample: Sample) -> str:
     if sample.baseline is None:
         return ""
-    guess = (
-        "guessing the majority class errs on"
-        if sample.measure.has_classes
-        else "predicting the median errs by"
-    )
+    guess = "predicting the median errs by"
+    if sample.measure.has_classes:
+        guess = "guessing the majority class errs on"
     return f"Always {guess} {sample.measure.estimate(sample.baseline)}{sample.over_groups}."
 
 
 def _in_brief(statement: Statement, sample: Sample) -> str:
     level = "" if statement.confidence is None else f", at {percentage(*statement.deltas)}"
-    tested = (
-        ""
-        if statement.test_error is None
-        else f", test error {sample.measure.estimate(statement.test_error)}"
-    )
+    error = statement.test_error
+    tested = "" if error is None else f", test error {sample.measure.estimate(error)}"
     predictor = _PREDICTORS[statement.predictor]
     return (
         f"{title(statement)} for {predictor} ({statement.terms}{tested}). It is a separate statement{level}."

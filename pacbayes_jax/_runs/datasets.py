@@ -55,11 +55,9 @@ def dataset_of_run(settings: Settings, sample: Sample) -> Dataset:
         if UNNAMED not in saved:
             raise InputError(f"This run has groups, but {path} holds none. {advice}")
         settings = dataclasses.replace(settings, data=dataclasses.replace(data, group=UNNAMED))
-    return (
-        _saved_dictionaries(settings.data, inputs, advice)
-        if inputs.packing or inputs.target_packing
-        else load_dataset(settings)
-    )
+    if inputs.packing or inputs.target_packing:
+        return _saved_dictionaries(settings.data, inputs, advice)
+    return load_dataset(settings)
 
 
 def how_to_save(group: str, inputs: InputFormat) -> str:
@@ -124,11 +122,7 @@ def _saved_dictionaries(data: Data, inputs: InputFormat, advice: str) -> Dataset
     saved = read_arrays(Path(data.path))
     try:
         x = {each.name: saved[each.name] for each in inputs.packing} if inputs.packing else saved["x"]
-        y = (
-            {each.name: saved[f"y/{each.name}"] for each in inputs.target_packing}
-            if inputs.target_packing
-            else saved["y"]
-        )
+        y = {each.name: saved[f"y/{each.name}"] for each in inputs.target_packing or ()} or saved["y"]
     except KeyError as error:
         raise InputError(f"{data.path} has no array {error}. {advice}") from error
     dataset = from_arrays(x, y, data.path, data.encode, data.classes, data.targets)

@@ -99,12 +99,8 @@ def _sweep(workdir: Path, supplied: Fields, audit: Audit) -> Verified:
     audit.passed.append(
         f"The winners, and what they pay for the search, follow from all {len(entries):,} runs."
     )
-    winners = [
-        (pool, entry.id)
-        for pool in pools
-        for entry in filter(pool.statement, pool.winner())
-        if pool.kind.is_guarantee
-    ]
+    bounded = [pool for pool in pools if pool.kind.is_guarantee]
+    winners = [(pool, entry.id) for pool in bounded for entry in filter(pool.statement, pool.winner())]
     if not winners:
         raise InputError(f"The sweep in {workdir} states no certificate, so there is nothing to verify.")
     return _members(folder, winners, supplied, audit)
@@ -126,9 +122,6 @@ def _members(folder: SweepFolder, chosen: list[tuple[Pool, str]], supplied: Fiel
         checked[name] = rechecked(read_run(entries[name].folder, supplied), audit)
         audit.passed[before:] = [f"Run {name}: {line}" for line in audit.passed[before:]]
     return [
-        (
-            f", for run {name} of the sweep ({pool.scope})",
-            in_pool(pool, name, checked[name]).statements,
-        )
+        (f", for run {name} of the sweep ({pool.scope})", in_pool(pool, name, checked[name]).statements)
         for pool, name in chosen
     ]

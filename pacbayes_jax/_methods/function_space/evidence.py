@@ -50,16 +50,12 @@ class KernelEvidence(Evidence):
     def statements(self, sample: Sample) -> list[Statement]:
         found = self.certificate
         deltas: tuple[float, ...] = (found.delta, found.gamma, found.delta_mc)
-        menu = (
-            "were not chosen by comparing runs on them"
-            if found.num_priors == 1
-            else f"are one of {found.num_priors:,} choices fixed in advance"
-        )
-        taught, examples = (
-            (f" that {found.prior_size:,} examples taught", "other examples")
-            if found.prior_size
-            else ("", "examples")
-        )
+        menu = "were not chosen by comparing runs on them"
+        if found.num_priors > 1:
+            menu = f"are one of {found.num_priors:,} choices fixed in advance"
+        taught, examples = "", "examples"
+        if found.prior_size:
+            taught, examples = f" that {found.prior_size:,} examples taught", "other examples"
         name = "rigorous bound"
         claim = (
             f"a function drawn from the Gaussian process{taught}, given that it fits all {found.m:,} "
@@ -74,18 +70,8 @@ class KernelEvidence(Evidence):
                 "Set gp.method=smc for a guarantee."
             )
         notes = tuple(self._notes(sample))
-        return [
-            Statement(
-                name,
-                found.bound,
-                "posterior draw",
-                deltas,
-                claim,
-                notes=notes,
-                detail=self._marginal(),
-                test_error=found.test_error,
-            )
-        ]
+        stated = Statement(name, found.bound, "posterior draw", deltas, claim, notes=notes)
+        return [dataclasses.replace(stated, detail=self._marginal(), test_error=found.test_error)]
 
     def remarks(self, sample: Sample) -> tuple[str, str]:
         if (of_mean := self.certificate.mean_test_error) is None:
@@ -104,12 +90,8 @@ class KernelEvidence(Evidence):
     def _marginal(self) -> str:
         found = self.certificate
         state = "converged" if found.converged else "NOT CONVERGED, so the bound may be loose,"
-        rows = [
-            (
-                found.log_approximation,
-                f"estimate by {_NAMES[found.method]} ({state} after {found.iterations} iterations)",
-            )
-        ]
+        approximation = f"estimate by {_NAMES[found.method]} ({state} after {found.iterations} iterations)"
+        rows = [(found.log_approximation, approximation)]
         if found.rigorous:
             rows += [
                 (found.log_estimate, "estimate by sequential Monte Carlo"),

@@ -70,21 +70,15 @@ def _bound(problem: KernelProblem) -> tuple[KernelEvidence, dict[str, float]]:
             workspace.shows_progress,
             last_sweep,
         )
-    return KernelEvidence(certificate), {
-        "kernel": kernel_seconds,
-        "certify": time.monotonic() - started - kernel_seconds,
-        "train": 0.0,
-    }
+    certify_seconds = time.monotonic() - started - kernel_seconds
+    return KernelEvidence(certificate), {"kernel": kernel_seconds, "certify": certify_seconds, "train": 0.0}
 
 
 def _write(path: Path, evidence: KernelEvidence, seconds: dict[str, float]) -> None:
     runs = [each._asdict() for each in evidence.networks]
     with atomic_write(path) as file:
-        file.write(
-            json.dumps(
-                dataclasses.asdict(evidence.certificate) | {"sgd": {"runs": runs}, "seconds": seconds}
-            ).encode()
-        )
+        partial = dataclasses.asdict(evidence.certificate) | {"sgd": {"runs": runs}, "seconds": seconds}
+        file.write(json.dumps(partial).encode())
 
 
 def _read(path: Path) -> tuple[KernelEvidence, dict[str, float]]:

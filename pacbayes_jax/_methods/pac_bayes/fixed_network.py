@@ -68,22 +68,14 @@ class FixedBound:
             if choices is None:
                 return holdout_limit(errors, n, sample, self.delta, shares).bound
             assert self.log_ratio is not None
-            return scale * draw_bound(
-                _summed_losses(errors, n, scale),
-                n,
-                self.log_ratio + choices,
-                delta=self.delta,
-                num_priors=shares,
-            )
+            losses, nats = _summed_losses(errors, n, scale), self.log_ratio + choices
+            return scale * draw_bound(losses, n, nats, delta=self.delta, num_priors=shares)
 
-        return dataclasses.replace(
-            self.with_tallies(
-                {name: each._replace(bound=bound(each.errors, each.n)) for name, each in self.tallies.items()}
-            ),
-            num_priors=search.num_priors,
-            num_candidates=1 if choices is None else search.num_candidates,
-            log_choices=choices,
-        )
+        tallies = {
+            name: each._replace(bound=bound(each.errors, each.n)) for name, each in self.tallies.items()
+        }
+        paid = search._replace(num_candidates=1) if choices is None else search
+        return dataclasses.replace(self.with_tallies(tallies), **paid._asdict(), log_choices=choices)
 
 
 def holdout_limit(errors: float, n: int, sample: Sample, delta: float, num_priors: int) -> HoldoutBound:

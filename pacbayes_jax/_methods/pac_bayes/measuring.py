@@ -88,12 +88,8 @@ def test_errors(problem: NetworkProblem, weights: Distribution) -> TestErrors:
     if not weights.scale:
         return errors
     terms = math.ceil(TEST_PREDICTIONS / term_size(network, weights.family))
-    options: dict[str, Any] = {
-        "groups": problem.splits.test_groups,
-        "loss": problem.task.loss,
-        "terms": terms,
-    }
-    estimate = certificates.estimate_risk(problem.stream(Stream.TEST), network, weights, x, y, **options)
+    key, groups, loss = problem.stream(Stream.TEST), problem.splits.test_groups, problem.task.loss
+    estimate = certificates.estimate_risk(key, network, weights, x, y, groups=groups, loss=loss, terms=terms)
     if sample.measure.has_classes:
         votes = ensemble_probabilities(problem.stream(Stream.ENSEMBLE), network, weights, x)
         errors = errors._replace(ensemble=problem.test_error(problem.task.losses(votes, y)))
@@ -129,9 +125,8 @@ def _fixed_network(
 ) -> tuple[Weights, HoldoutBound | None, FixedBound | None]:
     """Returns the fixed network's weights, a learnt prior's hold-out bound, and the network's bounds."""
     method, levels, splits = problem.method, problem.settings.certificate, problem.splits
-    weights = (
-        trained.weights if method.is_plain else trained.stage.run.prior
-    ).loc  # They saw no bound example.
+    unseen = trained.weights if method.is_plain else trained.stage.run.prior  # It saw no bound example.
+    weights = unseen.loc
     holdout, network = None, FixedBound(method.network_method, 1.0, 0, problem.n, levels.whole)
     if method.prior.fraction > 0 or network.method == "holdout":
         losses, answers = _losses(problem, trained.weights, weights, *splits.bound_set)
@@ -147,11 +142,9 @@ def _fixed_network(
         weights, choice, log_ratio = drawn_network(problem, trained, shows_progress)
         network = dataclasses.replace(network, draw=choice, log_ratio=log_ratio)
         losses, answers = _losses(problem, trained.weights, weights, *splits.bound_set)
-    test_losses, test_answers = (
-        _losses(problem, trained.weights, weights, *splits.test)
-        if len(splits.test.y)
-        else (losses[:0], answers[:0])
-    )
+    test_losses, test_answers = losses[:0], answers[:0]
+    if len(splits.test.y):
+        test_losses, test_answers = _losses(problem, trained.weights, weights, *splits.test)
     counts = tallies(problem, losses, splits.bound_set.y, splits.bound_groups, levels.per_class)
     for name, tested in tallies(
         problem, test_losses, splits.test.y, splits.test_groups, levels.per_class

@@ -100,14 +100,8 @@ def _probe(problem: NetworkProblem, stage: Stage, layout: Layout) -> _Speed:
         return grid.block_length
 
     def predict() -> int:
-        estimate_risk(
-            stage.run.key,
-            network,
-            prior,
-            *sample,
-            loss=problem.task.loss,
-            terms=len(sample.x) // term_size(network, prior.family),
-        )
+        terms = len(sample.x) // term_size(network, prior.family)
+        estimate_risk(stage.run.key, network, prior, *sample, loss=problem.task.loss, terms=terms)
         return len(sample.x)
 
     train()

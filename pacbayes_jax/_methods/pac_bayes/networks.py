@@ -50,11 +50,9 @@ def network_for(
     from pacbayes_jax.models._users import users_network
 
     stored = finished.sample.inputs if finished else None
-    evidence = (
-        finished.evidence
-        if finished and isinstance(finished.evidence, NetworkEvidence)
-        else NetworkEvidence()
-    )
+    evidence = NetworkEvidence()
+    if finished and isinstance(finished.evidence, NetworkEvidence):
+        evidence = finished.evidence
     offered = {
         "shape": inputs.shape,
         "hidden": model.hidden,

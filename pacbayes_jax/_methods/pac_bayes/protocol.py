@@ -70,11 +70,9 @@ class NetworkProblem(Problem):
     @property
     def as_certified(self) -> Network:
         """A number of draws that is asked for means, for a user's network, that each meets a whole batch."""
-        return (
-            dataclasses.replace(self.network, kernels=())
-            if self.settings.certificate.mc_terms
-            else self.network
-        )
+        if self.settings.certificate.mc_terms:
+            return dataclasses.replace(self.network, kernels=())
+        return self.network
 
     def stream(self, stream: Stream) -> jax.Array:
         return stream_key(self.settings.seed, stream)
@@ -161,12 +159,10 @@ def optimizer_for(stage: Prior | Train) -> _optimizers.Optimizer:
         _optimizers.traced_update(build, user_code.name_of(stage.optimizer))
     else:
         build = _optimizers.from_optax(stage.optimizer)
-    is_own = user_code.is_users(stage.schedule)
-    schedule = (
-        _optimizers.users_schedule(user_code.load(stage.schedule))
-        if is_own
-        else _optimizers.SCHEDULES[stage.schedule]
-    )
+    if user_code.is_users(stage.schedule):
+        schedule: Any = _optimizers.users_schedule(user_code.load(stage.schedule))
+    else:
+        schedule = _optimizers.SCHEDULES[stage.schedule]
     if isinstance(stage, Prior):
         return _optimizers.Optimizer(build, schedule, weight_decay=stage.weight_decay)
     return _optimizers.Optimizer(build, schedule, in_prior_units=stage.in_prior_units)

@@ -50,12 +50,11 @@ class Runs:
         with sharing_backbones():
             data = protocol.main_data(self.problems[0])
             starts = {index: centre for index, centre in enumerate(centres) if isinstance(centre, Centre)}
-            ends = self._train(
-                {
-                    index: protocol.main_stage(self.problems[index], centre.weights, data)
-                    for index, centre in starts.items()
-                }
-            )
+            stages = {
+                index: protocol.main_stage(self.problems[index], centre.weights, data)
+                for index, centre in starts.items()
+            }
+            ends = self._train(stages)
 
             def outcome(index: int) -> Outcome:
                 if not isinstance(end := ends.get(index, centres[index]), Trained):

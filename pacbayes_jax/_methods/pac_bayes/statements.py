@@ -130,11 +130,10 @@ def _errors(stated: HoldoutBound | FixedBound, sample: Sample) -> str:
 def _each_class(per_class: Mapping[str, ClassBound], is_grouped: bool) -> str:
     bounds = {name: rounded_up(each.bound) for name, each in per_class.items()}
     if len(bounds) == 2:
+        measures = zip(("sensitivity", "specificity"), positive_and_negative(per_class), strict=True)
         rows = [
             paragraph(f"{measure} at least {1 - bounds[name]:.2%}: {recall_of(name, is_grouped)}", indent=4)
-            for measure, name in zip(
-                ("sensitivity", "specificity"), positive_and_negative(per_class), strict=True
-            )
+            for measure, name in measures
         ]
         return "\n".join(["With the same probability, and all together:", *rows])
     worst = sorted(bounds, key=bounds.__getitem__, reverse=True)[:_MOST_CLASSES]

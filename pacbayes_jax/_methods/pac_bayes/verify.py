@@ -78,11 +78,9 @@ def _check_arithmetic(
     """Returns the centre that the seed gives, if the prior is data-free, and the posterior around that."""
     method, levels, audit = problem.method, problem.settings.certificate, problem.audit
     # Any network may be drawn for whole batches, whatever its layers.
-    as_drawn = (
-        dataclasses.replace(problem.network, kernels=())
-        if stated.mc_method == "bernstein"
-        else problem.as_certified
-    )
+    as_drawn = problem.as_certified
+    if stated.mc_method == "bernstein":
+        as_drawn = dataclasses.replace(problem.network, kernels=())
     expected = {
         "delta": levels.delta,
         "delta_mc": levels.delta_mc,

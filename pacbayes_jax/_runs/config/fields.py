@@ -136,11 +136,8 @@ def paths_playing(role: Role, config: Fields | None = None) -> tuple[str, ...]:
 
 @functools.cache
 def _paths_playing(role: Role, space: str) -> tuple[str, ...]:
-    return tuple(
-        path
-        for path, field in FIELDS.items()
-        if field.roles & role and (not space or field.space in ("", space))
-    )
+    read = [path for path, field in FIELDS.items() if not space or field.space in ("", space)]
+    return tuple(path for path in read if FIELDS[path].roles & role)
 
 
 def completed(given: Mapping[str, Any]) -> Fields:

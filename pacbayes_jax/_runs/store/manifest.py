@@ -38,11 +38,9 @@ def data_key(fields: Fields) -> str:
     optional = ("classes", "group", "separator", "white_level", "max_error")
     reading += [f"{name}={value}" for name in optional if (value := fields[f"data.{name}"])]
     reading += [] if fields["data.task"] == "classification" else [f"task={fields['data.task']}"]
-    name = (
-        ", ".join([fields["data.path"], *reading])
-        if fields["data.path"] or fields["data.task"] != "classification"
-        else fields["data.name"]
-    )
+    name = fields["data.name"]
+    if fields["data.path"] or fields["data.task"] != "classification":
+        name = ", ".join([fields["data.path"], *reading])
     return name + (", binary" if fields["data.binary"] else "")
 
 

@@ -27,11 +27,9 @@ def config(stored: Json) -> Fields:
 
 def operational(manifest: Json, configs: Iterable[Json | None]) -> Fields:
     """Returns what a sweep last ran with. An older sweep has it only in its `configs`, newest first."""
-    return (
-        DEFAULTS | manifest["operational"]
-        if "operational" in manifest
-        else config(next(filter(None, configs), {}))
-    )
+    if "operational" in manifest:
+        return DEFAULTS | manifest["operational"]
+    return config(next(filter(None, configs), {}))
 
 
 def result(stored: Json, config: Json, header: Json) -> dict[str, Any]:

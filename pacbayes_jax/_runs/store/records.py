@@ -35,10 +35,8 @@ def as_json(value: Any) -> Any:
 
 def written(record: Record, space: str) -> Json:
     sample, failure = record.sample, record.failure
-    data = {
-        name: as_json(getattr(sample, name))
-        for name in ("name", "fingerprint", "test_size", "class_counts", "groups", "notes")
-    }
+    names = ("name", "fingerprint", "test_size", "class_counts", "groups", "notes")
+    data = {name: as_json(getattr(sample, name)) for name in names}
     return {
         "format": FORMAT,
         **({} if space == "weights" else {"space": space}),
@@ -190,10 +188,8 @@ def _made(kind: Any, stored: Mapping[str, Any], **readers: Callable[[Any], Any])
     """Makes a dataclass or a named tuple of the keys that it knows. `readers` make its typed parts."""
     names = getattr(kind, "_fields", None) or [each.name for each in dataclasses.fields(kind)]
     known = {name: stored[name] for name in names if name in stored}
-    return kind(
-        **known
-        | {name: reader(known[name]) for name, reader in readers.items() if known.get(name) is not None}
-    )
+    typed = {name: reader(known[name]) for name, reader in readers.items() if known.get(name) is not None}
+    return kind(**known | typed)
 
 
 def _maybe(kind: Any, stored: Mapping[str, Any] | None) -> Any:

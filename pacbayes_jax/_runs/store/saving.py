@@ -15,11 +15,8 @@ def save(dir: str | os.PathLike[str], config: Fields, record: Record, arrays: Ar
     folder, space = RunFolder(local_path(dir, "dir")), space_of(config)
     if record.evidence and space != "own":
         # A sweep's run keeps what it paid for the search, now as if it had declared that from the start.
-        config = config | {
-            f"certificate.{name}": count
-            for name, count in record.evidence.search._asdict().items()
-            if count > 1
-        }
+        paid = record.evidence.search._asdict()
+        config = config | {f"certificate.{name}": count for name, count in paid.items() if count > 1}
     with folder.locked(), folder.explaining_write_errors():
         held = folder.sound_record()
         if not held or records.written(held, space) != records.written(record, space):

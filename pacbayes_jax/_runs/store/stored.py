@@ -38,9 +38,7 @@ class StoredRun(NamedTuple):
                     "that does. From Python, pass it to load."
                 )
         if self.config["encoder.name"] and supplied.get("encoder.name", "") != "":
-            config["encoder.name"] = supplied[
-                "encoder.name"
-            ]  # Its folder may have moved. Its hash is checked.
+            config["encoder.name"] = supplied["encoder.name"]  # It may have moved. Its hash is checked.
         # A Python call's own objects were stored by their names alone.
         config |= {
             path: value

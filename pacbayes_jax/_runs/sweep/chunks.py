@@ -120,9 +120,7 @@ def _run_chunk(job: Job, chunk: list[Spec], problem: NetworkProblem, layout: Lay
                 _write_centre(folder, centre)
         elif left:
             for spec, _ in left:
-                sweep.run(spec.id).finished_record(
-                    spec.config
-                )  # It refuses a folder that holds anything else.
+                sweep.run(spec.id).finished_record(spec.config)  # It refuses another run's folder.
                 sweep.run(spec.id).claim(spec.config, job.fingerprint, in_sweep=True)
             if problem.method.learns_centre:
                 centres = [_read_centre(_folder(job.root, "prior", spec)) for spec, _ in left]

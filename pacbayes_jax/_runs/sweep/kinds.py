@@ -37,11 +37,8 @@ def kind_of(config: Fields) -> Kind:
 
 def winner_lists(config: Fields) -> tuple[str, ...]:
     """Returns the keys that winners are listed under, with guarantees before estimates."""
-    return (
-        ("best", "best_holdout", "best_estimate")
-        if config["space"] == "functions"
-        else ("best", "best_holdout")
-    )
+    estimates = ("best_estimate",) if config["space"] == "functions" else ()
+    return ("best", "best_holdout", *estimates)
 
 
 def prior_id(config: Fields) -> str:

@@ -75,10 +75,8 @@ def run_sweep(plan: SweepPlan, workdir: Path, scheduler: str | None = None) -> l
         for entry in entries:
             if entry.record:  # A kill may have come between its result and this.
                 folder.run(entry.id).drop_checkpoints()
-        folder.write_json(
-            "result.json",
-            selection.sweep_result(folder.entries(is_labelled=False) if plan.labels else entries, plan.cells),
-        )
+        unlabelled = folder.entries(is_labelled=False) if plan.labels else entries
+        folder.write_json("result.json", selection.sweep_result(unlabelled, plan.cells))
     return entries
 
 
@@ -105,11 +103,8 @@ def dry_run(plan: SweepPlan, workdir: Path, scheduler: str | None = None) -> str
         shared = describe(group[0].config, [path for path in differing if path not in own])
         lines += ["", f"Group {number}: {shared}".rstrip(": ")] if groups else []
         for spec in group:
-            lines.append(
-                "  ".join(
-                    ["", spec.id, "to do" if spec.id in left else "done ", describe(spec.config, own)]
-                ).rstrip()
-            )
+            state = "to do" if spec.id in left else "done "
+            lines.append(f"  {spec.id}  {state}  {describe(spec.config, own)}".rstrip())
     work = [job for phase in jobs.phases(workdir, pending, fingerprints).values() for job in phase]
     return "\n".join([*lines, "", jobs.preview(work)] if work else lines)
 

@@ -58,11 +58,8 @@ class Pool:
     @property
     def confidence(self) -> str | None:
         config = self.entries[0].fields
-        return (
-            percentage(*(config[path] for path in paths_playing(Role.LEVEL, config)))
-            if self.kind.is_guarantee
-            else None
-        )
+        deltas = [config[path] for path in paths_playing(Role.LEVEL, config)]
+        return percentage(*deltas) if self.kind.is_guarantee else None
 
     def restated(self, record: Record) -> Record:
         """Gives a run's record the levels that hold whichever run of this pool is picked."""
