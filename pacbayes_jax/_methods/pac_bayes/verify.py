@@ -59,11 +59,9 @@ def checked(problem: NetworkProblem, arrays: Arrays) -> NetworkEvidence:
         code_match(finished, network, posterior) is not Match.DIFFERENT,
         "The model or noise that you named gives other outputs than the one that was certified.",
     )
+    is_assumed = not method.model.pretrained and unseeded(network)
     unchecked = {
-        "that the arrays which do not follow from the seed never saw these examples": (
-            not method.model.pretrained
-        )
-        and unseeded(network),
+        "that the arrays which do not follow from the seed never saw these examples": is_assumed,
         "how the prior was learnt: that it saw no bound example": method.prior.fraction > 0,
         "that the pretrained weights never saw these examples": method.model.pretrained,
         "that the user's noise family has the KL that it claims": is_users(method.noise),
