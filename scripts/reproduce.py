@@ -13,10 +13,10 @@ from typing import Any
 from absl import app, flags, logging
 
 from pacbayes_jax._cli import main as cli
-from pacbayes_jax._report import formats, tables
+from pacbayes_jax._report import columns, formats, notes, papers, tables
 from pacbayes_jax._report.files import read_runs
 from pacbayes_jax._report.spread import spread
-from pacbayes_jax._runs.store.folder import Folder
+from pacbayes_jax._runs.store.manifest import Entry
 from pacbayes_jax._runs.sweep.selection import Pool, pools
 from pacbayes_jax.bounds._statement import percentage, rounded_up
 
@@ -36,43 +36,41 @@ COMMANDS = {
 # For a config that has no sizes.
 SMOKE = ("data.train_size=1000", "prior.steps=10", "train.steps=5", "certificate.mc_terms=1000")
 
-# The paper's own figures: (test error, bound).
-PAPER_MNIST = {"mnist": (0.014, 0.023), "binary_mnist": (0.015, 0.022)}
-UCI_OBJECTIVES = ("pb_lambda", "pb_quad", "bbb", "sgd")
-PAPER_UCI = {
-    "uci/mushroom": ((0.0, 0.0), (0.0, 0.0), (0.0, None), (0.0, None)),
-    "uci/breast": ((0.047, 0.051), (0.029, 0.134), (0.047, None), (0.065, None)),
-    "uci/avsb": ((0.0, 0.013), (0.0, 0.052), (0.0, None), (0.0, None)),
-    "uci/ionosphere": ((0.110, 0.224), (0.117, 0.420), (0.145, None), (0.110, None)),
-    "uci/skin": ((0.001, 0.001), (0.001, 0.001), (0.002, None), (0.002, None)),
-}
-
 
 def finished_pools(folder: Path) -> list[Pool]:
     return pools(*read_runs(folder)) if (folder / "result.json").exists() else []
 
 
-def mnist_row(label: str, steps: int, bound: object, holds: str, errors: dict[str, float]) -> Row:
-    return {"source": label, "steps": f"{steps:,}", "bound": bound, "a certificate?": holds} | {
-        f"{name} test error": spread([errors.get(name)]) for name in ("stochastic", "mean")
+def evidence_of(run: Entry) -> Any:
+    return run.record and run.record.evidence
+
+
+def finished_run(folder: Path) -> Entry | None:
+    return next((run for pool in finished_pools(folder) for run in pool.entries if evidence_of(run)), None)
+
+
+def mnist_row(label: str, run: Entry, bound: object, holds: str) -> Row:
+    errors = evidence_of(run).test_error
+    return {
+        "source": label,
+        "steps": f"{run.fields['train.steps']:,}",
+        "bound": bound,
+        "a certificate?": holds,
+        "stochastic test error": spread([errors.stochastic]),
+        "mean test error": spread([errors.mean]),
+        "departures from the paper": "; ".join(papers.departures(run.fields)),
     }
 
 
 def as_published_rows(folder: Path) -> list[Row]:
-    result = Folder(folder).read_json("result.json")
-    if not result or result["diverged"]:
+    if not (run := finished_run(folder)):
         return []
-    steps = read_runs(folder)[0][0].fields["train.steps"]
-    published, errors = result["as_published"], result["test_error"]
-    true = published["true_certificate"]
-    holds = f"yes, at {percentage(true['delta'], true['delta_mc'])}"
+    published = evidence_of(run).as_published
+    true = published.true_certificate
+    holds = f"yes, at {percentage(true.delta, true.delta_mc)}"
     return [
-        mnist_row(
-            "Ours, by the released procedure", steps, f"{published['mean_objective']:.4f}", "no", errors
-        ),
-        mnist_row(
-            "The same posterior, against the initial prior", steps, rounded_up(true["bound"]), holds, errors
-        ),
+        mnist_row("Ours, by the released procedure", run, f"{published.mean_objective:.4f}", "no"),
+        mnist_row("The same posterior, against the initial prior", run, rounded_up(true.bound), holds),
     ]
 
 
@@ -84,60 +82,48 @@ def data_free_rows(folder: Path) -> list[Row]:
         winner = dataclasses.replace(pool, entries=runs).winner()
         if winner and (pool.scope, pool.kind.label) == ("overall", "certificate"):
             [run] = winner
-            steps, errors = (
-                run.fields["train.steps"],
-                (Folder(run.folder).read_json("result.json") or {})["test_error"],
-            )
-            bound, holds = rounded_up(pool.score(winner)), "chosen adaptively" if pool.is_adaptive else "yes"
-            rows.append(mnist_row("Ours, data-free prior", steps, bound, holds, errors))
+            holds = "chosen adaptively" if pool.is_adaptive else "yes"
+            rows.append(mnist_row("Ours, data-free prior", run, rounded_up(pool.score(winner)), holds))
     return rows
 
 
 def learnt_rows(folder: Path) -> list[Row]:
-    result = Folder(folder).read_json("result.json")
-    if not result or result["diverged"]:
+    if not (run := finished_run(folder)):
         return []
-    fields = read_runs(folder)[0][0].fields
-    bound, holdout = (rounded_up(result[kind]["bound"]) for kind in ("certificate", "holdout"))
-    return [
-        mnist_row("Ours, learnt prior", fields["train.steps"], bound, "yes", result["test_error"]),
-        mnist_row("That prior's mean network", fields["prior.steps"], holdout, "a hold-out bound", {}),
-    ]
+    evidence = evidence_of(run)
+    row = mnist_row("Ours, learnt prior", run, rounded_up(evidence.certificate.bound), "yes")
+    of_prior = {"source": "That prior's mean network", "steps": f"{run.fields['prior.steps']:,}"}
+    of_prior |= {"bound": str(rounded_up(evidence.holdout.bound)), "a certificate?": "a hold-out bound"}
+    return [row, of_prior]
 
 
-def mnist_table(workdir: Path, name: str) -> tables.Listing:
-    error, bound = PAPER_MNIST[name]
-    paper = mnist_row("The paper", 1_000_000, bound, "no", {}) | {"mean test error": error}
+def mnist_table(workdir: Path, name: str, number: int) -> tables.Listing:
+    error, bound = papers.MNIST[number]
+    paper = {"source": "The paper", "steps": "1,000,000", "bound": bound, "a certificate?": "no"}
     rows = [
-        paper,
+        paper | {"mean test error": error},
         *as_published_rows(workdir / f"{name}_as_published"),
         *data_free_rows(workdir / f"{name}_table"),
         *learnt_rows(workdir / f"{name}_learnt"),
     ]
-    return tables.Listing(rows, [])
+    return tables.listing(rows, [])
 
 
 def beside_data_free(cells: list[Pool], name: str, objective: str) -> Row:
     """Only the size `overnight` runs a learnt prior and the released procedure, both with pb_quad."""
     own = [pool for pool in cells if (pool.labels["data.name"], objective) == (name, "pb_quad")]
     learnt = [pool.bound(run) for pool in own if pool.labels.get("prior.fraction") for run in pool.winner()]
-    released = [
-        (Folder(run.folder).read_json("result.json") or {}).get("as_published") or {}
-        for pool in own
-        for run in pool.entries
-    ]
-    return {
-        "learnt prior": spread(learnt, is_bound=True),
-        "released procedure (no certificate)": spread([each.get("mean_objective") for each in released]),
-    }
+    found = filter(None, (evidence_of(run) for pool in own for run in pool.entries))
+    released = [each.as_published.mean_objective for each in found if each.as_published]
+    return {"learnt prior": spread(learnt, is_bound=True), columns.RELEASED_FIGURE: spread(released)}
 
 
 def uci_table(workdir: Path) -> tables.Listing:
     cells = [pool for pool in finished_pools(workdir / "uci_table") if pool.scope == "cell"]
     ours = [row for row in tables.winners(cells).rows if not row.get("prior.fraction")]
     rows = []
-    for name, figures in PAPER_UCI.items():
-        for objective, (error, bound) in zip(UCI_OBJECTIVES, figures, strict=True):
+    for name, figures in papers.UCI.items():
+        for objective, (error, bound) in zip(papers.UCI_OBJECTIVES, figures, strict=True):
             matches = [row for row in ours if (row["data.name"], row["objective"]) == (name, objective)]
             for row in matches or [{}]:
                 predictor = "mean" if objective == "sgd" else "stochastic"
@@ -147,9 +133,9 @@ def uci_table(workdir: Path) -> tables.Listing:
                     | {"test error": row.get(f"{predictor} test error"), "certificate": row.get("bound")}
                     | {"fixed network": row.get("fixed network's bound")}
                     | beside_data_free(cells, name, objective)
-                    | {"failed": row.get("failed")}
+                    | {"failed": row.get("failed"), "paper's protocol": row.get("paper's protocol")}
                 )
-    return tables.Listing(rows, [])
+    return tables.Listing(rows, notes.of_papers(cells))
 
 
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder of all the reproductions.", required=True)
@@ -175,8 +161,8 @@ def main(_: list[str]) -> int:
         if status := cli.main([command, f"--config={config}", f"--workdir={workdir / name}", *others]):
             return status
     titled = {
-        "Table 1: MNIST": mnist_table(workdir, "mnist"),
-        "Table 2: binary MNIST": mnist_table(workdir, "binary_mnist"),
+        "Table 1: MNIST": mnist_table(workdir, "mnist", 1),
+        "Table 2: binary MNIST": mnist_table(workdir, "binary_mnist", 2),
         "Table 3: UCI": uci_table(workdir),
     }
     text = "\n".join(f"## {title}\n\n{formats.markdown(table)}" for title, table in titled.items())

@@ -5,48 +5,26 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pacbayes_jax._base.user_code import is_named_code, is_reference
-from pacbayes_jax._report.blocks import Block, Command
 from pacbayes_jax._runs.config.fields import Fields, Role, paths_playing
 from pacbayes_jax._runs.datasets import how_to_save
 from pacbayes_jax._runs.store.manifest import Entry
 from pacbayes_jax.data._input_format import InputFormat
 
-NOTHING = "There is no certificate here, so pacbayes verify has nothing to check."
 
-_WHAT_IT_DOES = (
-    "Ask for the folder of results and the data, install pacbayes_jax, and run the following, with the "
-    "folder's path changed to that of your copy. It computes the bounds again, and ends with status 0 only "
-    "if they stand. Compare the figures that it prints with those here. It cannot check the assumptions."
-)
-
-
-def of_run(entry: Entry) -> list[Block]:
-    return _instructions([(entry.folder, [entry])] if _is_checkable(entry) else [])
-
-
-def of_sweep(workdir: Path, winners: Sequence[Entry], is_finished: bool) -> list[Block]:
-    """One command does for a finished sweep, unless its winners need different code."""
+def instructions(workdir: Path, winners: Sequence[Entry], is_finished: bool) -> tuple[list[str], list[str]]:
+    """Returns the commands, and remarks on them. One does for a finished folder, if its code is the same."""
     runs = list({entry.id: entry for entry in winners if _is_checkable(entry)}.values())
     needs = {pair for entry in runs for pair in _users_code(entry.fields).items()}
     if runs and is_finished and len(needs) == len(dict(needs)):
-        return _instructions([(workdir, runs)])
-    return _instructions([(entry.folder, [entry]) for entry in runs])
+        commands = [_command(workdir, runs)]
+    else:
+        commands = [_command(entry.folder, [entry]) for entry in runs]
+    return commands, list(dict.fromkeys(line for entry in runs for line in _remarks(entry)))
 
 
 def _is_checkable(entry: Entry) -> bool:
     statements = entry.record.statements if entry.record else []
     return any(each.deltas for each in statements)
-
-
-def _instructions(checks: Sequence[tuple[Path, Sequence[Entry]]]) -> list[Block]:
-    if not checks:
-        return [NOTHING]
-    runs = [entry for _, entries in checks for entry in entries]
-    return [
-        _WHAT_IT_DOES,
-        *(Command(_command(folder, entries)) for folder, entries in checks),
-        *dict.fromkeys(line for entry in runs for line in _remarks(entry)),
-    ]
 
 
 def _command(folder: Path, entries: Sequence[Entry]) -> str:

@@ -1,4 +1,4 @@
-"""The columns and the notes that a report's tables have for each kind of bound."""
+"""The columns that a report's tables have for each kind of bound."""
 
 import dataclasses
 import json
@@ -12,50 +12,23 @@ from pacbayes_jax._runs.store import records
 from pacbayes_jax._runs.sweep.kinds import kind_of
 from pacbayes_jax.bounds import Certificate, HoldoutBound
 
-TABLE_NOTES = {
-    "weights": "Each bound is corrected for a search over J priors and C candidates, and is a statement of "
-    "its own. Figures are the mean ± standard deviation over the seeds that finished.",
-    "functions": "Each bound is corrected for a choice among L runs, and is a statement of its own. It "
-    "covers draws from the GP posterior, not networks trained by SGD. Test errors are estimates. Figures "
-    "are the mean ± standard deviation over seeds, and for SGD over the networks that fitted every label.",
-    "own": "Each bound is corrected for a choice among J runs, and is a statement of its own. Figures are "
-    "the mean ± standard deviation over the seeds that finished.",
-}
+RELEASED_FIGURE = "released procedure (no certificate)"
 
+_OF_A_HOLDOUT = [each.name for each in dataclasses.fields(HoldoutBound)]
+_OF_A_CERTIFICATE = [each.name for each in dataclasses.fields(Certificate)]
 _OF_A_BOUND = [
-    each.name
-    for kind in (Certificate, HoldoutBound)
-    for each in dataclasses.fields(kind)
-    if each.name != "bound"
+    name for name in ("empirical_risk", "kl", "n", *_OF_A_CERTIFICATE, *_OF_A_HOLDOUT) if name != "bound"
 ]
 # The keys of result.json that runs.csv repeats, by their dotted paths.
 _RUN_COLUMNS = {
-    "weights": [
-        *(f"test_error.{name}" for name in ("stochastic", "mean", "ensemble")),
-        *(
-            f"network.{name}"
-            for name in [
-                "method",
-                "bound",
-                "errors",
-                "n",
-                "delta",
-                "log_ratio",
-                "log_choices",
-                "test_error",
-                "num_priors",
-                "num_candidates",
-            ]
-        ),
-        *(f"holdout.{each.name}" for each in dataclasses.fields(HoldoutBound)),
-        *("data.groups.bound_set", "seconds.train", "seconds.certify", "as_published.mean_objective"),
-    ],
-    "functions": (  # noqa: SIM905
-        "log_marginal m log_approximation log_estimate converged draws sampling_error test_error "
-        "mean_test_error prior_size delta gamma delta_mc num_priors rigorous sgd.test_error sgd.fitted "
-        "seconds.kernel seconds.certify seconds.train"
-    ).split(),
-    "own": ["seconds.train"],
+    "weights": "test_error.stochastic test_error.mean test_error.ensemble network.method network.bound "
+    "network.errors network.n network.delta network.log_ratio network.log_choices network.test_error "
+    f"network.num_priors network.num_candidates {' '.join(f'holdout.{name}' for name in _OF_A_HOLDOUT)} "
+    "data.groups.bound_set seconds.train seconds.certify as_published.mean_objective",
+    "functions": "log_marginal m log_approximation log_estimate converged draws sampling_error test_error "
+    "mean_test_error prior_size delta gamma delta_mc num_priors rigorous sgd.test_error sgd.fitted "
+    "seconds.kernel seconds.certify seconds.train",
+    "own": "seconds.train",
 }
 
 
@@ -63,18 +36,17 @@ def of_setting(config: Fields, finished: Sequence[Record], bound: dict[str, Any]
     """Returns a table's row for the finished replicates of a setting, with the `bound` columns in it."""
     found: list[Any] = [record.evidence for record in finished]
     space, scale = space_of(config), finished[0].sample.measure.scale if finished else 1.0
+    if finished and finished[0].sample.measure.kind == "regression":
+        baselines = [record.sample.baseline for record in finished]
+        bound = bound | {"median's error": spread(baselines, scale=scale)}
     if space == "own":
         names = dict.fromkeys(name for each in found for name in each.numbers)
-        numbers = {
-            f"evidence.{name}": spread([each.numbers.get(name) for each in found])._replace(digits=None)
-            for name in names
-        }
-        return bound | {"test error": spread([each.test_error for each in found], scale=scale)} | numbers
+        numbers = {name: spread([each.numbers.get(name) for each in found]) for name in names}
+        tested = {"test error": spread([each.test_error for each in found], scale=scale)}
+        return bound | tested | {f"evidence.{name}": numbers[name]._replace(digits=None) for name in names}
     if space == "functions":
-        networks, fitted = (
-            sum(len(each.networks) for each in found),
-            [network for each in found for network in each.fitted],
-        )
+        networks = sum(len(each.networks) for each in found)
+        fitted = [network for each in found for network in each.fitted]
         return {
             "m": found[0].certificate.m if found else None,
             **bound,
@@ -86,9 +58,11 @@ def of_setting(config: Fields, finished: Sequence[Record], bound: dict[str, Any]
     certificates = [each.certificate for each in found if each.certificate]
     # A plain network is its own fixed network, and an unranked run pays for no search.
     beside = [each.network.bound for each in found if each.network and kind_of(config).shares_draws]
+    released = [each.as_published.mean_objective for each in found if each.as_published]
     return {
         "steps": config["train.steps"],
         **bound,
+        **({RELEASED_FIGURE: spread(released)} if released else {}),
         "stochastic test error": spread([each.test_error.stochastic for each in found], scale=scale),
         "mean test error": spread([each.test_error.mean for each in found], scale=scale),
         "fixed network's bound": spread(beside, is_bound=True, scale=scale),
@@ -102,19 +76,19 @@ def of_run(config: Fields, record: Record | None) -> dict[str, Any]:
     space = space_of(config)
     stored = records.written(record, space) if record else {}
     flat = flattened(stored)
-    found = {path: flat.get(path) for path in _RUN_COLUMNS[space]}
+    found = {path: flat.get(path) for path in _RUN_COLUMNS[space].split()}
+    if record and record.sample.measure.kind == "regression":
+        found["task.baseline"] = record.sample.baseline
+    if space == "functions":
+        return found
     if space == "own":
         evidence = stored.get("evidence") or {}
         numbers = {f"evidence.{name}": each for name, each in evidence.get("numbers", {}).items()}
         return {name: evidence.get(name) for name in ("n", "delta", "test_error")} | numbers | found
-    if space == "functions":
-        return found
-    stated, per_class = (
-        stored.get("certificate") or stored.get("holdout") or {},
-        (stored.get("network") or {}).get("per_class"),
-    )
-    return (
-        {name: stated.get(name) for name in ("empirical_risk", "kl", "n", *_OF_A_BOUND)}
-        | found
-        | {"network.per_class": per_class and json.dumps(per_class), "diverged_at": flat.get("diverged.step")}
-    )
+    stated = stored.get("certificate") or stored.get("holdout") or {}
+    per_class = (stored.get("network") or {}).get("per_class")
+    found |= {
+        "network.per_class": per_class and json.dumps(per_class),
+        "diverged_at": flat.get("diverged.step"),
+    }
+    return {name: stated.get(name) for name in _OF_A_BOUND} | found

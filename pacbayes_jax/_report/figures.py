@@ -1,15 +1,17 @@
 """What a report's figures share. They use matplotlib's objects and not pyplot, so they need no display."""
 
+import io
 import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from matplotlib import font_manager, ticker
+from matplotlib import font_manager, rc_context, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pacbayes_jax._report.spread import Spread
+from pacbayes_jax._runs.sweep.selection import ADAPTIVE_NOTE, Pool
 
 _TITLE_WIDTH = 36
 _AXIS_LETTERS = 36  # So many fit along the narrowest panel.
@@ -23,6 +25,23 @@ def new_figure(panels: int, legend_lines: int, columns: int | None = None) -> tu
     for panel in axes:
         panel.grid(alpha=0.3)
     return figure, axes
+
+
+def saved(figure: Figure, suffix: str) -> bytes:
+    content = io.BytesIO()
+    with rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3.
+        figure.savefig(content, format=suffix, dpi=110)
+    return content.getvalue()
+
+
+def qualify(figure: Figure, pools: Sequence[Pool], shown: int, which: str, has_bounds: bool = True) -> None:
+    """Says above the panels which settings they show, unless that is all, and warns of an unpaid search."""
+    total = sum(len(pool.settings()) for pool in pools if pool.scope == "overall")
+    lines = [f"Only {shown:,} of the sweep's {total:,} settings are shown: {which}."] if shown < total else []
+    lines += [ADAPTIVE_NOTE] if has_bounds and any(pool.is_adaptive for pool in pools) else []
+    if lines:
+        width = int(12 * figure.get_figwidth())
+        figure.suptitle("\n".join(textwrap.fill(line, width) for line in lines), fontsize="medium")
 
 
 def line_with_band(panel: Axes, places: Sequence[Any], values: Sequence[Spread], **style: Any) -> Any:

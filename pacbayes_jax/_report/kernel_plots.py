@@ -11,6 +11,7 @@ from pacbayes_jax._report.figures import (
     line_with_band,
     new_figure,
     place_legend,
+    qualify,
     set_plain_title,
     tick_at,
 )
@@ -19,7 +20,7 @@ from pacbayes_jax._report.spread import Spread
 from pacbayes_jax._report.tables import measures_of
 from pacbayes_jax._runs.config.identity import describe, grouped, varying_settings
 from pacbayes_jax._runs.store.manifest import Entry
-from pacbayes_jax._runs.sweep.selection import ADAPTIVE_NOTE, Pool
+from pacbayes_jax._runs.sweep.selection import Pool
 
 AXES = {
     "corruption": ("data.corruption", "Label corruption"),
@@ -42,15 +43,18 @@ def against(pools: Sequence[Pool], name: str) -> Figure | None:
     path, label = AXES[name]
     points = [(pool, pool.winner()) for pool in pools if pool.scope == "cell" and path in pool.labels]
     apart = [each for each in points[0][0].labels if each != path] if points else []
+    which = "the winners of the cells" if points else "those with a bound"
     if not points:
         points = [(pool, each) for pool in pools if pool.scope == "overall" for each in pool.settings()]
         apart = [each for each in varying_settings([runs[0].fields for _, runs in points]) if each != path]
     points = [(pool, runs) for pool, runs in points if any(map(pool.statement, runs))]
     apart = [each for each in apart if each != _LEARNT]  # A learnt prior's curve joins the paper's panel.
     panels = grouped(points, lambda point: (point[0].kind, describe(point[1][0].fields, apart)))
-    panels = [each for each in panels if len({runs[0].fields[path] for _, runs in each}) > 1][:_MOST_PANELS]
+    panels = [each for each in panels if len({runs[0].fields[path] for _, runs in each}) > 1]
     if not panels:
         return None
+    which += f", where {path} varies" + f", in the first {_MOST_PANELS} panels" * (len(panels) > _MOST_PANELS)
+    panels = panels[:_MOST_PANELS]
 
     shares = sorted({runs[0].fields[_LEARNT] for each in panels for _, runs in each})
     figure, axes = new_figure(len(panels), legend_lines=2 + len(shares))
@@ -62,8 +66,7 @@ def against(pools: Sequence[Pool], name: str) -> Figure | None:
         _lay_out(panel, lines, path)
         panel.set(xlabel=label, ylabel="Error")
         set_plain_title(panel, readable(shown[0][1][0].fields, apart))
-    if any(pool.is_adaptive for pool, _ in points):
-        figure.suptitle(ADAPTIVE_NOTE, wrap=True)
+    qualify(figure, pools, sum(map(len, panels)), which)
     place_legend(figure, handles)
     return figure
 
@@ -74,11 +77,9 @@ def _share(point: Point) -> float:
 
 def _place(point: Point, path: str) -> Any:
     finished = next(run for run in point[1] if run.record)
-    assert finished.record and finished.record.evidence
     if path == "data.train_size":
-        return (
-            certificate := finished.record.evidence.certificate_for(finished.record.statements)
-        ).m + certificate.prior_size
+        evidence: Any = finished.record and finished.record.evidence
+        return evidence.certificate.m + evidence.certificate.prior_size
     return value_name(path, finished.fields[path]) if path == "kernel.name" else finished.fields[path]
 
 
@@ -87,11 +88,7 @@ def _draw(panel: Axes, line: list[Point], path: str, number: int, has_errors: bo
     is_named, pool = path == "kernel.name", line[0][0]
     line = line if is_named else sorted(line, key=lambda point: _place(point, path))
     places, measures = [_place(point, path) for point in line], [measures_of(*point) for point in line]
-    bound = (
-        f"Rigorous bound, at {pool.confidence}"
-        if pool.kind.is_guarantee
-        else "Estimated bound (not rigorous)"
-    )
+    bound = f"Rigorous bound, at {pool.confidence}" if pool.confidence else "Estimated bound (not rigorous)"
     if share := _share(line[0]):
         bound += f", with a prior learnt on {100 * share:.3g}% of the examples"
     series = {"bound": (bound, f"C{number and number + 2}", "o")} | (_ERRORS if has_errors else {})
@@ -120,10 +117,8 @@ def _lay_out(panel: Axes, lines: list[list[Point]], path: str) -> None:
     tick_at(panel, [_place(point, path) for line in lines for point in line])
     if path == "data.corruption":
         line = sorted(lines[0], key=lambda point: _place(point, path))
-        inset, marginals = (
-            panel.inset_axes((0.66, 0.1, 0.3, 0.24)),
-            [measures_of(*each)["ln P"] for each in line],
-        )
+        inset = panel.inset_axes((0.66, 0.1, 0.3, 0.24))
+        marginals = [measures_of(*each)["ln P"] for each in line]
         line_with_band(inset, [_place(point, path) for point in line], marginals, marker="o", markersize=2)
         inset.tick_params(labelsize=6)
         inset.set_title("ln P", fontsize=7, pad=2)

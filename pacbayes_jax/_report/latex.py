@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Any
 
 from pacbayes_jax._report import names
@@ -38,16 +39,18 @@ def latex(table: Listing) -> str:
     shared = shared if len(shared) < len(columns) else []
     columns = [name for name in columns if name not in shared]
     is_numeric = [all(map(_is_number, (row[name] for row in rows))) for name in columns]
-    body = zip(*(_column(table, name) for name in columns), strict=True)
+    body = list(zip(*(_column(table, name) for name in columns), strict=True))
+    # LaTeX cannot break a tabular, so a long table comes in parts that each fit a page.
+    tallest = 1 + max(cell.count(r"\\") for cells in body for cell in cells)
+    size = max(1, _LINES_ON_A_PAGE // tallest)
     lines = [
         r"% It needs \usepackage{booktabs}. With graphicx too, a table that is too wide shrinks to fit.",
         r"{\footnotesize\setlength{\tabcolsep}{3pt}%",
-        *(_tabular(columns, is_numeric, part) for part in _in_pages(body)),
+        *(_tabular(columns, is_numeric, body[start : start + size]) for start in range(0, len(body), size)),
     ]
     facts = [f"{name}: {_text(name, rows[0][name])}" for name in shared if rows[0][name]]
-    notes = [f"In every row, {'; '.join(facts)}."] * bool(facts) + ["The winner is in bold."] * bool(
-        table.best
-    )
+    notes = [f"In every row, {'; '.join(facts)}."] if facts else []
+    notes += ["The winner is in bold."] if table.best else []
     return "\n".join([*lines, rf"\noindent {_escaped(' '.join([*notes, *table.notes]))}\par}}", ""])
 
 
@@ -65,27 +68,13 @@ def _tabular(columns: Sequence[str], is_numeric: Sequence[bool], body: Iterable[
     return "\n".join(lines)
 
 
-def _in_pages(body: Iterable[Sequence[str]]) -> list[list[Sequence[str]]]:
-    """Cuts the rows into parts that each fit a page, since LaTeX cannot break a tabular."""
-    parts: list[list[Sequence[str]]] = []
-    room = 0
-    for cells in body:
-        height = 1 + max(cell.count(r"\\") for cell in cells)
-        if height > room:
-            parts.append([])
-            room = _LINES_ON_A_PAGE
-        parts[-1].append(cells)
-        room -= height
-    return parts
-
-
 def _escaped(text: str) -> str:
     return "".join(_ESCAPES.get(each, each) for each in " ".join(text.split()))
 
 
 def _is_number(value: Any) -> bool:
     return value in (None, "overall") or (
-        isinstance(value, int | float | Spread) and not isinstance(value, bool)
+        isinstance(value, int | float | Decimal | Spread) and not isinstance(value, bool)
     )
 
 
@@ -104,7 +93,7 @@ def _text(column: str, value: Any) -> str:
 
 
 def _heading(column: str, is_numeric: bool) -> str:
-    text = names.field_name(column) if _is_field(column) else column
+    text = names.field_name(column) if _is_field(column) else column.removeprefix("evidence.")
     text = text if text in ("m", "ln P") else names.capitalised(text)
     return _stacked(_wrapped(text, _HEADING_WIDTH), "b", "lr"[is_numeric])
 
@@ -138,6 +127,4 @@ def _wrapped(text: str, width: int) -> list[str]:
 
 def _stacked(lines: list[str], anchor: str, side: str) -> str:
     text = r"\\".join(lines)
-    return (
-        text if len(lines) < 2 else rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}"
-    )
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}" if lines[1:] else text

@@ -1,10 +1,11 @@
 """Config fields and their values in the words that a paper would use."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pacbayes_jax._runs.config.fields import OPEN
+from pacbayes_jax._runs.config.fields import OPEN, Fields
+from pacbayes_jax._runs.config.identity import describe
 
 _FIELDS = {
     "data.name": "data",
@@ -12,6 +13,7 @@ _FIELDS = {
     "data.train_size": "examples",
     "data.corruption": "label corruption",
     "data.seed": "split",
+    "data.task": "task",
     "data.max_error": "clipping",
     "encoder.name": "encoder",
     "gp.method": "method",
@@ -25,6 +27,7 @@ _FIELDS = {
     "model.hidden": "hidden widths",
     "model.init_gain": "initial gain",
     "prior.fraction": "prior's share",
+    "sgd.width": "trained networks' width",
     "train.eta": "KL weight",
     "train.p_min": "least probability",
 }
@@ -63,6 +66,7 @@ _VALUES: dict[str, dict[Any, str]] = {
         "nasnet": "NASNet",
     },
 }
+_ZEROS = {"data.train_size": "all", "sgd.width": "full"}
 _SELF_EVIDENT = {*_VALUES, "data.path", "encoder.name"}  # Their values need no label.
 
 
@@ -70,6 +74,12 @@ class Setting(str):
     """Some fields as flags would spell them, with the same in plain words as `readable`."""
 
     readable: str
+
+    @classmethod
+    def of(cls, config: Fields, paths: Sequence[str]) -> "Setting":
+        setting = cls(describe(config, paths))
+        setting.readable = readable(config, paths)
+        return setting
 
 
 def field_name(path: str) -> str:
@@ -91,8 +101,8 @@ def value_name(path: str, value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, tuple):
         return "-".join(map(str, value)) or "none"
-    if (path, value) == ("data.train_size", 0):
-        return "all"
+    if value == 0 and path in _ZEROS:
+        return _ZEROS[path]
     return f"{value:,}" if isinstance(value, int) else f"{value:.12g}"
 
 

@@ -3,10 +3,9 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from pacbayes_jax._report import names
-from pacbayes_jax._report.columns import TABLE_NOTES
+from pacbayes_jax._report import names, papers
 from pacbayes_jax._runs.config.fields import space_of
 from pacbayes_jax._runs.config.identity import varying
 from pacbayes_jax._runs.store.manifest import Entry
@@ -14,11 +13,20 @@ from pacbayes_jax._runs.sweep.selection import ADAPTIVE_NOTE, Pool, status
 from pacbayes_jax.bounds._statement import qualifications
 
 _MOST_NAMED = 6
+_CORRECTIONS = {
+    "weights": "Each bound is corrected for a search over J priors and C candidates, and is a statement of "
+    "its own. Figures are the mean ± standard deviation over the seeds that finished.",
+    "functions": "Each bound is corrected for a choice among L runs, and is a statement of its own. It "
+    "covers draws from the GP posterior, not networks trained by SGD. Test errors are estimates. Figures "
+    "are the mean ± standard deviation over seeds, and for SGD over the networks that fitted every label.",
+    "own": "Each bound is corrected for a choice among J runs, and is a statement of its own. Figures are "
+    "the mean ± standard deviation over the seeds that finished.",
+}
 
 
 def below_table(pools: Sequence[Pool]) -> dict[str, str]:
     """Maps each note to the same note as a table shows it, where it names its runs."""
-    general = [f"{TABLE_NOTES[space_of(pool.entries[0].fields)]} {how_to_read(pools)}" for pool in pools[:1]]
+    general = [f"{_CORRECTIONS[space_of(pool.entries[0].fields)]} {how_to_read(pools)}" for pool in pools[:1]]
     general += [ADAPTIVE_NOTE for pool in pools if pool.kind.listed_under and pool.is_adaptive]
     return {note: note for note in general} | of_runs((pool, run) for pool in pools for run in pool.entries)
 
@@ -28,9 +36,8 @@ def how_to_read(pools: Sequence[Pool]) -> str:
     text = "Each assumes that all examples are drawn independently from one distribution."
     if any(run.fields["data.group"] for pool in pools for run in pool.entries):
         text += " With data.group, that is assumed of the groups, and every error is an average over groups."
-    if losses := {run.record.sample.measure.name for pool in pools for run in pool.entries if run.record} - {
-        ""
-    }:
+    measures = {run.record.sample.measure for pool in pools for run in pool.entries if run.record}
+    if losses := {measure.name for measure in measures if measure.name}:
         text += f" Each bound and error is a mean of the loss, which is {'; or '.join(sorted(losses))}."
     if any(pool.scope == "cell" for pool in pools):
         text += " Only an overall winner pays for a choice among the other rows."
@@ -44,7 +51,15 @@ def of_run(pool: Pool, run: Entry) -> list[str]:
     return list(dict.fromkeys([*lines, *(f"Note: {note}" for note in record.sample.notes)]))
 
 
-def of_runs(listed: Iterable[tuple[Pool, Entry]]) -> dict[str, str]:
+def of_papers(pools: Sequence[Pool]) -> list[str]:
+    """Says where a paper's figures come from, and how the runs depart from its protocol."""
+    listed = [(pool, run) for pool in pools for run in pool.entries]
+    return list(of_runs(listed, lambda pool, run: papers.notes(run.fields)).values())
+
+
+def of_runs(
+    listed: Iterable[tuple[Pool, Entry]], notes_of: Callable[[Pool, Entry], list[str]] = of_run
+) -> dict[str, str]:
     """Maps each note of the finished runs to its wording. One that some bounds lack says whose it is."""
     runs: dict[str, tuple[Pool, Entry]] = {}
     for pool, run in listed:
@@ -53,15 +68,12 @@ def of_runs(listed: Iterable[tuple[Pool, Entry]]) -> dict[str, str]:
     bounded = {name for name, (pool, run) in runs.items() if pool.statement(run)} or set(runs)
     owners: dict[str, list[Entry]] = {}
     for pool, run in runs.values():
-        for note in of_run(pool, run):
+        for note in notes_of(pool, run):
             owners.setdefault(note, []).append(run)
     scope = _Scope([run for _, run in runs.values()])
-    return {
-        note: note
-        if bounded <= {run.id for run in own}
-        else f"{note} This is noted for: {scope.naming(own)}."
-        for note, own in owners.items()
-    }
+    partial = {note: own for note, own in owners.items() if not bounded <= {run.id for run in own}}
+    named = {note: f"{note} This is noted for: {scope.naming(own)}." for note, own in partial.items()}
+    return {note: named.get(note, note) for note in owners}
 
 
 class _Scope:

@@ -1,94 +1,69 @@
 """certificate.html: what a run or a sweep states, in one file, for a reviewer who is no expert.
 
 It is made from the folder alone, so it needs neither the data nor the user's code, and checks nothing.
+Its words are in templates/, where each kind of bound extends run.html.
 """
 
+import base64
+import itertools
+import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
-from pacbayes_jax._report import checking, notes
-from pacbayes_jax._report.blocks import PREDICTORS, Alarm, Block, Section, Table
-from pacbayes_jax._report.rendering import rendered
-from pacbayes_jax._report.run_page import RunPage, confidence_of, run_page
-from pacbayes_jax._runs.config.identity import describe, varying
+import jinja2
+from markupsafe import Markup, escape
+
+from pacbayes_jax._methods.evidence import Sample
+from pacbayes_jax._methods.pac_bayes.statements import positive_and_negative, recall_of
+from pacbayes_jax._methods.task import Measure
+from pacbayes_jax._report import checking, confusion, notes, tables
+from pacbayes_jax._runs.config import identity
+from pacbayes_jax._runs.config.fields import DEFAULTS, Fields, field_of, space_of
 from pacbayes_jax._runs.store.manifest import Entry
 from pacbayes_jax._runs.sweep.correction import in_pool
 from pacbayes_jax._runs.sweep.kinds import winner_lists
 from pacbayes_jax._runs.sweep.selection import ADAPTIVE_NOTE, Pool, status
-from pacbayes_jax.bounds._statement import leading_with_network
+from pacbayes_jax.bounds._statement import LOW_CONFIDENCE, leading_with_network, percentage, rounded_up
 
 _MOST_WINNERS_IN_FULL = 12
-_MOST_VALUES = 30
-_PREFACE = (
-    "This page repeats what a folder of results says. Making it checked nothing, and anyone can edit it. "
-    "To check the statements, see “How to check this” below."
-)
+# Controls, marks that turn the direction of writing round, and the bytes of a file's name that are no UTF-8.
+_INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_RIGHT_TO_LEFT = r"[\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
+_RIGHT_TO_LEFT_WORDS = re.compile(rf"{_RIGHT_TO_LEFT}(?:[ \u200c\u200d]*{_RIGHT_TO_LEFT})*")
 
 Winner = tuple[Pool, Entry]  # The entry's record is corrected for the pool's search.
 
 
-def of_run(entry: Entry) -> bytes:
-    """The entry's record must already be corrected for any sweep around it."""
-    if status(entry) == "finished":
-        run = run_page(entry)
-        opening, runs = [], [run]
-    else:
-        opening, runs = [Alarm("NO CERTIFICATE", _why_none(entry))], []
-    closing = [] if runs else [Section("How to check this", [checking.NOTHING])]
-    return _page([entry], opening, runs, closing)
-
-
-def of_sweep(workdir: Path, pools: Sequence[Pool]) -> bytes:
+def html(workdir: Path, pools: Sequence[Pool], curves_png: bytes | None = None) -> bytes:
+    """A single run's record must already be corrected for any sweep around it."""
     entries = [entry for pool in pools if pool.scope == "overall" for entry in pool.entries]
-    winners = _winners(pools)
-    in_full = [winner for winner in winners if winner[0].scope == "overall"][:_MOST_WINNERS_IN_FULL]
-    pending = sum(status(entry) == "pending" for entry in entries)
-
-    opening: list[Block] = []
-    if not winners:
-        reason = next((_why_none(entry) for entry in entries if status(entry) == "diverged"), "")
-        opening += [Alarm("NO CERTIFICATE", f"No run of this sweep states a bound. {reason}".strip())]
-    if any(pool.is_adaptive for pool, _ in winners):
-        opening += [Alarm("NOT GUARANTEED", f"{ADAPTIVE_NOTE} The figures so marked may be false.")]
-    if pending:
-        left = f"{pending:,} of the sweep's {len(entries):,} runs have not finished"
-        opening += [Alarm("UNFINISHED", f"{left}, so the winner may change.")]
-    if winners:
-        opening += [
-            f"These are the results of a sweep of {len(entries):,} runs. Picking the best of many runs "
-            "flatters it, so the bounds here are widened for the search, which is described at the end."
-        ]
-    if len(winners) > 1:
-        opening += _overview(winners)
-
-    is_whole = not pending and (workdir / "result.json").exists()
-    runs = [run_page(entry, _heading(pool, entry), has_check=False) for pool, entry in in_full]
-    closing = [
-        Section("What was searched", _search(entries, in_full)),
-        Section("How to check this", checking.of_sweep(workdir, [entry for _, entry in winners], is_whole)),
-    ]
-    return _page(entries, opening, runs, closing)
-
-
-def _page(
-    entries: Sequence[Entry], opening: Sequence[Block], runs: Sequence[RunPage], closing: Sequence[Section]
-) -> bytes:
-    cards = [card for run in runs for card in run.cards]
-    heading = "Certificate"
-    if not any(card.is_guarantee for card in cards):
-        heading = "Results, NOT GUARANTEED," if cards else "No certificate"
-    names = list(dict.fromkeys(entry.record.sample.name for entry in entries if entry.record))
-    subject = names[0] if len(names) == 1 else f"{len(names):,} data sets" if names else "this folder"
-    return rendered(
-        title=f"{heading} for {subject}", preface=_PREFACE, opening=opening, runs=runs, closing=closing
+    counts = Counter(map(status, entries))
+    if is_sweep := (workdir / "sweep.json").exists():
+        winners = _winners(pools)
+    else:
+        winners = [(pools[0], entries[0])] if counts["finished"] else []
+    is_finished = not counts["pending"] and (workdir / "result.json").exists()
+    in_full = [(pool, entry) for pool, entry in winners if pool.scope == "overall"][:_MOST_WINNERS_IN_FULL]
+    template = _environment().get_template("certificate.html")
+    page = template.render(
+        is_sweep=is_sweep,
+        entries=entries,
+        counts=counts,
+        winners=winners,
+        in_full=in_full,
+        stated=[each for _, entry in in_full if entry.record for each in entry.record.statements],
+        how_to_read=notes.how_to_read([pool for pool, _ in winners]),
+        winners_notes=notes.of_runs((pool, run) for pool, _ in winners for run in pool.winner()).values(),
+        compared=tables.beside_paper(pools),
+        papers_notes=notes.of_papers(pools),
+        curves_png=curves_png,
+        check=checking.instructions(workdir, [entry for _, entry in winners], is_finished),
     )
-
-
-def _why_none(entry: Entry) -> str:
-    if entry.record:
-        return str(entry.record.failure)
-    return "The run has not finished. Run its command again to resume it, and then pacbayes report."
+    return _INVISIBLE.sub(lambda found: ascii(found[0]).strip("'"), page).encode()
 
 
 def _winners(pools: Sequence[Pool]) -> list[Winner]:
@@ -104,53 +79,92 @@ def _winners(pools: Sequence[Pool]) -> list[Winner]:
     )
 
 
-def _heading(pool: Pool, entry: Entry) -> str:
-    among = f" for {describe(pool.labels, pool.labels)}" if pool.labels else ""
-    return f"The winner{among}: run {entry.id}"
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "commas": lambda value: f"{value:,.0f}" if value == round(value) else f"{value:,.2f}",
+        "or_blank": lambda value: "" if value is None else str(value),
+        "nats": "{:,.1f}".format,
+        "data_url": lambda png: Markup(f"data:image/png;base64,{base64.b64encode(png).decode()}"),
+    }
+    functions: list[Any] = [
+        leading_with_network,
+        percentage,
+        rounded_up,
+        positive_and_negative,
+        recall_of,
+        space_of,
+    ]
+    functions += [identity.describe, identity.varying, values_tried, changed_settings]
+    functions += [math.expm1, estimate, parts_of_bound, rows_in_parts, rows_of_classes]
+    environment.globals |= {function.__name__: function for function in functions}
+    environment.globals |= {"confusion": confusion, "ADAPTIVE_NOTE": ADAPTIVE_NOTE}
+    environment.globals |= {"LOW_CONFIDENCE": LOW_CONFIDENCE}
+    return environment
 
 
-def _overview(winners: Sequence[Winner]) -> list[Block]:
-    rows = []
-    for pool, entry in winners:
-        assert entry.record
-        scope = ["overall" * (pool.scope == "overall"), describe(pool.labels, pool.labels), f"run {entry.id}"]
-        title = ", ".join(filter(None, scope))
-        rows += [
-            (
-                title,
-                f"{PREDICTORS[each.predictor].name}, {confidence_of(each)}",
-                entry.record.sample.measure.limit(each.bound),
-            )
-            for each in leading_with_network(entry.record.statements)
-        ]
+def _as_text(value: Any) -> Any:
+    """Escapes text, and isolates Arabic or Hebrew, which would swap the numbers that stand beside it."""
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    return Markup(_RIGHT_TO_LEFT_WORDS.sub(r"<bdi>\g<0></bdi>", str(escape(value))))
+
+
+def estimate(error: float | None, measure: Measure) -> str:
+    if error is None:
+        return "untested"
+    return f"{error:.2%}" if measure.has_classes else measure.estimate(error)
+
+
+def parts_of_bound(totals: Mapping[str, float], measure: Measure) -> list[tuple[str, str, Decimal]]:
+    """Returns each part's name, figure and share, such that the figures add up to the bound as it is shown.
+
+    `totals` holds the running total after each part. All but the first are limits, and round up.
+    """
+    measured, *limits = totals.values()
+    steps = [Decimal(0), Decimal(measure.estimate(measured))]
+    steps += [rounded_up(limit, measure.scale) for limit in limits]
+    sizes = [high - low for low, high in itertools.pairwise(steps)]
+    form = ".2%" if measure.has_classes else "f"
     return [
-        Table("The winners", ("Winner", "Predictor", "Error at most"), rows, text_columns=2).shortened(),
-        f"Each row is a statement of its own. {notes.how_to_read([pool for pool, _ in winners])}",
-        *notes.of_runs((pool, run) for pool, _ in winners for run in pool.winner()).values(),
+        (name, f"{size:{form}}", size / (steps[-1] or 1)) for name, size in zip(totals, sizes, strict=True)
     ]
 
 
-def _search(entries: Sequence[Entry], winners: Sequence[Winner]) -> list[Block]:
-    counts = Counter(map(status, entries))
-    rows = []
-    for path in varying([entry.fields for entry in entries]):
-        values = list(dict.fromkeys(str(entry.fields[path]) for entry in entries))
-        more = f"; and {len(values) - _MOST_VALUES:,} more" * (len(values) > _MOST_VALUES)
-        rows.append((path, "; ".join(values[:_MOST_VALUES]) + more))
-    blocks: list[Block] = [
-        f"Runs: {', '.join(f'{count:,} {name}' for name, count in counts.items())}. Every run counts toward "
-        "the search, whether or not it finished. Runs outside this folder count only if they were declared.",
-        "In the notes, J or L counts the alternatives that a bound pays for, and C the runs compared.",
-        *([Table("", ("Setting", "Values tried"), rows, text_columns=2)] if rows else []),
+def changed_settings(config: Fields) -> list[tuple[str, Any, Any]]:
+    """Returns the path, the value and the default of each setting that differs from its default."""
+    return [
+        (path, value, DEFAULTS.get(path, ""))
+        for path, value in sorted(identity.given_fields(config).items())
+        if field_of(path).space in ("", space_of(config)) and path != "code"
     ]
-    for pool, entry in winners:
-        statement, replicates = pool.statement(entry), len(pool.winner())
-        assert statement
-        setting = describe(entry.fields, varying([run.fields for run in pool.entries]))
-        blocks.append(
-            f"Run {entry.id}{f' ({setting})' if setting else ''} was picked among {len(pool.entries):,} "
-            f"by its {statement.name}, and never by a test error."
-            + f" It is the first of {replicates} repeats of the setting that was best on average."
-            * (replicates > 1)
-        )
-    return blocks
+
+
+def values_tried(configs: Sequence[Fields], path: str) -> list[str]:
+    return list(dict.fromkeys(str(config[path]) for config in configs))
+
+
+def rows_in_parts(sample: Sample, counted_by_method: Mapping[str, int]) -> dict[str, int]:
+    """Returns the rows of each part that is known to have any."""
+    if counts := sample.class_counts:
+        rows = {part: sum(counts[part]) for part in ("prior", "bound_set", "test")}
+    else:  # With groups, a method counts those.
+        rows = {} if sample.groups else {**counted_by_method, "test": sample.test_size}
+    return {part: count for part, count in rows.items() if count}
+
+
+def rows_of_classes(sample: Sample, parts: Mapping[str, int]) -> list[tuple[str, list[int], float]]:
+    """Returns each class's name, its rows in each part, and its share of all rows."""
+    assert sample.inputs and sample.class_counts
+    columns = [sample.class_counts[part] for part in parts]
+    return [
+        (name, rows, sum(rows) / sum(parts.values()))
+        for name, *rows in zip(sample.inputs.classes, *columns, strict=True)
+    ]
