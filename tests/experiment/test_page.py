@@ -20,12 +20,16 @@ from scipy import stats
 from support import SMALL, pacbayes, read_json, run_folders, sweep_arguments
 
 from pacbayes_jax._base.errors import RunError
-from pacbayes_jax._report import files, page
+from pacbayes_jax._report import files, network_plots, page
 from pacbayes_jax._runs.sweep.selection import pools
 
 FIXTURES = Path(__file__).parent / "format_1"
 MARKUP = '<script>alert("x")</script><img src=x>&amp; {{ 7 * 7 }} $\\frac{$'
 AWKWARD = [MARKUP, "חולה מאוד", "病気" * 30, "W" * 300]
+AS_PUBLISHED = {
+    **{"last_objective": 0.02, "mean_objective": 0.023, "kl_to_moved_prior": 3.0},
+    "true_certificate": read_json(FIXTURES / "finished/result.json")["certificate"],
+}
 
 
 class Page(HTMLParser):
@@ -68,11 +72,7 @@ class Page(HTMLParser):
 
 def page_of(workdir):
     """Leaves out the report's pictures, which are slow to draw."""
-    entries, cells = files.read_runs(workdir)
-    is_sweep = (workdir / "sweep.json").exists()
-    return Page(
-        (page.of_sweep(workdir, pools(entries, cells)) if is_sweep else page.of_run(entries[0])).decode()
-    )
+    return Page(page.html(workdir, pools(*files.read_runs(workdir))).decode())
 
 
 def reported(workdir):
@@ -154,19 +154,26 @@ def test_the_parts_of_each_bound_add_up():
     ]
 
 
+@pytest.mark.slow
 def test_the_curves_are_the_logged_values_and_a_long_log_stays_small(tmp_path):
     folder = copy_of("finished", tmp_path)
     rows = [{"stage": "train", "step": step, "loss": 1 - step / 40_000} for step in range(1, 20_001)]
     (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-    found = page_of(folder)
-    [line] = [attributes["points"] for tag, attributes, _ in found.elements if tag == "polyline"]
-    points = np.array([pair.split(",") for pair in line.split()], float)
-    labels = [(attributes, "".join(text)) for tag, attributes, text in found.elements if tag == "text"]
-    assert len(points) <= 200 and (np.diff(points, axis=0) > 0).all()
-    assert list(points[-1]) == [
-        *(float(place["x"]) for place, text in labels if text == "20,000"),
-        *(float(place["y"]) for place, text in labels if text == "0.5"),
-    ]
+    found = reported(folder)
+    [source] = [attributes["src"] for tag, attributes, _ in found.elements if tag == "img"]
+    picture = base64.b64decode(source.removeprefix("data:image/png;base64,"))
+    assert picture == (folder / "report" / "curves.png").read_bytes() and len(found.source) < 100_000
+    assert not re.search(r"https?:|url\(", found.source)
+    [panel] = network_plots.curves(pools(*files.read_runs(folder))).axes
+    assert panel.lines[0].get_xydata().tolist() == [[row["step"], row["loss"]] for row in rows]
+
+
+def test_the_curves_of_a_learnt_prior_are_told_from_the_posteriors():
+    figure = network_plots.curves(pools(*files.read_runs(FIXTURES / "finished")))
+    panels = {panel.get_title(): list(panel.lines[0].get_ydata()) for panel in figure.axes}
+    rows = [json.loads(line) for line in (FIXTURES / "finished/metrics.jsonl").read_text().splitlines()]
+    for title, stage in (("Prior: test error", "prior"), ("Test error", "train")):
+        assert panels[title] == [row["test_error"] for row in rows if row["stage"] == stage]
 
 
 def test_sensitivity_rounds_down_and_errors_round_up(tmp_path):
@@ -284,7 +291,7 @@ def test_a_function_space_bound_is_told_from_an_estimate(tmp_path):
     ("changes", "alarm"),
     [
         ({}, "NO CERTIFICATE This is a plain network"),
-        ({"as_published": {"mean_objective": 0.023}}, "NOT A CERTIFICATE"),
+        ({"as_published": AS_PUBLISHED}, "NOT A CERTIFICATE"),
         ({"diverged": {"stage": "train", "step": 7}}, "NO CERTIFICATE Training diverged at step 7"),
     ],
 )

@@ -13,12 +13,10 @@ from scipy import optimize, stats
 from support import pacbayes, read_json, run_folders, sweep_arguments
 
 from pacbayes_jax._methods.metrics import read_metrics
-from pacbayes_jax._methods.pac_bayes import plots
-from pacbayes_jax._report import figures, files, names
+from pacbayes_jax._report import figures, files, kernel_plots, names, network_plots
 from pacbayes_jax._report.latex import latex
 from pacbayes_jax._report.spread import Spread
 from pacbayes_jax._report.tables import Listing
-from pacbayes_jax._runs.methods.functions import plots as gp_plots
 from pacbayes_jax._runs.sweep.selection import pools
 
 pytestmark = pytest.mark.slow
@@ -102,7 +100,7 @@ def test_the_pivot_has_each_cell_s_best_bound_and_only_the_winner_is_bold(sweep)
 def test_the_print_out_ranks_the_settings(sweep, capsys):
     assert pacbayes("report", f"--workdir={sweep}") == 0
     lines = capsys.readouterr().out.partition("best first")[2].splitlines()
-    ranked = [[cell.strip() for cell in line.split("|")[1:6]] for line in lines if re.match(r"\| \d", line)]
+    ranked = [line.split() for line in lines if re.match(r"\d  ", line)]
     expected = sorted(mean_bounds(sweep).items(), key=lambda each: each[1])
     assert [(int(row[0]), tuple(row[1:4]), row[4][:6]) for row in ranked] == [
         (rank, setting, shown(bound)) for rank, (setting, bound) in enumerate(expected, start=1)
@@ -156,12 +154,12 @@ def test_a_plain_network_is_not_named_by_a_prior_or_noise_that_it_lacks(objectiv
 
 def test_figures_have_plain_names_the_grid_s_ticks_bands_and_no_type_3_font(sweep):
     found = pools(*files.read_runs(sweep))
-    figure = plots.certificate_against_scale(found)
+    figure = network_plots.against_scale(found)
     assert [each.get_text() for each in figure.axes[0].get_xticklabels()] == ["0.007", "0.03"]
     assert {text.get_text() for text in figure.legends[0].get_texts()} == {
         f"{objective}, {noise}" for objective in ("Quadratic", "Lambda") for noise in ("Gaussian", "Laplace")
     }
-    [panel] = (each for each in plots.curves(found).axes if each.get_title() == "Test error")
+    [panel] = (each for each in network_plots.curves(found).axes if each.get_title() == "Test error")
     first = {"objective": "pb_quad", "noise": "gaussian"}.items()
     last = [
         read_metrics(folder)[-1]["test_error"]
@@ -182,7 +180,7 @@ def test_each_data_set_has_a_row_of_curves_in_which_a_setting_keeps_its_colour(t
         np.savez(path, x=x, y=(x[:, 0] > 0).astype(int))
     grid = {"data.path": ",".join(map(str, paths)), "objective": "pb_quad,pb_quad_as_published"}
     assert pacbayes(*sweep_arguments(tmp_path / "sweep", grid, {"prior.fraction": 0.0})) == 0
-    figure = plots.curves(pools(*files.read_runs(tmp_path / "sweep")))
+    figure = network_plots.curves(pools(*files.read_runs(tmp_path / "sweep")))
     assert [each.get_ylabel() for each in figure.axes if each.get_ylabel()] == [path.name for path in paths]
     legend = figure.legends[0]
     colours = {
@@ -221,7 +219,7 @@ def test_a_learnt_prior_s_curve_joins_the_learning_curve(tmp_path):
         "--config.sgd.runs=0",
     ]
     assert pacbayes(*command, "--sweep=gp.prior_fraction=0,0.5") == 0
-    [panel] = gp_plots.against(pools(*files.read_runs(tmp_path)), "learning_curve").axes
+    [panel] = kernel_plots.against(pools(*files.read_runs(tmp_path)), "learning_curve").axes
     results = sorted(
         (read_json(folder / "result.json") for folder in run_folders(tmp_path)), key=lambda r: r["m"]
     )

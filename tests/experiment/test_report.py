@@ -1,13 +1,13 @@
 import csv
 import io
 import statistics
+from pathlib import Path
 
 import pytest
 from matplotlib import image
 from support import pacbayes, read_json, run_folders, small_arguments, sweep_arguments, use_dataset
 
-from pacbayes_jax._methods.pac_bayes import plots
-from pacbayes_jax._report import figures, files, formats
+from pacbayes_jax._report import figures, files, formats, kernel_plots, network_plots, printout, tables
 from pacbayes_jax._report.latex import latex
 from pacbayes_jax._report.spread import Spread
 from pacbayes_jax._report.tables import Listing
@@ -16,6 +16,7 @@ from pacbayes_jax.data import _catalogue as catalogue
 
 pytestmark = pytest.mark.slow
 
+FIXTURES = Path(__file__).parent / "format_1"
 AWKWARD = r"=a|b_ $\frac{$ 5% <i>&"
 
 
@@ -55,14 +56,17 @@ def test_one_csv_has_a_row_for_each_run(sweep):
 
 def test_the_plots_show_the_logged_values(sweep):
     found = pools(*files.read_runs(sweep))
-    panels = {panel.get_title(): panel for panel in plots.curves(found).axes}
+    panels = {panel.get_title(): panel for panel in network_plots.curves(found).axes}
     assert {"Test error", "KL / n", "Lambda", "Bound, estimated (not a certificate)"} < panels.keys()
     assert list(panels["Lambda"].lines[0].get_xdata()) == [20, 40, 60]
-    line = plots.certificate_against_scale(found).axes[0].lines[0]
-    assert list(line.get_xdata()) == [0.02, 0.05]
-    assert list(line.get_ydata()) == [
-        float(row["bound"]) for row in rows_of(sweep / "report/settings.csv")[:2]
-    ]
+    panels, rows = network_plots.against_scale(found).axes, rows_of(sweep / "report/settings.csv")
+    for task, own in enumerate((rows[:2], rows[2:])):
+        best = min(own, key=lambda row: float(row["bound"]))
+        assert panels[3 * task].get_xlabel().endswith(f":\nPrior scale {best['prior.scale']}")
+        for panel, column in zip(panels[3 * task :], ("bound", "stochastic test error", "KL"), strict=False):
+            line, star = (each.get_xydata().tolist() for each in panel.lines)
+            assert line == [[float(row["prior.scale"]), float(row[column])] for row in own]
+            assert star == [[float(best["prior.scale"]), float(best[column])]]
     for name in ("curves", "prior_scale"):
         assert image.imread(sweep / "report" / f"{name}.png").std() > 0
         assert (sweep / "report" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -115,3 +119,54 @@ def test_a_folder_with_nothing_to_report_is_bad_input(tmp_path, capsys):
     assert pacbayes("report", f"--workdir={tmp_path}/absent") == 2
     assert "neither a run nor a sweep" in capsys.readouterr().err
     assert not (tmp_path / "absent").exists()
+
+
+def test_a_figure_that_the_first_row_lacks_still_gets_both_its_columns():
+    table = tables.listing([{"name": "pending"}, {"name": "finished", "bits": Spread(3.0, 1.0)}], [])
+    lines = formats.comma_separated(table).splitlines()
+    assert lines == ["name,bits,bits sd", "pending,,", "finished,3.0,1.0"]
+
+
+def copies(source, grid):
+    """Gives a stored run each of these fields in turn, as the runs of one sweep."""
+    (model, *_), _ = files.read_runs(FIXTURES / source)
+    return [model._replace(id=f"run{i}", fields=model.fields | fields) for i, fields in enumerate(grid)]
+
+
+def heading_of(figure):
+    return " ".join(figure.get_suptitle().split())
+
+
+def test_a_plot_of_some_settings_says_which():
+    grid = [{"prior.scale": scale, "train.momentum": i / 20} for i in range(12) for scale in (0.01, 0.02)]
+    found = pools(copies("finished", grid), [])
+    curves, scales = network_plots.curves(found), network_plots.against_scale(found)
+    assert heading_of(curves).startswith("Only 1 of the sweep's 24 settings are shown: the winners")
+    assert [text.get_text() for text in curves.legends[0].texts] == ["Prior scale 0.01, momentum 0"]
+    assert heading_of(scales).startswith("Only 20 of the sweep's 24 settings are shown: each task's winner")
+    assert len(scales.legends[0].texts) == 10
+
+    found = pools(copies("finished", grid[:4]), [])
+    assert heading_of(network_plots.curves(found)) == heading_of(network_plots.against_scale(found)) == ""
+
+
+def test_a_function_space_plot_of_the_cells_winners_says_so():
+    grid = [{"kernel.depth": depth, "kernel.sigma_w": sigma} for depth in (1, 2) for sigma in (1.0, 2.0)]
+    runs = copies("gp_sweep", grid)
+    heading = heading_of(kernel_plots.against(pools(runs, ["kernel.depth"]), "depth"))
+    assert heading.startswith("Only 2 of the sweep's 4 settings are shown: the winners of the cells")
+    assert heading_of(kernel_plots.against(pools(runs, []), "depth")) == ""
+
+
+@pytest.mark.parametrize("cells", [[], ["model.name"]])
+@pytest.mark.parametrize("length", [1, 30, 300])
+def test_the_terminals_tables_fit_100_columns_whatever_is_swept(cells, length):
+    paths = ["model.name", *(f"model.args.{letter * length}" for letter in "abc")]
+    grid = [
+        dict.fromkeys(paths, f"python:{name * length}") | {"seed": seed} for name in "xy" for seed in (0, 1)
+    ]
+    found = pools(copies("finished", grid), cells)
+    for table in (tables.winners(found), tables.ranking(found[0])):
+        text = printout.narrow(table.rows)
+        assert max(map(len, text.splitlines())) <= 100
+        assert str(table.rows[0]["bound"]) in text and text.count("x") >= 4 * length

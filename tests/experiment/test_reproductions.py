@@ -1,3 +1,4 @@
+import csv
 import math
 import os
 import subprocess
@@ -10,15 +11,18 @@ from support import pacbayes, read_json, saved, small_arguments
 
 import pacbayes_jax
 from pacbayes_jax._cli.flags import parse_run_flags, parse_sweep_flags
+from pacbayes_jax._report import files, formats, page, papers, tables
+from pacbayes_jax._report.latex import latex
 from pacbayes_jax._runs.sweep.plan import make_plan
+from pacbayes_jax._runs.sweep.selection import pools
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "reproduce.py"
 
 
-def plan_of(config):
+def runs_of(config):
     flags = parse_sweep_flags([f"--config={config}", "--workdir=unused"])
-    return make_plan(flags.config, flags.grid)
+    return [spec.config for spec in make_plan(flags.config, flags.grid).runs]
 
 
 # 6 optimisers x (sgd + 18 settings of an objective x 12 scales x noises), and 12 runs with a learnt prior.
@@ -32,14 +36,14 @@ def plan_of(config):
     ],
 )
 def test_the_paper_size_is_the_papers_grid_and_cpu_is_the_default(name, runs, steps):
-    paper = plan_of(f"{name}:paper").runs.values()
+    paper = runs_of(f"{name}:paper")
     assert len(paper) == runs
     assert {fields["train.steps"] for fields in paper if fields["prior.fraction"] == 0} == {steps}
-    assert plan_of(name) == plan_of(f"{name}:cpu")
+    assert runs_of(name) == runs_of(f"{name}:cpu")
 
 
 def overnight(name):
-    return list(plan_of(f"{name}:overnight").runs.values())
+    return runs_of(f"{name}:overnight")
 
 
 def values(runs, *paths):
@@ -76,7 +80,7 @@ def test_overnight_sizes_of_the_other_reproductions():
 @pytest.mark.parametrize("size", ["cpu", "overnight", "paper"])
 @pytest.mark.parametrize(("name", "shape"), [("gp_depth", (28, 28, 1)), ("gp_architectures", (32, 32, 3))])
 def test_each_sampled_kernel_has_draws_enough_for_its_examples(name, shape, size):
-    for run in plan_of(f"{name}:{size}").runs.values():
+    for run in runs_of(f"{name}:{size}"):
         settings = KernelSettings(
             depth=run["kernel.depth"], width=run["kernel.width"], draws=run["kernel.draws"]
         )
@@ -116,17 +120,95 @@ def test_the_released_procedure_is_never_called_a_certificate(tmp_path, capsys):
     assert published["kl_to_moved_prior"] < published["true_certificate"]["kl"]
 
 
+def beside(config):
+    cells = papers.columns(config)
+    return tuple(None if each is None else str(each) for each in cells.values())
+
+
+def test_the_paper_size_follows_the_papers_protocol_and_gets_its_figures():
+    found = {}
+    for name in ("mnist_table", "binary_mnist_table", "uci_table", "gp_learning_curve"):
+        for run in runs_of(f"{name}:paper"):
+            own = run["objective"] if run["space"] == "weights" else run["data.train_size"]
+            key = (name, run["data.name"], own, run["prior.fraction"])
+            found.setdefault(key, set()).add(beside(run))
+    expected = {
+        ("mnist_table", "mnist", "pb_lambda", 0): ("0.023", "0.014", "yes"),
+        ("mnist_table", "mnist", "pb_quad", 0.5): ("0.023", "0.014", "NO"),
+        ("mnist_table", "mnist", "bbb", 0): (),
+        ("binary_mnist_table", "mnist", "pb_quad", 0): ("0.022", "0.015", "yes"),
+        ("uci_table", "uci/breast", "pb_lambda", 0): ("0.051", "0.047", "yes"),
+        ("uci_table", "uci/ionosphere", "pb_quad", 0): ("0.420", "0.117", "yes"),
+        ("uci_table", "uci/breast", "sgd", 0): (None, "0.065", "yes"),
+        ("gp_learning_curve", "mnist", 1000, 0): ("0.276", "0.069", "yes"),
+        ("gp_learning_curve", "mnist", 2000, 0): ("0.134", "0.023", "NO"),
+        ("gp_learning_curve", "cifar10", 10_000, 0): ("0.485", "0.319", "yes"),
+    }
+    assert {key: found[key] for key in expected} == {key: {cells} for key, cells in expected.items()}
+
+
+@pytest.mark.parametrize("size", ["smoke", "cpu", "overnight"])
+@pytest.mark.parametrize("name", ["mnist_table", "binary_mnist_table", "prior_scale_grid"])
+def test_a_shortened_run_never_passes_for_the_papers(name, size):
+    compared = [run for run in runs_of(f"{name}:{size}") if papers.columns(run)]
+    assert compared
+    for run in compared:
+        assert beside(run)[2] == "NO"
+        assert f"steps {run['train.steps']:,} (paper: 1,000,000)" in papers.notes(run)[1]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"data.name": "fashion_mnist"},
+        {"data.path": "mnist.npz"},
+        {"data.classes": ("3", "8")},
+        {"data.task": "regression"},
+        {"encoder.name": "mine:features"},
+        {"model.name": "cnn"},
+        {"noise": "mine:Noise"},
+        {"objective": "pb_kl"},
+        {"method": "mine:Method"},
+    ],
+    ids=str,
+)
+def test_another_experiment_is_not_compared(change):
+    run = runs_of("prior_scale_grid:paper")[0]
+    assert papers.columns(run) and not papers.columns(run | change) and not papers.notes(run | change)
+
+
+@pytest.mark.parametrize(
+    ("source", "config", "figures", "departure"),
+    [
+        ("finished", "prior_scale_grid:cpu", ("0.023", "0.014"), "steps 3,000 (paper: 1,000,000)"),
+        ("gp_sweep", "gp_learning_curve:cpu", ("0.134", "0.023"), "examples 500 (paper: 10,000)"),
+    ],
+)
+def test_the_table_and_the_page_set_the_papers_figures_beside_ours(source, config, figures, departure):
+    folder = Path(__file__).parent / "format_1" / source
+    (stored, *_), _ = files.read_runs(folder)
+    found = pools([stored._replace(fields=runs_of(config)[0])], [])
+    table, html = tables.winners(found), page.html(folder, found).decode()
+    [row] = csv.DictReader(formats.comma_separated(table).splitlines())
+    assert [row[name] for name in papers.COLUMNS] == [*figures, "NO"]
+    cells = "".join(f'<td class="n">{each}</td>' for each in (shown(float(row["bound"])), figures[0]))
+    assert "Beside the paper" in html and cells in html
+    for text in (row["notes"], formats.markdown(table), latex(table), html):
+        assert departure in text
+    assert "Beside the paper" not in page.html(folder, pools([stored], [])).decode()
+
+
 def reproduced(workdir, names):
     """Runs the script at its smoke size, and returns the rows of its three tables."""
     command = [sys.executable, SCRIPT, f"--workdir={workdir}", "--size=smoke", f"--only={names}"]
     quickly = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # These sizes spend their time compiling.
     subprocess.run(command, check=True, capture_output=True, env=quickly)
-    tables = []
+    written = []
     for text in (workdir / "tables.md").read_text(encoding="utf-8").split("## Table")[1:]:
         lines = [line.strip("|").split("|") for line in text.splitlines() if line.startswith("|")]
         header, _, *rows = ([cell.strip() for cell in line] for line in lines)
-        tables.append([dict(zip(header, row, strict=True)) for row in rows])
-    return tables
+        written.append([dict(zip(header, row, strict=True)) for row in rows])
+    return written
 
 
 def shown(bound):
@@ -136,12 +218,12 @@ def shown(bound):
 @pytest.mark.slow
 def test_the_script_puts_each_mnist_result_in_its_own_row(real_data, tmp_path, monkeypatch):
     monkeypatch.setenv("PACBAYES_DATA_DIR", str(real_data("mnist")))
-    parts, papers = ("table", "learnt", "as_published"), {"mnist": "0.023", "binary_mnist": "0.022"}
-    names = ["prior_scale_grid", *(f"{data}_{part}" for data in papers for part in parts)]
-    tables = reproduced(tmp_path, ",".join(names))
+    parts, published_bounds = ("table", "learnt", "as_published"), {"mnist": "0.023", "binary_mnist": "0.022"}
+    names = ["prior_scale_grid", *(f"{data}_{part}" for data in published_bounds for part in parts)]
+    written = reproduced(tmp_path, ",".join(names))
     counts = read_json(tmp_path / "prior_scale_grid" / "result.json")["runs"]
     assert counts == {"finished": 11, "diverged": 1, "pending": 0}  # SGD blows up at the narrowest scale.
-    for (data, paper), table in zip(papers.items(), tables, strict=False):
+    for (data, paper), table in zip(published_bounds.items(), written, strict=False):
         sweep, learnt, released = (read_json(tmp_path / f"{data}_{part}" / "result.json") for part in parts)
         published, runs = (
             released["as_published"],
@@ -174,3 +256,5 @@ def test_the_script_puts_each_uci_winner_in_its_own_row(real_data, tmp_path, mon
     }
     assert len(rows) == 20
     assert found == winners != {}
+    assert {row["paper's protocol"] for row in rows} == {"NO"}
+    assert "steps 40 (paper: 30,000)" in (tmp_path / "tables.md").read_text(encoding="utf-8")
