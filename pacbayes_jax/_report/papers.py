@@ -36,6 +36,7 @@ def _only(fields: Fields) -> dict[str, Collection[Any]]:
 
 _RAW_DATA = _defaults("data.path", "data.task", "data.classes", "data.corruption", "encoder.name")
 _PB_QUAD = ("pb_quad", "pb_quad_as_published")
+_NOT_IN_PAPER = ("pb_kl", "pb_classic")  # They minimise other forms of its bound, which is a departure.
 _BACKPROP_PROTOCOL = {"model.init_gain": 0.88, "train.schedule": "constant", "train.batch_size": 256}
 _BACKPROP_PROTOCOL |= _defaults("model.trainable", "prior.fraction", "prior.scale_factors")
 _BACKPROP_PROTOCOL |= _defaults("train.optimizer", "train.loss", "train.class_weight", "train.in_prior_units")
@@ -76,6 +77,8 @@ def _backprop(table: int, data: str, objectives: Collection[str], figures: tuple
     experiment = _only(_RAW_DATA | {"data.name": data, "data.binary": table == 2, "model.name": "mlp"})
     experiment |= {"objective": objectives, "noise": ("gaussian", "laplace")}
     protocol = _MNIST_PROTOCOL if data == "mnist" else _UCI_PROTOCOL
+    if objectives == _NOT_IN_PAPER:
+        protocol = protocol | {"objective": "pb_quad"}
     return Published(source, experiment, protocol | _BACKPROP_PROTOCOL, *figures)
 
 
@@ -93,6 +96,7 @@ def _function_space(kernel: str, data: str, examples: int, figures: tuple[float,
 _PUBLISHED = {
     "weights": [
         *(_backprop(table, "mnist", (*_PB_QUAD, "pb_lambda"), figures) for table, figures in MNIST.items()),
+        *(_backprop(table, "mnist", _NOT_IN_PAPER, figures) for table, figures in MNIST.items()),
         *(
             _backprop(3, data, _PB_QUAD if objective == "pb_quad" else [objective], figures)
             for data, row in UCI.items()

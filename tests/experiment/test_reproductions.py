@@ -157,6 +157,14 @@ def test_a_shortened_run_never_passes_for_the_papers(name, size):
         assert f"steps {run['train.steps']:,} (paper: 1,000,000)" in papers.notes(run)[1]
 
 
+@pytest.mark.parametrize(("variant", "bound"), [("mlp", "0.023"), ("binary_mlp", "0.022")])
+def test_a_learnt_prior_on_the_papers_network_is_compared_as_a_departure(variant, bound):
+    config = parse_run_flags([f"--config=mnist_best:{variant}", "--workdir=unused"], "weights").config
+    assert beside(config)[::2] == (bound, "NO")
+    expected = {"prior's share 0.6 (paper: 0)", "objective Inverted kl (paper: Quadratic)"}
+    assert expected < set(papers.departures(config))
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -167,7 +175,7 @@ def test_a_shortened_run_never_passes_for_the_papers(name, size):
         {"encoder.name": "mine:features"},
         {"model.name": "cnn"},
         {"noise": "mine:Noise"},
-        {"objective": "pb_kl"},
+        {"objective": "mine:objective"},
         {"method": "mine:Method"},
     ],
     ids=str,
