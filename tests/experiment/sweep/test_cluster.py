@@ -17,7 +17,7 @@ from gp_support import gp_arguments
 from support import assert_close_runs, pacbayes, read_json, run_folders, running, steps_saved, sweep_arguments
 
 import pacbayes_jax
-from pacbayes_jax._base import memory
+from pacbayes_jax._base import allocator
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._cli.main import main
 from pacbayes_jax._runs.sweep import cluster
@@ -156,9 +156,9 @@ def test_a_worker_that_has_had_a_job_reuses_the_memory_that_it_frees(tmp_path):
 @pytest.mark.parametrize(("threshold", "is_overridden"), [("65536", True), ("0", False)])
 def test_only_dask_s_own_trim_threshold_is_overridden(monkeypatch, threshold, is_overridden):
     library = mock.Mock()
-    monkeypatch.setattr(memory.ctypes, "CDLL", lambda name: library)
+    monkeypatch.setattr(allocator.ctypes, "CDLL", lambda name: library)
     monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", threshold)
-    memory.keep_freed_memory()
+    allocator.keep_freed_memory()
     assert library.mallopt.called == is_overridden
 
 
