@@ -87,6 +87,15 @@ def test_a_mark_before_three_digits_is_read_as_the_other_columns_show_or_is_refu
     assert read(path, decimal="comma").dataset.train.y.tolist() == whole.tolist()
 
 
+def test_a_first_row_without_a_plain_number_is_an_example_unless_it_has_no_target(tmp_path):
+    frame = pd.DataFrame({"advert": [f"house {row}" for row in range(ROWS)], "price": PRICE})
+    frame.assign(price=[f"{price} EUR" for price in PRICE]).to_csv(path := tmp_path / "a.csv", index=False)
+    assert read(path).dataset.train.y.tolist() == PRICE.tolist()
+    frame.assign(price=["in euros", *PRICE[1:]]).to_csv(path, index=False)
+    with pytest.raises(ValueError, match=r"Line 2 .* 'in euros' is no number"):
+        read(path)
+
+
 def test_a_stored_number_has_no_mark_to_set(tmp_path):
     HOUSES.assign(price=[1.234, 5.678] * (ROWS // 2)).to_parquet(tmp_path / "a.parquet")
     assert read(tmp_path / "a.parquet", decimal="comma").dataset.train.y[:2].tolist() == [1.234, 5.678]

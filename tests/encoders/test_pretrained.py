@@ -330,7 +330,7 @@ def test_a_timm_model_is_refused_for_its_format(tmp_path):
     (tmp_path / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
     (tmp_path / "model.safetensors").touch()
     with pytest.raises(ValueError, match="format of the timm library"):
-        pacbayes_jax.fit("mlp", PICTURES * 10, [0, 1] * 30, encoder=tmp_path)
+        pacbayes_jax.fit("mlp", PICTURES * 10, [0, 1] * 30, encoder=tmp_path, independent=True)
 
 
 def test_siglip_s_texts_are_padded_unless_a_stored_run_s_were_not(library, tmp_path, monkeypatch):

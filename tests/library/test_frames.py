@@ -220,6 +220,15 @@ def test_a_saved_frame_gives_the_same_examples(tmp_path, x, suffix):
     assert read.saved_in(path).fingerprint() != read.dataset.fingerprint()
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.parametrize("kind", [np.float64, np.float32, np.int64])
+def test_a_saved_frame_gives_the_same_targets_of_a_regression(tmp_path, kind, suffix):
+    y, path = (1000 * NUMBERS.a.to_numpy()).astype(kind), tmp_path / f"saved.{suffix}"
+    read = Read(FRAME, y, task="regression", max_error=500.0)
+    getattr(FRAME.assign(decoy=PATIENTS, price=y), f"to_{suffix}")(path)
+    assert read.saved_in(path).fingerprint() == read.dataset.fingerprint()
+
+
 def test_saved_arrays_need_their_groups(tmp_path):
     read, y = Read(NUMBERS.assign(who=PATIENTS), groups="who"), Y.tolist()
     np.savez(tmp_path / "all.npz", x=NUMBERS, y=y, groups=PATIENTS)

@@ -38,7 +38,8 @@ def read_table(path: Path, reading: Reading) -> Dataset:
     has_header = _has_header(sheet, reading) if reading.header == "auto" else reading.header == "yes"
     cells = named_cells(sheet, has_header)
     is_open = reading.rules > 1 and reading.header != "no" and not (sheet.is_named or reading.classes)
-    if is_open and len(cells) >= FEWEST_ROWS:
+    # Among quantities, a second header is refused as a target that is no number.
+    if is_open and reading.targets is Targets.CLASSES and len(cells) >= FEWEST_ROWS:
         _refuse_second_header(cells)
     return labelled(cells, reading, sheet.notes)
 
