@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import re
 import sys
 import sysconfig
 import textwrap
@@ -13,7 +14,7 @@ from typing import Any
 
 from pacbayes_jax._base.user_code import load
 
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_LIBRARY = re.compile(rf"^{re.escape(sysconfig.get_path('stdlib'))}|(site|dist)-packages")
 
 
 def code_hash(references: Iterable[str]) -> str:
@@ -47,9 +48,5 @@ def source_hash(function: Any) -> str | None:
 
 
 def _is_users(module: ModuleType | None) -> bool:
-    path = getattr(module, "__file__", None)
-    return (
-        bool(module and path)
-        and not str(path).startswith(_LIBRARIES)
-        and not getattr(module, "__name__", "").startswith(("pacbayes_jax", "__main__"))
-    )
+    path, name = getattr(module, "__file__", None), getattr(module, "__name__", "")
+    return bool(path) and not _LIBRARY.search(str(path)) and not name.startswith(("pacbayes_jax", "__main__"))

@@ -94,7 +94,7 @@ def test_the_compression_bound_is_swept_verified_and_reported(tmp_path):
     assert pacbayes("report", workdir) == 0
     best = pacbayes_jax.load(tmp_path).best
     assert best.certificate.num_priors == 3 and best.certificate.test_error < best.bound < 0.7
-    assert "compression bound" in (tmp_path / "report" / "index.html").read_text().lower()
+    assert "compression bound" in (tmp_path / "report" / "certificate.html").read_text().lower()
 
 
 def test_the_compression_code_is_a_prefix_code():
