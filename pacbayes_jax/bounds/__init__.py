@@ -1,5 +1,8 @@
 """The inequalities behind a certificate, in float64 and without JAX."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from pacbayes_jax._base.lazy import imported_on_use as _imported_on_use
 from pacbayes_jax.bounds._divergence import gaussian_kl, laplace_kl
 from pacbayes_jax.bounds._inequalities import (
     Certificate,
@@ -12,15 +15,25 @@ from pacbayes_jax.bounds._inequalities import (
 )
 from pacbayes_jax.bounds._statement import Statement
 
+if _TYPE_CHECKING:
+    from pacbayes_jax.bounds._alternatives import catoni_bound, split_kl_bound, tandem_bound
+
 __all__ = [
     "Certificate",
     "HoldoutBound",
     "RiskEstimate",
     "Statement",
+    "catoni_bound",
     "gaussian_kl",
     "holdout_bound",
     "kl_inverse",
     "laplace_kl",
     "occam_bound",
     "pac_bayes_bound",
+    "split_kl_bound",
+    "tandem_bound",
 ]
+
+# No run uses these three.
+_ALTERNATIVES = dict.fromkeys(("catoni_bound", "split_kl_bound", "tandem_bound"), "._alternatives")
+__getattr__, __dir__ = _imported_on_use(__name__, dict.fromkeys(__all__, ".") | _ALTERNATIVES)

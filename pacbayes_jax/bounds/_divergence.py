@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 PerWeightKL = Callable[[np.ndarray, np.ndarray], np.ndarray]
-Weights = tuple[
-    Mapping[str, Any], Mapping[str, Any]
-]  # Locations and scales. An array with no scale is fixed.
+Weights = tuple[Mapping[str, Any], Mapping[str, Any]]  # Locations and scales. Without a scale, it is fixed.
 
 
 def gaussian_kl(d: np.ndarray, t: np.ndarray) -> np.ndarray:
@@ -54,8 +52,10 @@ def log_density_ratio(
     return math.fsum([*(each.sum() for each in terms), margin])
 
 
-def total_kl(per_weight: PerWeightKL, posterior: Weights, prior: Weights) -> float:
-    """Returns the KL of exactly these arrays, in nats and rounded up."""
+def total_kl(
+    per_weight: PerWeightKL, posterior: Weights, prior: Weights, whole: Mapping[str, Callable[[], float]]
+) -> float:
+    """Returns the KL of exactly these arrays, rounded up. `whole` gives that of any correlated array."""
     if not set(posterior[0]) == set(prior[0]) >= set(posterior[1]) == set(prior[1]):
         raise ValueError("the posterior and the prior must cover the same parameters")
     totals = []
@@ -70,6 +70,9 @@ def total_kl(per_weight: PerWeightKL, posterior: Weights, prior: Weights) -> flo
             raise ValueError(f"the locations and scales of {name} differ in shape")
         if not all(np.isfinite(array).all() for array in arrays) or min(scale.min(), prior_scale.min()) <= 0:
             raise ValueError(f"{name} needs finite locations and finite, positive scales")
+        if name in whole:
+            totals.append(whole[name]())
+            continue
         d, t = np.broadcast_arrays((loc - prior_loc) / prior_scale, np.log(scale / prior_scale))
         terms = per_weight(d, t)
         # Each term is good to a few units in the last place of its largest part.

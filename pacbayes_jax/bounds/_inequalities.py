@@ -1,7 +1,7 @@
 """From a measured risk and a KL to a bound on the true risk. Every rounding goes against the bound."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -48,11 +48,11 @@ class RiskEstimate:
 
     def upper(self, delta: float) -> float:
         """Returns a limit that falls below the network's mean loss with a chance of at most `delta`."""
-        return _upper_limit(self.mean, self.variance, self.terms, _nats(delta))
+        return _upper_limit(self.mean, self.variance, self.terms, _nats(delta), 2)
 
     def lower(self, delta: float) -> float:
         """Returns a limit that exceeds the network's mean loss with a chance of at most `delta`."""
-        return 1 - _upper_limit(1 - self.mean, self.variance, self.terms, _nats(delta))
+        return 1 - _upper_limit(1 - self.mean, self.variance, self.terms, _nats(delta), 2)
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,15 @@ class Certificate:
         n: The number of bound examples, which the prior never saw.
         delta: The chance that the PAC-Bayes inequality fails.
         delta_mc: The chance that the Monte Carlo limit fails.
-        num_priors: The number of priors among which `delta` is shared, J.
+        num_priors: The number of priors among which `delta` is shared, J. It includes `scale_choices`.
         num_candidates: The number of posteriors among which `delta_mc` is shared, C.
         empirical_risk: The mean loss that was measured on the bound examples.
         empirical_risk_upper: Its upper limit, at the level delta_mc / C.
         mc_terms: The number of independent weight draws.
         mc_method: "kl" if each draw met one example, and "bernstein" if it met a batch.
         mc_variance: The sample variance of the batches' mean losses, or None for "kl".
+        mc_limits: 2 if the limit is the lesser of the Bernstein and the kl limit, each at half the level.
+        scale_choices: The number of priors on the grid that learnt scales were rounded to, or 1.
     """
 
     bound: float
@@ -86,6 +88,8 @@ class Certificate:
     mc_terms: int
     mc_method: str
     mc_variance: float | None
+    mc_limits: int = 1
+    scale_choices: int = 1
 
 
 @dataclass(frozen=True)
@@ -241,18 +245,28 @@ def confidence_nats(n: int, delta: float, num_priors: int) -> float:
 
 
 def certificate_of(estimate: RiskEstimate, kl: float, n: int, **levels: Any) -> Certificate:
-    """Puts the PAC-Bayes-kl bound on top of a Monte Carlo limit. `levels` are those of `_certificate`."""
+    """Puts the PAC-Bayes-kl bound on top of a Monte Carlo limit. `levels` are fields of `Certificate`."""
     if estimate.terms < 2:
         raise ValueError("a certificate needs two Monte Carlo terms")
-    return _certificate(estimate.mean, estimate.variance, estimate.terms, kl, n, **levels)
+    levels = {"num_priors": 1, "num_candidates": 1} | levels
+    method, limits = ("kl", 1) if estimate.variance is None else ("bernstein", 2)
+    measured: dict[str, Any] = {
+        "empirical_risk": estimate.mean,
+        "mc_terms": estimate.terms,
+        "mc_variance": estimate.variance,
+    }
+    return _bounded(
+        Certificate(
+            1, kl, n, **levels, **measured, empirical_risk_upper=1, mc_method=method, mc_limits=limits
+        )
+    )
 
 
 def after_search(alone: Certificate, *, num_priors: int, num_candidates: int) -> Certificate:
     """Restates the measurements at the levels that hold for a run picked among so many others."""
     if num_priors < alone.num_priors or num_candidates < alone.num_candidates:
         raise ValueError("a search cannot be smaller than the one that a run has declared")
-    measured = (alone.empirical_risk, alone.mc_variance, alone.mc_terms, alone.kl, alone.n)
-    return _certificate(*measured, alone.delta, alone.delta_mc, num_priors, num_candidates)
+    return _bounded(replace(alone, num_priors=num_priors, num_candidates=num_candidates))
 
 
 def check_levels(delta: float, delta_mc: float, num_priors: int, num_candidates: int) -> None:
@@ -262,37 +276,30 @@ def check_levels(delta: float, delta_mc: float, num_priors: int, num_candidates:
         raise ValueError("a certificate needs a prior and a candidate")
 
 
-def _certificate(
-    risk: float,
-    variance: float | None,
-    terms: int,
-    kl: float,
-    n: int,
-    delta: float,
-    delta_mc: float,
-    num_priors: int = 1,
-    num_candidates: int = 1,
-) -> Certificate:
-    check_levels(delta, delta_mc, num_priors, num_candidates)
-    upper = _upper_limit(risk, variance, terms, math.log(num_candidates) + _nats(delta_mc))
-    bound = pac_bayes_bound(upper, kl, n, delta=delta, num_priors=num_priors)
-    method = "kl" if variance is None else "bernstein"
-    return Certificate(
-        bound, kl, n, delta, delta_mc, num_priors, num_candidates, risk, upper, terms, method, variance
-    )
+def _bounded(stated: Certificate) -> Certificate:
+    """Computes the Monte Carlo limit and the bound from the other fields."""
+    check_levels(stated.delta, stated.delta_mc, stated.num_priors, stated.num_candidates)
+    nats = math.log(stated.num_candidates) + _nats(stated.delta_mc)
+    upper = _upper_limit(stated.empirical_risk, stated.mc_variance, stated.mc_terms, nats, stated.mc_limits)
+    bound = pac_bayes_bound(upper, stated.kl, stated.n, delta=stated.delta, num_priors=stated.num_priors)
+    return replace(stated, bound=bound, empirical_risk_upper=upper)
 
 
-def _upper_limit(risk: float, variance: float | None, terms: int, nats: float) -> float:
+def _upper_limit(risk: float, variance: float | None, terms: int, nats: float, limits: int) -> float:
     """Uses Hoeffding (1963, Theorem 1) for single examples, and Maurer and Pontil (2009) for i.i.d. batches.
 
-    The form follows from how the terms were drawn, never from their values.
+    With two `limits`, batches get both at half the level, since Hoeffding's is the tighter at a low risk.
     """
     mean = min(1.0, risk * _ROUND_UP)
     if variance is None:
         return kl_inverse(mean, nats / terms * _ROUND_UP)
+    hoeffding = 1.0
+    if limits == 2:
+        nats += math.log(2)
+        hoeffding = kl_inverse(mean, nats / terms * _ROUND_UP)
     nats += math.log(2)
     slack = math.sqrt(2 * variance * nats / terms) + 7 * nats / (3 * (terms - 1))
-    return min(1.0, (mean + slack) * _ROUND_UP)
+    return min(hoeffding, (mean + slack) * _ROUND_UP)
 
 
 def _nats(delta: float) -> float:

@@ -41,7 +41,7 @@ def test_a_search_that_was_paid_for_cannot_be_restated_as_a_smaller_one(priors, 
 def test_a_batch_is_one_term_of_the_bernstein_limit():
     counts = np.random.default_rng(0).binomial(128, 0.1, 2000)
     certificate = certificate_of(estimate_of(counts, 128), 0.0, 1000, num_candidates=3, **LEVELS)
-    rates, log_term = counts / 128, math.log(2 * 3 / 0.01)
+    rates, log_term = counts / 128, math.log(4 * 3 / 0.01)  # It has half the level.
     expected = rates.mean() + math.sqrt(2 * rates.var(ddof=1) * log_term / 2000) + 7 * log_term / (3 * 1999)
     assert (certificate.mc_method, certificate.mc_terms) == ("bernstein", 2000)
     assert certificate.mc_variance == pytest.approx(rates.var(ddof=1))
