@@ -20,6 +20,7 @@ if _TYPE_CHECKING:
     from pacbayes_jax._methods.problem import Problem
     from pacbayes_jax._methods.task import Task
     from pacbayes_jax.certificates import NoiseFamily
+    from pacbayes_jax.certificates._own_posterior import Posterior
 
 __all__ = [
     "Fitted",
@@ -27,6 +28,7 @@ __all__ = [
     "Method",
     "NoiseFamily",
     "Outcome",
+    "Posterior",
     "Problem",
     "Result",
     "Sweep",
@@ -53,6 +55,7 @@ __getattr__, __dir__ = _imported_on_use(
         "Method": "._methods.interface",
         "NoiseFamily": ".certificates",
         "Outcome": "._methods.interface",
+        "Posterior": ".certificates._own_posterior",
         "Problem": "._methods.problem",
         "Result": "._api.results",
         "Sweep": "._api.loading",

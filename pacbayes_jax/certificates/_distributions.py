@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,9 @@ import numpy as np
 
 from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax.bounds import _divergence
+
+if TYPE_CHECKING:
+    from pacbayes_jax.certificates._bases import Basis
 
 Weights = dict[str, Any]  # Arrays by their paths, such as "layers/0/kernel".
 
@@ -80,21 +83,26 @@ LAPLACE: NoiseFamily = Family(
 FAMILIES = {"gaussian": GAUSSIAN, "laplace": LAPLACE}
 
 
-@functools.partial(jax.tree_util.register_dataclass, data_fields=("loc", "scale"), meta_fields=("family",))
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=("loc", "scale", "basis"), meta_fields=("family",)
+)
 @dataclasses.dataclass(frozen=True, eq=False)
 class Distribution:
-    """Independent random weights. It is a pytree, and any distribution can serve as a prior.
+    """Random weights. It is a pytree, and any distribution can serve as a prior.
 
     Attributes:
         loc: The location of every array of the network, by its name.
         scale: The scale of each random array, by its name, as one number or in the array's shape. An array
             that has no scale is fixed at its location.
         family: The kind of noise.
+        basis: The `Basis` in which an array's Gaussian noise is independent, by the array's name. Any other
+            array has independent weights.
     """
 
     loc: Weights
     scale: Weights
     family: NoiseFamily = GAUSSIAN
+    basis: dict[str, "Basis"] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def around(
@@ -136,12 +144,11 @@ class Distribution:
         Returns:
             Every array by its name, in its own shape, with the fixed ones as they are.
         """
-        names = sorted(self.scale)
-        return dict(self.loc) | {
-            name: self.loc[name]
-            + self.scale[name] * self.family.sample(name_key, self.loc[name].shape, jnp.float32)
-            for name, name_key in zip(names, jax.random.split(key, len(names)), strict=True)
-        }
+        names, drawn = sorted(self.scale), dict(self.loc)
+        for name, name_key in zip(names, jax.random.split(key, len(names)), strict=True):
+            noise = self.scale[name] * self.family.sample(name_key, self.loc[name].shape, jnp.float32)
+            drawn[name] = self.loc[name] + (self.basis[name].applied(noise) if name in self.basis else noise)
+        return drawn
 
     def kl(self, prior: "Distribution") -> float:
         """Computes the KL divergence to a prior, in float64 on the host, so it cannot be traced.
@@ -156,13 +163,39 @@ class Distribution:
         family = ready(self.family)
         if family.name != ready(prior.family).name:
             raise InputError("The posterior and the prior must have the same noise family.")
-        return _divergence.total_kl(family.exact_kl, (self.loc, self.scale), (prior.loc, prior.scale))
+        if type(prior) is not Distribution:
+            raise InputError(
+                "Only a Posterior of your own can measure its KL from a distribution of your own."
+            )
+        rotated = {name: _rotated_kl(self, prior, name) for name in self.basis | prior.basis}
+        return _divergence.total_kl(
+            family.exact_kl, (self.loc, self.scale), (prior.loc, prior.scale), rotated
+        )
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.family is GAUSSIAN and type(self) is Distribution
+
+
+def _rotated_kl(posterior: Distribution, prior: Distribution, name: str) -> Callable[[], float]:
+    from pacbayes_jax.certificates._bases import Basis, gaussian_kl
+
+    if not (posterior.is_gaussian and name in posterior.scale):
+        raise InputError(f"{name} has a basis, so it must be random, with Gaussian noise.")
+    return lambda: gaussian_kl(
+        *((each.loc[name], each.scale[name], each.basis.get(name, Basis())) for each in (posterior, prior))
+    )
 
 
 def as_sampled(distribution: Distribution) -> Distribution:
     """Returns the very float32 numbers that draws are made from, so that the KL describes those."""
-    loc, scale = jax.tree.map(_in_32_bits, (dict(distribution.loc), dict(distribution.scale)))
-    return Distribution(loc, scale, ready(distribution.family))
+    parts = {name: dict(getattr(distribution, name)) for name in ("loc", "scale", "basis")}
+    whole = dataclasses.replace(distribution, **parts, family=ready(distribution.family))
+    if jax.tree_util.all_leaves([whole]):
+        raise InputError(
+            "A subclass of Distribution cannot be certified. Subclass pacbayes_jax.Posterior instead."
+        )
+    return jax.tree.map(_in_32_bits, whole)
 
 
 def _in_32_bits(array: Any) -> Any:

@@ -10,6 +10,7 @@ Stored runs are verified through this file, so a change to any number here needs
 
 import hashlib
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from scipy import special
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.bounds import _divergence
+from pacbayes_jax.certificates import _bases
 from pacbayes_jax.certificates._distributions import (
     GAUSSIAN,
     LAPLACE,
@@ -66,14 +68,23 @@ class Draws:
         self._posterior, prior = as_sampled(posterior), as_sampled(prior)
         self._posterior.kl(prior)  # It refuses arrays that differ from the prior's and are outside D.
         family = ready(posterior.family)
-        if family is not GAUSSIAN and family is not LAPLACE:
+        if type(posterior) is not Distribution or (family is not GAUSSIAN and family is not LAPLACE):
             raise InputError("A fixed network can be drawn only with Gaussian or Laplace noise.")
         self.is_gaussian = family is GAUSSIAN
         self.shapes = {name: np.shape(posterior.loc[name]) for name in sorted(posterior.scale)}
         self.loc, self.scale = self.flat(self._posterior.loc), self.flat(self._posterior.scale)
         prior_loc, prior_scale = self.flat(prior.loc), self.flat(prior.scale)
         self.distance, self.ratio = (self.loc - prior_loc) / prior_scale, self.scale / prior_scale
-        self.digest = hashlib.sha256(np.concatenate([self.loc, self.scale]).astype("<f4").tobytes()).digest()
+        if prior.basis or any(np.ptp(prior.scale[name]) for name in posterior.basis):
+            raise InputError("A draw in a basis needs a prior with no basis, and one scale for the array.")
+        given = self._posterior.basis
+        self.bases = {
+            name: _bases.checked(given[name], math.prod(self.shapes[name])) for name in sorted(given)
+        }
+        sides = [side.ravel() for basis in self.bases.values() for side in basis if side is not None]
+        self.digest = hashlib.sha256(
+            np.concatenate([self.loc, self.scale, *sides]).astype("<f4").tobytes()
+        ).digest()
 
     def flat(self, arrays: Weights) -> np.ndarray:
         parts = [np.broadcast_to(arrays[name], shape).ravel() for name, shape in self.shapes.items()]
@@ -96,14 +107,36 @@ class Draws:
             own[:] = self.stream(choice.plan, block)[start : start + len(own)]
         return noise
 
+    def parts(self, flat: np.ndarray) -> Weights:
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])
+        parts = zip(self.shapes, np.split(flat, ends[:-1]), strict=True)
+        return {name: part.reshape(self.shapes[name]) for name, part in parts}
+
+    def rotated(
+        self, flat: np.ndarray, of_each_side: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> np.ndarray:
+        """Takes a vector out of the bases. With `np.transpose`, it takes a gradient into them."""
+        if not self.bases:
+            return flat
+        parts = self.parts(flat)
+        for name, basis in self.bases.items():
+            parts[name] = basis.map(of_each_side).applied(parts[name], np.matmul)
+        return self.flat(parts)
+
+    def unrounded(self, noise: np.ndarray) -> np.ndarray:
+        return self.loc + self.rotated(self.scale * noise)
+
     def weights(self, noise: np.ndarray) -> Weights:
         """Returns every array of the network. Rounding the draw to float32 is part of the network."""
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])
-        parts = np.split((self.loc + self.scale * noise).astype(np.float32), ends[:-1])
-        drawn = {name: part.reshape(self.shapes[name]) for name, part in zip(self.shapes, parts, strict=True)}
-        return self._posterior.loc | drawn
+        return self._posterior.loc | self.parts(self.unrounded(noise).astype(np.float32))
 
     def log_ratio(self, noise: np.ndarray) -> float:
         """Returns D = ln q(w) - ln p(w) at the unrounded draw, rounded up."""
         energy = _divergence.gaussian_energy if self.is_gaussian else np.abs
-        return _divergence.log_density_ratio(energy, noise, self.distance, self.ratio)
+        if not self.bases:
+            return _divergence.log_density_ratio(energy, noise, self.distance, self.ratio)
+        parts = [self.parts(each) for each in (noise, self.distance, self.ratio)]
+        bases = {name: self.bases.get(name, _bases.Basis()) for name in self.shapes}
+        return sum(
+            _bases.log_density_ratio(basis, *(each[name] for each in parts)) for name, basis in bases.items()
+        )

@@ -15,7 +15,7 @@ from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.bounds._inequalities import Certificate, RiskEstimate, certificate_of, check_levels
-from pacbayes_jax.certificates._distributions import GAUSSIAN, Distribution, NoiseFamily, as_sampled
+from pacbayes_jax.certificates._distributions import Distribution, as_sampled
 from pacbayes_jax.certificates._losses import Loss, counted, of_one_example, zero_one
 from pacbayes_jax.certificates._network import (
     BLOCK,
@@ -144,8 +144,8 @@ def estimate_risk(
     network, data = past_fixed_layers(network, posterior.loc, posterior.scale, data)
     groups = None if groups is None else GroupIndex.of(groups, len(data.x))
     n = _units(data, groups)
-    size, terms = term_size(network, posterior.family), terms_drawn(network, posterior.family, terms, n)
-    draw, per_call = term_drawer(network, posterior.family)
+    size, terms = term_size(network, posterior), terms_drawn(network, posterior, terms, n)
+    draw, per_call = term_drawer(network, posterior)
     total = total_of_squares = Fraction(0)
     for start in progress_bar(range(0, terms, per_call), label="weight draws", shown=progress):
         losses = draw(network, example_loss, key, start // per_call, posterior, data, start % n, groups)
@@ -155,21 +155,23 @@ def estimate_risk(
     return RiskEstimate(terms, size, total, total_of_squares)
 
 
-def term_size(network: Network, family: NoiseFamily) -> int:
+def term_size(network: Network, posterior: Distribution) -> int:
     """Returns the examples per draw. A draw for each example takes Gaussian noise and known layers."""
-    return 1 if family is GAUSSIAN and (network.layers or network.kernels) else _BATCH_TERM_SIZE
+    return 1 if posterior.is_gaussian and (network.layers or network.kernels) else _BATCH_TERM_SIZE
 
 
-def term_drawer(network: Network, family: NoiseFamily) -> tuple[Callable[..., jax.Array], int]:
+def term_drawer(network: Network, posterior: Distribution) -> tuple[Callable[..., jax.Array], int]:
     """Returns the compiled function that draws terms, and how many one call draws."""
-    if term_size(network, family) == 1:
+    if term_size(network, posterior) == 1:
         return _example_terms, BLOCK
     return _batch_terms, _BATCH_TERMS_PER_CALL
 
 
-def terms_drawn(network: Network, family: NoiseFamily, asked: int, n: int) -> int:
+def terms_drawn(network: Network, posterior: Distribution, asked: int, n: int) -> int:
     """Single examples are taken in whole passes, so that all of them weigh the same."""
-    return math.ceil((asked or 150_000) / n) * n if term_size(network, family) == 1 else int(asked) or 10_000
+    return (
+        math.ceil((asked or 150_000) / n) * n if term_size(network, posterior) == 1 else int(asked) or 10_000
+    )
 
 
 def uniform_indices(key: jax.Array, n: int | jax.Array, count: int) -> jax.Array:

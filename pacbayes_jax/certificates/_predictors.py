@@ -22,7 +22,6 @@ from pacbayes_jax.certificates._network import (
 ENSEMBLE_SIZE = 32
 
 _BLOCK = 256
-_draw = compiled(static=0)(Distribution.sample)
 
 
 def sample_outputs(key: jax.Array, network: Network, posterior: Distribution, x: Any) -> np.ndarray:
@@ -54,6 +53,11 @@ def ensemble_probabilities(key: jax.Array, network: Network, posterior: Distribu
     return sum(map(probabilities, jax.random.split(key, ENSEMBLE_SIZE)), np.zeros((), np.float32))
 
 
+@compiled(static=0)
+def _draw(posterior: Distribution, key: jax.Array) -> Any:
+    return posterior.sample(key)
+
+
 @compiled(static=1)
 def _sampled_block(
     network: Network, key: jax.Array, posterior: Distribution, x: jax.Array, start: int
@@ -66,6 +70,6 @@ def _sampled_block(
         return network.apply(posterior.sample(drawn[0]), drawn[1][None])[0]
 
     with jax.default_matmul_precision("highest"):
-        if term_size(network, posterior.family) == 1:
+        if term_size(network, posterior) == 1:
             return per_example_outputs(key, network, posterior, x)
         return jax.lax.map(one_example, (jax.random.split(key, len(x)), x))

@@ -124,7 +124,7 @@ class DrawSearch:
         error = float(np.clip(error, 0.5 / goal.n, 0.99))
         bound = min(goal.bound(error, max(draws.log_ratio(noise), 0)), 0.999)
         self.price = goal.n * math.log(bound * (1 - error) / (error * (1 - bound)))
-        distance, ratio = draws.distance, draws.ratio
+        distance, ratio = draws.rotated(draws.distance, np.transpose), draws.ratio
         slope = distance if draws.is_gaussian else -np.sign(distance) * np.expm1(-np.abs(distance) / ratio)
         self.pull = _PULL * ratio * slope
 
@@ -154,7 +154,8 @@ class DrawSearch:
         random = {name: fixed.pop(name) for name in self.draws.shapes}
         batch = (rows, factors.astype(np.float32))
         gradient = _gradient(self.network, random, fixed, self.data, batch, self.surrogate)
-        return self.price * self.draws.scale * _finite(self.draws.flat(gradient)) + self.pull
+        by_noise = self.draws.rotated(_finite(self.draws.flat(gradient)), np.transpose)
+        return self.price * self.draws.scale * by_noise + self.pull
 
     def run(self, plan: Plan) -> tuple[float, Choice]:
         """Chooses each block's candidate in turn. Returns the bound of the result, and the choice."""
