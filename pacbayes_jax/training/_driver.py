@@ -13,7 +13,7 @@ from pacbayes_jax._base.compiling import forget_old_traces
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.certificates._distributions import Distribution
 from pacbayes_jax.training._grid import Grid, Layout
-from pacbayes_jax.training._recipe import Recipe, Run, initial_state, posterior_of
+from pacbayes_jax.training._recipe import Recipe, Run, distributions_of, initial_state
 from pacbayes_jax.training._sampling import TrainingData
 from pacbayes_jax.training._step import State
 
@@ -98,11 +98,11 @@ def outcome(position: Position) -> Trained | Diverged:
     if position.diverged_at:
         return Diverged(stage.name, position.diverged_at)
     # The objective is checked before each update, so the last update is still unchecked.
-    weights = jax.device_get(posterior_of(state, stage.run.prior))
+    weights, prior = jax.device_get(distributions_of(stage.recipe.learner, state, stage.run.prior))
     is_finite = all(np.isfinite(array).all() for array in jax.tree.leaves((state.parameters, weights)))
     if not (is_finite and all(np.min(scale) > 0 for scale in weights.scale.values())):
         return Diverged(stage.name, int(state.step))
-    return Trained(stage, state, weights, position.seconds)
+    return Trained(stage._replace(run=stage.run._replace(prior=prior)), state, weights, position.seconds)
 
 
 def _drive(positions: list[Position], observer: Observer, pace: Pace, layout: Layout) -> None:

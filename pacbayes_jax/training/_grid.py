@@ -118,7 +118,8 @@ def _shortened(
     (first, state), network, learner = members[0], recipe.network, recipe.learner
     if isinstance(learner, PlainLearner) and (learner.dropout or learner.augmentation):
         return recipe, data  # The layers see other inputs at each step.
-    centre, changing, is_plain = first.prior.loc, state.parameters.offset, isinstance(learner, PlainLearner)
+    centre, is_plain = first.prior.loc, isinstance(learner, PlainLearner)
+    changing = first.prior.scale or state.parameters.offset
     names = arrays_before(network, changing, is_plain)
     if not all(np.array_equal(run.prior.loc[name], centre[name]) for run, _ in members for name in names):
         return recipe, data

@@ -1,8 +1,9 @@
 """The step that the driver takes: `_step`'s, with a minibatch, cheap noise and a schedule added."""
 
+import abc
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ import optax
 from jax.sharding import NamedSharding
 
 from pacbayes_jax._base.compiling import compiled
-from pacbayes_jax.certificates._distributions import Distribution, Weights
+from pacbayes_jax.certificates._distributions import Distribution, Weights, ready
 from pacbayes_jax.certificates._losses import Loss
 from pacbayes_jax.certificates._network import Examples, Network
 from pacbayes_jax.training import _step
@@ -40,9 +41,75 @@ class Run(NamedTuple):
     steps: Any
 
 
+class Learner(Hashable, Protocol):
+    """Says which parameters there are, and how a step moves them."""
+
+    def init(self, recipe: "Recipe", run: Run) -> State: ...
+
+    def step(
+        self, recipe: "Recipe", run: Run, state: State, batch: Examples, key: jax.Array, pool: jax.Array
+    ) -> State: ...
+
+    def distributions(self, state: State, prior: Distribution) -> tuple[Distribution, Distribution]:
+        """Returns the posterior, and the prior that it is to be certified against."""
+
+    def kl(self, state: State, prior: Distribution) -> jax.Array:
+        """Returns the KL in float32, for the metrics."""
+
+
+class OffsetLearner(abc.ABC):
+    """Moves offsets from the prior's locations, by gradients that are written out for speed."""
+
+    @abc.abstractmethod
+    def start(self, network: Network, prior: Distribution) -> Any: ...
+
+    @abc.abstractmethod
+    def evaluate(
+        self, network: Network, run: Run, state: State, batch: Examples, key: jax.Array, pool: jax.Array
+    ) -> tuple[Evaluation, Weights]:
+        """Also returns BatchNorm's new statistics, of which a posterior has none."""
+
+    def updated(self, prior: Distribution, parameters: Any, updates: Any) -> Any:
+        return optax.apply_updates(parameters, updates)
+
+    def init(self, recipe: "Recipe", run: Run) -> State:
+        parameters = self.start(recipe.network, run.prior)
+        optimizer = recipe.optimizer.build(run.learning_rate, run.momentum)
+        return _step.first_state(parameters, optimizer.init(_as_optimised(recipe, run, parameters)))
+
+    def step(
+        self, recipe: "Recipe", run: Run, state: State, batch: Examples, key: jax.Array, pool: jax.Array
+    ) -> State:
+        found, statistics = self.evaluate(recipe.network, run, state, batch, key, pool)
+        rate = run.learning_rate * recipe.optimizer.schedule(state.step, run.steps)
+        updates, optimizer = recipe.optimizer.build(rate, run.momentum).update(
+            _by_unit(recipe, run, jnp.multiply, found.gradient),
+            state.optimizer,
+            _as_optimised(recipe, run, state.parameters),
+        )
+        updates = _by_unit(recipe, run, jnp.multiply, updates)
+        parameters = self.updated(run.prior, state.parameters, updates)
+        centre, decay = run.prior.loc, recipe.optimizer.weight_decay
+        for name, offset in state.parameters.offset.items():
+            if decay and offset.ndim > 1:
+                parameters.offset[name] -= (rate * decay) * (centre[name] + offset)
+        parameters.offset.update({name: array - centre[name] for name, array in statistics.items()})
+        return _step.next_state(state, parameters, optimizer, found.lam, found.metrics)
+
+    def distributions(self, state: State, prior: Distribution) -> tuple[Distribution, Distribution]:
+        return _step.posterior(state, prior), prior
+
+    def kl(self, state: State, prior: Distribution) -> jax.Array:
+        offset, log_ratio, family = state.parameters.offset, state.parameters.log_ratio, ready(prior.family)
+        terms = (
+            family.kl(offset[name] / scale, log_ratio[name]).sum() for name, scale in prior.scale.items()
+        )
+        return sum(terms, jnp.float32(0))
+
+
 @dataclasses.dataclass(frozen=True)
-class PosteriorLearner:
-    """Trains a posterior. A learner says which parameters there are, and what their gradient is."""
+class PosteriorLearner(OffsetLearner):
+    """Trains a posterior of independent weights, under a prior that stays as it is."""
 
     integrates_last_layer: bool = False
 
@@ -52,7 +119,6 @@ class PosteriorLearner:
     def evaluate(
         self, network: Network, run: Run, state: State, batch: Examples, key: jax.Array, pool: jax.Array
     ) -> tuple[Evaluation, Weights]:
-        """Also returns BatchNorm's new statistics, of which a posterior has none."""
         assert run.objective
         noise = pooled_noise(key, pool, state.parameters.log_ratio)
         integrated = network.layers[-1].names if self.integrates_last_layer else ()
@@ -61,12 +127,9 @@ class PosteriorLearner:
         )
         return found, {}
 
-    def updated(self, prior: Distribution, parameters: Any, updates: Any) -> Any:
-        return optax.apply_updates(parameters, updates)
-
 
 @dataclasses.dataclass(frozen=True)
-class PlainLearner:
+class PlainLearner(OffsetLearner):
     """Trains a plain network, with dropout, augmentation and each batch's own statistics."""
 
     dropout: float = 0.0
@@ -98,16 +161,13 @@ class PlainLearner:
         metrics = Metrics(loss, loss, jnp.float32(0))
         return Evaluation(Parameters(gradient, {}), {}, state.lam, metrics), statistics
 
-    def updated(self, prior: Distribution, parameters: Parameters, updates: Parameters) -> Any:
-        return optax.apply_updates(parameters, updates)
-
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     """What is compiled into the step. With `batch_sharding`, several devices share each batch."""
 
     network: Network
-    learner: PosteriorLearner | PlainLearner
+    learner: Learner
     batch_size: int
     optimizer: Optimizer
     side_by_side: int = 1  # The runs on each device.
@@ -116,9 +176,7 @@ class Recipe:
 
 @compiled(static=1)
 def initial_state(recipe: Recipe, run: Run) -> State:
-    parameters = recipe.learner.start(recipe.network, run.prior)
-    optimizer = recipe.optimizer.build(run.learning_rate, run.momentum)
-    return _step.first_state(parameters, optimizer.init(_as_optimised(recipe, run, parameters)))
+    return recipe.learner.init(recipe, run)
 
 
 def advance(recipe: Recipe, run: Run, state: State, data: TrainingData, pool: jax.Array, steps: int) -> State:
@@ -163,27 +221,18 @@ def one_step(recipe: Recipe, run: Run, state: State, data: TrainingData, pool: j
     batch = minibatch(batch_key, data, recipe.batch_size)
     if recipe.batch_sharding:
         batch = jax.lax.with_sharding_constraint(batch, recipe.batch_sharding)
-    found, statistics = recipe.learner.evaluate(recipe.network, run, state, batch, noise_key, pool)
-
-    rate = run.learning_rate * recipe.optimizer.schedule(state.step, run.steps)
-    updates, optimizer = recipe.optimizer.build(rate, run.momentum).update(
-        _by_unit(recipe, run, jnp.multiply, found.gradient),
-        state.optimizer,
-        _as_optimised(recipe, run, state.parameters),
-    )
-    updates = _by_unit(recipe, run, jnp.multiply, updates)
-    parameters = recipe.learner.updated(run.prior, state.parameters, updates)
-    centre, decay = run.prior.loc, recipe.optimizer.weight_decay
-    for name, offset in state.parameters.offset.items():
-        if decay and offset.ndim > 1:
-            parameters.offset[name] -= (rate * decay) * (centre[name] + offset)
-    parameters.offset.update({name: array - centre[name] for name, array in statistics.items()})
-    return _step.next_state(state, parameters, optimizer, found)
+    return recipe.learner.step(recipe, run, state, batch, noise_key, pool)
 
 
 _compiled_block = compiled(static=1, donate=2)(block)
 step_once = compiled(static=1)(one_step)  # It leaves the state that it is given usable.
-posterior_of = compiled(static=0)(_step.posterior)
+
+
+@compiled(static=1)
+def distributions_of(
+    learner: Learner, state: State, prior: Distribution
+) -> tuple[Distribution, Distribution]:
+    return learner.distributions(state, prior)
 
 
 def _as_optimised(recipe: Recipe, run: Run, parameters: Parameters) -> Parameters:

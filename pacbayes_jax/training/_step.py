@@ -1,5 +1,6 @@
 """One step of a posterior's training. `fit` and the public `step` both descend the gradient of `evaluate`."""
 
+import dataclasses
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ class State(NamedTuple):
     """
 
     step: jax.Array
-    parameters: Parameters
+    parameters: Any
     optimizer: optax.OptState
     lam: jax.Array
     metrics: Metrics
@@ -80,6 +81,10 @@ def init(prior: Distribution, optimizer: optax.GradientTransformation) -> State:
     Returns:
         The state at step 0.
     """
+    if type(prior) is not Distribution:
+        raise InputError(
+            "This step needs a plain Distribution as the prior. Train your own Posterior with fit."
+        )
     if not prior.scale:
         raise InputError("The prior has no random array, so there is nothing to train. Give one a scale.")
     parameters = at_prior(prior)
@@ -119,6 +124,12 @@ def step(
     data = jax.tree.map(jnp.asarray, Examples(scaled(batch[0]), batch[1]))
     noise = Distribution(zeros(prior, prior.scale), dict.fromkeys(prior.scale, 1.0), prior.family).sample(key)
 
+    if prior.basis:  # The offsets and the noise are in the prior's basis.
+        plain = network.apply
+        network = dataclasses.replace(
+            network, apply=lambda weights, x: plain(_out_of_basis(weights, prior), x)
+        )
+
     def value_fn(parameters: Parameters) -> jax.Array:
         """Returns the objective in a form that a line search can differentiate."""
         still = jax.lax.stop_gradient(parameters)
@@ -130,7 +141,7 @@ def step(
     update = optax.with_extra_args_support(optimizer).update
     updates, optimizer_state = update(found.gradient, state.optimizer, state.parameters, **extras)
     parameters = optax.apply_updates(state.parameters, updates)
-    return next_state(state, parameters, optimizer_state, found), found.metrics
+    return next_state(state, parameters, optimizer_state, found.lam, found.metrics), found.metrics
 
 
 def posterior(state: State, prior: Distribution) -> Distribution:
@@ -145,10 +156,16 @@ def posterior(state: State, prior: Distribution) -> Distribution:
     """
     offset, log_ratio = state.parameters.offset, state.parameters.log_ratio
     return Distribution(
-        prior.loc | {name: prior.loc[name] + offset[name] for name in offset},
+        _out_of_basis(prior.loc | {name: prior.loc[name] + offset[name] for name in offset}, prior),
         {name: prior.scale[name] * jnp.exp(log_ratio[name]) for name in log_ratio},
         prior.family,
+        prior.basis,
     )
+
+
+def _out_of_basis(weights: Any, prior: Distribution) -> Weights:
+    moves = {name: basis.applied(weights[name] - prior.loc[name]) for name, basis in prior.basis.items()}
+    return weights | {name: prior.loc[name] + move for name, move in moves.items()}
 
 
 def zeros(prior: Distribution, names: Collection[str]) -> Weights:
@@ -159,15 +176,17 @@ def at_prior(prior: Distribution) -> Parameters:
     return Parameters(zeros(prior, prior.scale), zeros(prior, prior.scale))
 
 
-def first_state(parameters: Parameters, optimizer: optax.OptState) -> State:
+def first_state(parameters: Any, optimizer: optax.OptState) -> State:
     metrics = Metrics(jnp.float32(0), jnp.float32(0), jnp.float32(0))
     return State(jnp.int32(0), parameters, optimizer, jnp.float32(1), metrics, jnp.int32(0))
 
 
-def next_state(state: State, parameters: Parameters, optimizer: optax.OptState, found: Evaluation) -> State:
-    is_sound = jnp.isfinite(found.metrics.objective) & (found.metrics.loss < _DIVERGED_LOSS)
+def next_state(
+    state: State, parameters: Any, optimizer: optax.OptState, lam: jax.Array, metrics: Metrics
+) -> State:
+    is_sound = jnp.isfinite(metrics.objective) & (metrics.loss < _DIVERGED_LOSS)
     diverged_at = jnp.where((state.diverged_at == 0) & ~is_sound, state.step + 1, state.diverged_at)
-    return State(state.step + 1, parameters, optimizer, found.lam, found.metrics, diverged_at)
+    return State(state.step + 1, parameters, optimizer, lam, metrics, diverged_at)
 
 
 def evaluate(

@@ -70,7 +70,9 @@ def problem(
     _, recipe, run, *_ = main_stage(prepared, prepared.network.init(jax.random.key(seed + 100)), data)
     # N is not the batch's size, so that a step which confuses the two fails.
     run = run._replace(
-        objective=objective_for(SimpleNamespace(method=settings.method, settings=settings, n=N))
+        objective=objective_for(
+            SimpleNamespace(method=settings.method, settings=settings, n=N, scale_choices=1)
+        )
     )
     return recipe, run, initial_state(recipe, run), data, noise_pool(run.prior)
 
