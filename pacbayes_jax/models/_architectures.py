@@ -10,7 +10,7 @@ from flax import nnx
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.certificates._network import LayerFunction, dense_chain
-from pacbayes_jax.models import _histograms
+from pacbayes_jax.models import _colour_histograms, _histograms
 from pacbayes_jax.models._convolution import valid_convolution
 from pacbayes_jax.models._mlp import MLP, LayerChain, dense_layers
 
@@ -31,6 +31,24 @@ class CNN(LayerChain):
         x = layers[1](jax.nn.relu(layers[0](x)))
         # ReLU commutes with max pooling, and after it has a quarter of the work.
         return dense_chain(layers[2:], jax.nn.relu(_max_pool(x)))
+
+
+class SmallCNN(LayerChain):
+    """12 and 24 filters of 5 x 5, each with 2 x 2 max pooling and ReLU, then an MLP."""
+
+    cpu_micro_batch = 64
+
+    def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
+        height, width, channels = _image_shape("small_cnn", shape, least=16)
+        convolutions = [_convolution(*sizes, 5, rngs) for sizes in itertools.pairwise((channels, 12, 24))]
+        features = math.prod(((side - 4) // 2 - 4) // 2 for side in (height, width)) * 24
+        self.layers = nnx.List([*convolutions, *dense_layers((features, *hidden, classes), rngs)])
+
+    @staticmethod
+    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+        for convolution in layers[:2]:
+            x = jax.nn.relu(_max_pool(convolution(x)))
+        return dense_chain(layers[2:], x)
 
 
 class BatchNormCNN(LayerChain):
@@ -76,6 +94,23 @@ class AlignedHistograms(Histograms):
         return dense_chain(layers, _histograms.histogram_features(x, aligns=True))
 
 
+class ColourHistograms(LayerChain):
+    """An MLP on fixed histograms of a photograph's edges, texture and colour."""
+
+    cpu_micro_batch = 64
+
+    def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
+        if (channels := _image_shape("colour_histograms", shape, least=8)[2]) != 3:
+            raise InputError(
+                f"model.name=colour_histograms needs 3 channels, not {channels}. Use histograms."
+            )
+        self.layers = nnx.List(dense_layers((_colour_histograms.SIZE, *hidden, classes), rngs))
+
+    @staticmethod
+    def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
+        return dense_chain(layers, _colour_histograms.colour_features(x))
+
+
 def _image_shape(model: str, shape: tuple[int, ...], least: int) -> tuple[int, ...]:
     if len(shape) != 3 or min(shape[:2]) < least:
         raise InputError(
@@ -100,7 +135,9 @@ def _max_pool(x: jax.Array) -> jax.Array:
 MODELS: dict[str, Callable[..., LayerChain]] = {
     "mlp": MLP,
     "cnn": CNN,
+    "small_cnn": SmallCNN,
     "cnn_bn": BatchNormCNN,
     "histograms": Histograms,
     "aligned_histograms": AlignedHistograms,
+    "colour_histograms": ColourHistograms,
 }

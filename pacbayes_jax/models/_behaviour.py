@@ -22,13 +22,15 @@ def signature(
     """Returns None if no code is the user's. The probes are made up, so no example can be read from it."""
     family = weights.family
     is_shipped = family in FAMILIES.values()
-    if network.trace is None and is_shipped:
+    form = getattr(weights, "form", None)  # That of a user's own posterior.
+    if network.trace is None and is_shipped and not form:
         return None
     traces, quartiles = [network.trace], []
     if not is_shipped:
         key = jax.random.key(0, impl="threefry2x32")
         traces.append(Traced(lambda key: family.sample(key, (2**16,), jnp.float32), key))
         quartiles = np.quantile(call_compiled(traces[-1], key), (0.25, 0.5, 0.75)).tolist()
+    traces += [form.sample, form.kl] if form else []
     outputs = outputs_of(network, weights.loc, _probes(shape, kind, 1 if largest is None else largest))
     return {
         "operations": [trace and trace.digest for trace in traces],

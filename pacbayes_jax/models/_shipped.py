@@ -25,8 +25,8 @@ def shipped(name: str, x: Any, *, hidden: Sequence[int], outputs: int, trainable
     """Builds one of the shipped architectures.
 
     Args:
-        name: One of "mlp", "cnn", "cnn_bn", "histograms" and "aligned_histograms". All but the first take
-            images of shape (height, width, channels).
+        name: One of "mlp", "cnn", "small_cnn", "cnn_bn", "histograms", "aligned_histograms" and
+            "colour_histograms". All but the first take images of shape (height, width, channels).
         x: A batch of examples. Only the shape of one example is read.
         hidden: The widths of the hidden dense layers, which have ReLU between them.
         outputs: The number of outputs, such as one for each class.
