@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 from pacbayes_jax.configs import _sizes, mnist
 
 PRIOR_SCALES = (0.1, 0.09, 0.08, 0.07, 0.06, 0.05, 0.04, 0.03, 0.02, 0.01, 0.005, 0.001)
+UCI_DATA = ("uci/mushroom", "uci/breast", "uci/avsb", "uci/ionosphere", "uci/skin")
 INIT_GAIN = 0.88  # A unit normal that is cut at two standard deviations keeps 0.88 of one.
 
 

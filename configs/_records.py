@@ -44,16 +44,32 @@ def learnt(data: str) -> ConfigDict:
     return config
 
 
-def data_free(data: str, model: str) -> ConfigDict:
-    """A linear classifier on fixed features, under a prior centred on 0, which no seed changes."""
+def self_tuned(data: str) -> ConfigDict:
+    """A network on the pixels, with a Kronecker posterior and learnt prior scales."""
     config = on_the_certificate(data)
-    config.seed = 3  # The search ran at 0 to 2, so these Monte Carlo draws played no part in it.
+    config.seed = 5  # The comparisons ran at 0 to 4, so these Monte Carlo draws played no part in them.
+    config.posterior.form = "kronecker"
+    config.prior.learn_scales = True
+    config.certificate.num_priors = 10**13  # The menu that the network was chosen from.
+    config.certificate.mc_terms = 300_000
+    config.train.loss = "smoothed_error"
+    config.train.learning_rate = 0.05
+    config.runtime.log_every = 2000
+    config.train.schedule = "warmup_cosine"
+    config.train.batch_size = 1024
+    return config
+
+
+def on_fixed_features(data: str, model: str) -> ConfigDict:
+    """A linear classifier. Its prior is centred on 0, so neither its scale nor the seed has any effect."""
+    config = self_tuned(data)
     config.model.name = model
     config.model.hidden = ()
     config.model.init_gain = 0.0
+    config.prior.learn_scales = False
     config.prior.scale = 1.0
     config.prior.scale_factors = "bias=0"
     config.certificate.num_priors = 10**12  # The menu that the features were chosen from.
-    config.train.steps = 3000
-    config.train.learning_rate = 0.05
+    config.certificate.mc_terms = 2_000_000
+    config.train.steps = 15_000
     return config

@@ -37,9 +37,14 @@ def _learnt() -> ConfigDict:
 
 
 def _data_free() -> ConfigDict:
-    config = _records.data_free("cifar10", "mlp")
-    config.seed = 0  # That search was on other data.
+    config = _records.on_the_certificate("cifar10")
+    config.model.hidden = ()
+    config.model.init_gain = 0.0
+    config.prior.scale = 1.0
+    config.prior.scale_factors = "bias=0"
     config.certificate.num_priors = _MENU
+    config.train.steps = 3000
+    config.train.learning_rate = 0.05
     return config
 
 

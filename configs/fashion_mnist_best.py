@@ -8,7 +8,7 @@ from pacbayes_jax.configs import _records
 def get_config(variant: str = "learnt") -> ConfigDict:
     _records.check_variant(variant, ("learnt", "data_free"))
     if variant == "data_free":
-        return _records.data_free("fashion_mnist", "histograms")
+        return _records.on_fixed_features("fashion_mnist", "histograms")
     config = _records.learnt("fashion_mnist")
     config.prior.steps = 20_000
     config.prior.shift = 1

@@ -1,30 +1,29 @@
-"""The tightest certificates on MNIST with a data-free prior: `linear`, `binary`, or the paper's `mlp`."""
+"""The tightest certificates on MNIST with a data-free prior.
+
+`linear` and `binary` are on fixed features. `mlp` is the paper's network, and `small_mlp`, `binary_mlp` and
+`cnn` are smaller ones, all on the pixels.
+"""
 
 from ml_collections import ConfigDict
 
 from pacbayes_jax.configs import _records
 
+_ON_PIXELS = {
+    "mlp": {"prior.scale_factors": "layers/[12]=0", "train.steps": 7500, "train.batch_size": 2048},
+    "small_mlp": {"model.hidden": (30,), "train.steps": 30_000},
+    "binary_mlp": {"model.hidden": (20,), "train.steps": 25_000},
+    "cnn": {"model.name": "small_cnn", "model.hidden": (), "train.steps": 7000, "train.batch_size": 512},
+}
+
 
 def get_config(variant: str = "linear") -> ConfigDict:
-    _records.check_variant(variant, ("linear", "binary", "mlp"))
-    if variant == "mlp":
-        return _mlp()
-    config = _records.data_free("mnist", "aligned_histograms")
-    config.data.binary = variant == "binary"
-    return config
-
-
-def _mlp() -> ConfigDict:
-    config = _records.on_the_certificate("mnist")
-    config.seed = 1  # The search ran at 0, so these Monte Carlo draws played no part in it.
-    config.model.init_gain = 2.5
-    config.prior.scale = 0.06
-    config.prior.scale_factors = "layers/[123]=0.25 bias=0"
-    config.certificate.num_priors = 10**5  # The menu that these were chosen from.
-    config.certificate.mc_terms = 600_000
-    config.train.loss = "cross_entropy"  # From a random start, the error's own gradient gives classes up.
-    config.train.p_min = 0.01
-    config.train.steps = 8000
-    config.train.batch_size = 256
-    config.train.learning_rate = 0.005
+    _records.check_variant(variant, ("linear", "binary", *_ON_PIXELS))
+    if variant in _ON_PIXELS:
+        config = _records.self_tuned("mnist")
+        config.update_from_flattened_dict(_ON_PIXELS[variant])
+    else:
+        config = _records.on_fixed_features("mnist", "aligned_histograms")
+    if variant == "cnn":
+        config.certificate.mc_terms = 120_000  # Each draws its own filters, which is slow.
+    config.data.binary = variant.startswith("binary")
     return config

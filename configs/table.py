@@ -4,6 +4,8 @@ from ml_collections import ConfigDict
 
 from pacbayes_jax.configs._defaults import default_config as _default_config
 
+TUNES_ITSELF = True  # With prior.fraction=0, it learns a Kronecker posterior and the prior's scales.
+
 
 def get_config() -> ConfigDict:
     """docs/results/records.md says how these were chosen. Dropout would rule out a user's own model."""

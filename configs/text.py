@@ -4,6 +4,8 @@ from ml_collections import ConfigDict
 
 from pacbayes_jax.configs import _heads
 
+TUNES_ITSELF = True  # With prior.fraction=0, it learns a Kronecker posterior and the prior's scales.
+
 
 def get_config() -> ConfigDict:
     return _heads.learnt_head("table", _heads.TEXT)

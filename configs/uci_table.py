@@ -6,12 +6,10 @@ from ml_collections import ConfigDict
 
 from pacbayes_jax.configs import _pbb, _sizes
 
-_DATA = ("uci/mushroom", "uci/breast", "uci/avsb", "uci/ionosphere", "uci/skin")
-
 
 def get_config(size: str = "cpu") -> ConfigDict:
     config = _pbb.table_config(size, cpu_steps=3000, overnight_steps=30_000)
-    config.data.name = _DATA[0]
+    config.data.name = _pbb.UCI_DATA[0]
     config.data.train_size = 0
     if size != "smoke":
         config.model.hidden = (64, 32)
@@ -48,4 +46,4 @@ def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
         overnight=hyper.product(wider, hyper.sweep("seed", [0, 1, 2])),
         paper=_pbb.full_grid(hyper, ("gaussian",)),
     )
-    return hyper.product(hyper.sweep("data.name", _DATA), grid)
+    return hyper.product(hyper.sweep("data.name", _pbb.UCI_DATA), grid)

@@ -164,7 +164,7 @@ def certify(model: str, noise: str, target: int) -> None:
     recipe, run = stage.recipe, stage.run
     start = _recipe.initial_state(recipe, run)
     state = _recipe.advance(recipe, run, start, stage.data, noise_pool(run.prior), stage.steps)
-    posterior = jax.block_until_ready(_recipe.posterior_of(state, run.prior))
+    posterior = jax.block_until_ready(_recipe.distributions_of(recipe.learner, state, run.prior)[0])
     plain = plain_pass_seconds(stage)
     started = time.perf_counter()
     certificate = certificate_of(jax.random.key(0), recipe.network, posterior, run.prior, *stage.data)
@@ -184,7 +184,7 @@ def certify_own_mlp() -> None:
     recipe, run = stage.recipe, stage.run
     start = _recipe.initial_state(recipe, run)
     state = _recipe.advance(recipe, run, start, stage.data, noise_pool(run.prior), stage.steps)
-    posterior = _recipe.posterior_of(state, run.prior)
+    posterior = _recipe.distributions_of(recipe.learner, state, run.prior)[0]
     layers = [each for width in HIDDEN["mlp"] for each in (linen.Dense(width), linen.relu)]
     own = from_flax(
         linen.Sequential([lambda x: x.reshape(len(x), -1), *layers, linen.Dense(10)]), stage.data.x

@@ -28,6 +28,9 @@ COMMANDS = {
     "prior_scale_grid": ("sweep", "prior_scale_grid"),
     "mnist_table": ("sweep", "mnist_table"),
     "binary_mnist_table": ("sweep", "binary_mnist_table"),
+    "mnist_self_tuned": ("train", "mnist_data_free_best:mlp"),
+    "binary_mnist_self_tuned": ("train", "mnist_data_free_best:mlp", "--config.data.binary=true"),
+    "uci_self_tuned": ("sweep", "uci_self_tuned"),
     "mnist_learnt": ("train", "mnist_best:mlp"),
     "binary_mnist_learnt": ("train", "mnist_best:binary_mlp"),
     "mnist_as_published": ("train", "mnist_as_published"),
@@ -87,6 +90,13 @@ def data_free_rows(folder: Path) -> list[Row]:
     return rows
 
 
+def self_tuned_rows(folder: Path) -> list[Row]:
+    if not (run := finished_run(folder)):
+        return []
+    label, bound = "Ours, data-free prior and Kronecker posterior", evidence_of(run).certificate.bound
+    return [mnist_row(label, run, rounded_up(bound), "yes")]
+
+
 def learnt_rows(folder: Path) -> list[Row]:
     if not (run := finished_run(folder)):
         return []
@@ -104,6 +114,7 @@ def mnist_table(workdir: Path, name: str, number: int) -> tables.Listing:
         paper | {"mean test error": error},
         *as_published_rows(workdir / f"{name}_as_published"),
         *data_free_rows(workdir / f"{name}_table"),
+        *self_tuned_rows(workdir / f"{name}_self_tuned"),
         *learnt_rows(workdir / f"{name}_learnt"),
     ]
     return tables.listing(rows, [])
@@ -121,7 +132,8 @@ def beside_data_free(cells: list[Pool], name: str, objective: str) -> Row:
 def uci_table(workdir: Path) -> tables.Listing:
     cells = [pool for pool in finished_pools(workdir / "uci_table") if pool.scope == "cell"]
     ours = [row for row in tables.winners(cells).rows if not row.get("prior.fraction")]
-    rows = []
+    self_tuned = tables.winners(finished_pools(workdir / "uci_self_tuned")).rows
+    rows: list[Row] = []
     for name, figures in papers.UCI.items():
         for objective, (error, bound) in zip(papers.UCI_OBJECTIVES, figures, strict=True):
             matches = [row for row in ours if (row["data.name"], row["objective"]) == (name, objective)]
@@ -135,6 +147,13 @@ def uci_table(workdir: Path) -> tables.Listing:
                     | beside_data_free(cells, name, objective)
                     | {"failed": row.get("failed"), "paper's protocol": row.get("paper's protocol")}
                 )
+        for row in (row for row in self_tuned if row["data.name"] == name):
+            rows.append(
+                dict.fromkeys(rows[-1])
+                | {"data": name.removeprefix("uci/"), "objective": "ours, self-tuned"}
+                | {"test error": row.get("stochastic test error"), "certificate": row.get("bound")}
+                | {"fixed network": row.get("fixed network's bound"), "paper's protocol": "NO"}
+            )
     return tables.Listing(rows, notes.of_papers(cells))
 
 

@@ -180,6 +180,7 @@ def test_the_record_recipes_for_fit_are_those_of_the_configs(monkeypatch):
         config = fields_of(shipped.get_config())
         for path, value in config.items():
             name = re.sub(r"^(prior|network|encoder)\.", r"\1_", path).rpartition(".")[2]
+            name = {"posterior.form": "posterior", "prior.learn_scales": "learn_scales"}.get(path, name)
             is_unread = re.match(r"prior\.(?!scale|fraction)", path) and not config["prior.fraction"]
             if not (path.startswith(("data.", "kernel.", "gp.", "sgd.", "runtime.")) or is_unread):
                 default = signature.parameters[name].default if name in signature.parameters else None

@@ -11,13 +11,14 @@ import numpy as np
 from flax import linen, nnx
 
 from pacbayes_jax import models
+from pacbayes_jax._api.self_tuning import self_tuning
 from pacbayes_jax._base import user_code
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.settings import rules_of
 from pacbayes_jax._base.signatures import required_arguments
 from pacbayes_jax._methods.interface import Method
 from pacbayes_jax._methods.pac_bayes.method import PacBayes
-from pacbayes_jax._methods.pac_bayes.settings import Fixed, Model, Prior, Train
+from pacbayes_jax._methods.pac_bayes.settings import Fixed, Form, Model, Prior, Train
 from pacbayes_jax._methods.settings import Data, Encoder, Levels, Runtime, Settings, Sweeping
 from pacbayes_jax._methods.source import as_labelled
 from pacbayes_jax.data import _arrays as arrays
@@ -25,9 +26,10 @@ from pacbayes_jax.data._dataset import Dataset, Grouping
 from pacbayes_jax.data._user_arrays import from_arrays
 from pacbayes_jax.models._modules import is_module
 
-_OF_NETWORKS = {PacBayes: "", Model: "", Prior: "prior_", Train: "", Fixed: "network_"}
+_OF_NETWORKS = {PacBayes: "", Model: "", Prior: "prior_", Form: "", Train: "", Fixed: "network_"}
 _SHARED = {Settings: "", Levels: "", Data: "", Encoder: "encoder_", Runtime: "", Sweeping: ""}
 _RENAMED = {(Model, "name"): "model", (Encoder, "name"): "encoder", (Data, "seed"): "data_seed"}
+_RENAMED |= {(Form, "form"): "posterior", (Prior, "learn_scales"): "learn_scales"}
 _OF_FILES = ("name", "path", "dir", "rules")
 _OF_TABLES = ("label", "group", "ignore", "categorical", "header", "decimal", "separator")
 _OF_KERNELS = ("gamma", "test_size", "corruption", "kernel_cache")
@@ -43,6 +45,24 @@ ARGUMENTS: dict[str, tuple[Any, str]] = {
     "objective_args": (PacBayes, "objective_args"),
     "method_args": (Method, "args"),
 }
+
+PATHS = {
+    name: "method_args" if section is Method else section.prefix + field
+    for name, (section, field) in ARGUMENTS.items()
+}
+# What `fit` takes for an argument that is None, unless the run tunes itself.
+_UNTUNED = {"prior_scale": 0.01, "steps": 1000, "learning_rate": 0.001, "optimizer": "sgd", "batch_size": 128}
+_UNTUNED |= {"objective": "pb_quad", "posterior": "diagonal", "learn_scales": False}
+
+
+class Started(NamedTuple):
+    """What a folder that has started keeps of the defaults that it started with."""
+
+    rules: int = Data.rules
+    may_tune_itself: bool = True
+
+
+_NEW = Started()
 
 
 def is_method(model: Any) -> bool:
@@ -81,9 +101,8 @@ class Call:
         self.x, self._outputs = x, dict[tuple[int, bool], int]()
 
     def settings(
-        self, arguments: Mapping[str, Any], defaults: Mapping[str, Any], rules: int = Data.rules
+        self, arguments: Mapping[str, Any], defaults: Mapping[str, Any], started: Started = _NEW
     ) -> Settings:
-        """`rules` are those for reading data that a started folder keeps."""
         for name in arguments.keys() - ARGUMENTS.keys():
             guess = "".join(
                 f" Did you mean {match}?" for match in difflib.get_close_matches(name, ARGUMENTS, n=1)
@@ -92,13 +111,16 @@ class Call:
                 f"There is no argument {name!r}.{guess} The arguments are: {', '.join(ARGUMENTS)}."
             )
         given = {**defaults, **arguments}
+        batch_size = given["batch_size"] or _UNTUNED["batch_size"]
+        if not is_method(given["model"]):
+            given = _with_training(given, started)
         classes = tuple(map(str, self._declared(given)))
         count = len(classes)
         if not count and given["task"] == "classification" and not isinstance(self.y, Mapping):
             count = len(set(self.y.ravel().tolist()))
         following = {
             "data_seed": given["seed"],
-            "prior_batch_size": given["batch_size"],
+            "prior_batch_size": batch_size,
             "encode": self._frame.needs_encoding,
             "p_min": min(1e-3, 0.01 / max(count, 1)),
         }
@@ -120,7 +142,7 @@ class Call:
             name="arrays",
             group=self._grouping.column,
             categorical=self._frame.categorical,
-            rules=rules,
+            rules=started.rules,
             encodes_for_gaps=self._frame.has_only_gaps and "encode" not in arguments,
         )
         sections: dict[str, Any] = {
@@ -187,6 +209,14 @@ class Call:
         return outputs.tolist() if lacks_some else []
 
 
+def _with_training(given: dict[str, Any], started: Started) -> dict[str, Any]:
+    """Fills in the arguments for the posterior that the caller has left to us."""
+    named = {name: value for name, value in given.items() if value is not None or name not in _UNTUNED}
+    config = {PATHS[name]: value for name, value in (_UNTUNED | named).items()}
+    tuned = self_tuning(config, {PATHS[name] for name in named}, started.may_tune_itself)
+    return _UNTUNED | {name: tuned[path] for name, path in PATHS.items() if path in tuned} | named
+
+
 def _method(
     given: Mapping[str, Any], defaults: Mapping[str, Any], of: Mapping[Any, dict[str, Any]]
 ) -> Method:
@@ -209,4 +239,11 @@ def _method(
     if given.get("method_args"):
         raise InputError("method_args are for a Method of your own, in place of the model.")
     model, prior, train = Model(**of[Model]), Prior(**of[Prior]), Train(**of[Train])
-    return PacBayes(**of[PacBayes], model=model, prior=prior, train=train, network=Fixed(**of[Fixed]))
+    return PacBayes(
+        **of[PacBayes],
+        model=model,
+        prior=prior,
+        train=train,
+        posterior=Form(**of[Form]),
+        network=Fixed(**of[Fixed]),
+    )

@@ -18,7 +18,7 @@ from pacbayes_jax._base.atomic import atomic_write
 from pacbayes_jax._base.errors import InputError, RunError, warn
 from pacbayes_jax._methods import encoding
 from pacbayes_jax._methods.audit import Refuted
-from pacbayes_jax._methods.evidence import Record, Search
+from pacbayes_jax._methods.evidence import Record
 from pacbayes_jax._methods.interface import Arrays
 from pacbayes_jax._methods.pac_bayes.fixed_network import FixedBound
 from pacbayes_jax._methods.pac_bayes.measuring import tallies
@@ -77,7 +77,7 @@ def export(run: StoredRun, output: Path) -> str:
         problem, problem.task.losses(exported, y), y, problem.splits.bound_groups, bool(stated.per_class)
     )
     try:
-        check_errors(problem, stated.tallies, "network's errors", weights, elsewhere=made)
+        check_errors(problem, stated.tallies, "model's errors", weights, elsewhere=made)
     except Refuted as refuted:
         raise _refused(str(refuted)) from refuted
     record = _supported(run.record, stated, made)
@@ -169,7 +169,7 @@ def _check_predictions(exported: np.ndarray, own: np.ndarray, problem: NetworkPr
 
 def _supported(record: Record, stated: FixedBound, made: Tallies) -> Record:
     """Returns the record with the bounds that the file's own errors support, which are never lower."""
-    search, sample = Search(stated.num_priors, stated.num_candidates), record.sample
+    search, sample = stated.search, record.sample
     redone = stated.paying_for(search, sample).tallies
     if any(
         abs(each.bound - redone[name].bound) > 1e-9 * sample.measure.scale

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pacbayes_jax._api.arguments import Call
+from pacbayes_jax._api.arguments import Call, Started
 from pacbayes_jax._api.results import Fitted, Origin, result_of, typed_labels
 from pacbayes_jax._base.devices import check_devices
 from pacbayes_jax._base.errors import RunError
 from pacbayes_jax._base.paths import local_path
 from pacbayes_jax._methods import interface
 from pacbayes_jax._methods.evidence import Failure, Record
-from pacbayes_jax._methods.settings import Data, Settings
+from pacbayes_jax._methods.settings import Settings
 from pacbayes_jax._methods.source import Source
 from pacbayes_jax._methods.task import Task
 from pacbayes_jax.certificates import Network, NoiseFamily
@@ -40,15 +40,17 @@ def fit(
     workdir: str | os.PathLike[str] | None = None,
     seed: int = 0,
     prior_fraction: float = 0.5,
-    prior_scale: float = 0.01,
+    prior_scale: float | None = None,
+    learn_scales: bool | None = None,
+    posterior: Any = None,
     prior_steps: int = 1000,
     prior_learning_rate: float = 0.03,
     prior_optimizer: Any = "sgd",
-    steps: int = 1000,
-    learning_rate: float = 0.001,
-    optimizer: Any = "sgd",
-    batch_size: int = 128,
-    objective: str | Callable[..., Any] = "pb_quad",
+    steps: int | None = None,
+    learning_rate: float | None = None,
+    optimizer: Any = None,
+    batch_size: int | None = None,
+    objective: str | Callable[..., Any] | None = None,
     model_args: Mapping[str, Any] | None = None,
     objective_args: Mapping[str, Any] | None = None,
     noise: str | NoiseFamily = "gaussian",
@@ -65,6 +67,11 @@ def fit(
     **settings: Any,
 ) -> Fitted:
     """Trains a stochastic copy of a network, and proves a bound on its error.
+
+    With `prior_fraction=0` the run tunes itself: it learns a Kronecker posterior and the prior's scales, by
+    2,000 steps of Adam on the certificate's own formula. Setting `prior_scale`, `objective`, `optimizer`,
+    `learning_rate`, `loss` or `p_min` turns that off. Any other run has a diagonal posterior, a prior scale
+    of 0.01, and 1,000 steps of SGD on "pb_quad" at a rate of 0.001, in batches of 128.
 
     Args:
         model: A Linen module, an NNX module, a function from `rngs` to an NNX module, or the name of a
@@ -103,6 +110,8 @@ def fit(
         seed: Decides the splits, the initialisation and all noise.
         prior_fraction: The share of the examples that learns the prior's centre. 0 makes it data-free.
         prior_scale: The scale of the prior's noise on each weight.
+        learn_scales: Whether each array's prior scale is learnt, starting from `prior_scale`, and paid for.
+        posterior: "diagonal", "kronecker" for correlated weights, or your own `Posterior`.
         prior_steps: The number of steps that the centre is trained for.
         prior_learning_rate: The learning rate of the centre's training.
         prior_optimizer: The centre's optimiser, in any of the forms that `optimizer` takes.
@@ -112,7 +121,8 @@ def fit(
         optimizer: The name of an optax optimiser, such as "adam"; a function from a learning rate to an
             optax transformation; or a transformation itself, which then sets its own rate.
         batch_size: The size of a minibatch, for the centre and for the posterior.
-        objective: The name of a shipped objective, or a function from (loss, kl, n) to a scalar.
+        objective: The name of a shipped objective, a function from (loss, kl, n) to a scalar, or a
+            `training.LearntObjective`.
         model_args: Keyword arguments for your model's class or function.
         objective_args: Keyword arguments for your objective.
         noise: "gaussian", "laplace", or your own `NoiseFamily`.
@@ -149,7 +159,7 @@ def fit(
     from pacbayes_jax._api import folders
 
     path = local_path(workdir, "workdir")
-    fitting = Fitting(model, x, y, groups, arguments, folders.rules_in(path))
+    fitting = Fitting(model, x, y, groups, arguments, folders.started_in(path))
     return fitting.result(*folders.run_in(path, fitting.call, fitting.problem))
 
 
@@ -164,10 +174,16 @@ class Fitting:
     """A call's checked problem."""
 
     def __init__(
-        self, model: Any, x: Any, y: Any, groups: Any, arguments: dict[str, Any], rules: int = Data.rules
+        self,
+        model: Any,
+        x: Any,
+        y: Any,
+        groups: Any,
+        arguments: dict[str, Any],
+        started: Started | None = None,
     ) -> None:
         self.call = start_call(x, y, groups, [arguments])
-        settings = self.call.settings(arguments | {"model": model}, DEFAULTS, rules)
+        settings = self.call.settings(arguments | {"model": model}, DEFAULTS, started or Started())
         if settings.runtime.tensorboard or settings.runtime.callback != "":
             from pacbayes_jax._methods.metrics import check_trackers
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pacbayes_jax._api.arguments import Call
+from pacbayes_jax._api.arguments import Call, Started
 from pacbayes_jax._api.same_code import require_same_code
 from pacbayes_jax._methods.evidence import Record
 from pacbayes_jax._methods.interface import Arrays
@@ -12,7 +12,7 @@ from pacbayes_jax._runs import single
 from pacbayes_jax._runs.config.fields import Fields
 from pacbayes_jax._runs.config.spec import Namer, Spec
 from pacbayes_jax._runs.store.folder import RunFolder
-from pacbayes_jax._runs.store.stored import rules_of
+from pacbayes_jax._runs.store.stored import may_tune_itself, rules_of
 from pacbayes_jax._runs.sweep.correction import corrected
 
 
@@ -20,8 +20,8 @@ def config_of(settings: Settings) -> Fields:
     return Namer().config_of(settings)
 
 
-def rules_in(workdir: Path) -> int:
-    return rules_of(workdir).get("data.rules", Data.rules)
+def started_in(workdir: Path) -> Started:
+    return Started(rules_of(workdir).get("data.rules", Data.rules), may_tune_itself(workdir))
 
 
 def run_in(workdir: Path, call: Call, problem: Problem) -> tuple[Record, Arrays]:

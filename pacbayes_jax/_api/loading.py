@@ -6,11 +6,10 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pacbayes_jax._api.arguments import ARGUMENTS, is_method
+from pacbayes_jax._api.arguments import PATHS, is_method
 from pacbayes_jax._api.results import Fitted, Origin, Result, result_of
 from pacbayes_jax._base.paths import local_path
 from pacbayes_jax._base.user_code import FROM_PYTHON
-from pacbayes_jax._methods.interface import Method
 from pacbayes_jax._report import tables
 from pacbayes_jax._report.printout import sweep_summary
 from pacbayes_jax._runs.config.fields import Fields
@@ -23,17 +22,18 @@ from pacbayes_jax._runs.sweep.correction import in_pool
 if TYPE_CHECKING:
     import pandas as pd
 
-# Each argument of `fit`, with its field in a config.
-PATHS = {
-    name: "method_args" if section is Method else section.prefix + field
-    for name, (section, field) in ARGUMENTS.items()
-}
-
 _OF_THE_WINNER = {name for name in dir(Fitted) if name[0] != "_"} - {"config", "save"}
 _OF_THE_WINNER |= {"assumptions", "baseline", "holdout", "test_error"}
 
 
-def load(dir: str | os.PathLike[str], model: Any = None, *, noise: Any = None, encoder: Any = None) -> Any:
+def load(
+    dir: str | os.PathLike[str],
+    model: Any = None,
+    *,
+    noise: Any = None,
+    posterior: Any = None,
+    encoder: Any = None,
+) -> Any:
     """Opens the folder of any finished run, or of a sweep. No pickle is loaded, and no code in it is run.
 
     The bounds are read as they are stated. `pacbayes verify` is what checks them.
@@ -43,6 +43,7 @@ def load(dir: str | os.PathLike[str], model: Any = None, *, noise: Any = None, e
         model: The run's model or `Method`, if it was your own. Only predicting needs it, and it is refused if
             it gives other outputs than the one that was certified.
         noise: The run's `NoiseFamily`, if it was your own.
+        posterior: The run's `Posterior`, if it was your own.
         encoder: The run's encoder, if it was your own function or its folder has moved. Only predicting needs
             it, and any other encoder is refused.
 
@@ -50,6 +51,7 @@ def load(dir: str | os.PathLike[str], model: Any = None, *, noise: Any = None, e
         A `Fitted` for a trained run, a `Result` for any other method, and a `Sweep` for a sweep.
     """
     code = {"method" if is_method(model) else "model.name": model, "noise": noise, "encoder.name": encoder}
+    code["posterior.form"] = posterior
     supplied = {
         name: os.fspath(each) if isinstance(each, os.PathLike) else each
         for name, each in code.items()

@@ -146,7 +146,10 @@ class Fitted(Result):
 
     @property
     def prior(self) -> Distribution:
-        """The prior, as a `certificates.Distribution` over the network's arrays."""
+        """The prior, as a `certificates.Distribution` over the network's arrays.
+
+        Learnt scales have seen the bound examples, so a bound of your own must pay `certificate.num_priors`.
+        """
         return self._distribution("prior")
 
     @property
@@ -172,6 +175,8 @@ class Fitted(Result):
         return self._answers(self._predictor.outputs_with_warnings(x, predictor, seed))
 
     def _distribution(self, which: str) -> Distribution:
+        if which == "posterior" and not self._evidence.kl_checked:
+            return self._predictor.posterior  # type: ignore[attr-defined]
         noise = self._origin.noise
         family = FAMILIES.get(noise) if isinstance(noise, str) else None
         return distribution(self._arrays, which, family or self._predictor.posterior.family)  # type: ignore[attr-defined]

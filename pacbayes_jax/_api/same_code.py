@@ -11,7 +11,7 @@ from pacbayes_jax._methods.audit import Audit, Refuted
 from pacbayes_jax._methods.encoding import changed_variables
 from pacbayes_jax._methods.interface import methods_own
 from pacbayes_jax._methods.pac_bayes.networks import family_for
-from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem, with_arguments
+from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem, prior_around, with_arguments
 from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax._runs.config.fields import Fields
 from pacbayes_jax._runs.config.identity import run_id
@@ -20,6 +20,7 @@ from pacbayes_jax._runs.store.manifest import SweepFolder
 from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.certificates._monte_carlo import frozen_loss
 from pacbayes_jax.certificates._network import examples_of
+from pacbayes_jax.certificates._own_posterior import frozen
 from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._comparison import Match, compare
@@ -107,6 +108,11 @@ def _of_network(config: Fields, problem: NetworkProblem) -> dict[str, Any]:
             ]
         if not isinstance(stage.schedule, str):
             traces[described(f"{stage.prefix}schedule")] = [_optimizers.users_schedule(stage.schedule)]
+    if not isinstance(method.posterior.form, str):
+        form = frozen(method.posterior.form, prior_around(start.loc, problem))
+        traces[
+            ", ".join([described("posterior.form", "prior.scale_factors", "model.trainable"), *shaping])
+        ] = list(form[:3])
     if not isinstance(method.objective, str):
         traces[described("objective", "objective_args.")] = [traced_objective(with_arguments(method))]
     if not isinstance(problem.settings.data.task, str):

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pacbayes_jax._api.arguments import is_for_networks, is_method
+from pacbayes_jax._api.arguments import PATHS, is_for_networks, is_method
 from pacbayes_jax._api.fitting import DEFAULTS, start_call
-from pacbayes_jax._api.folders import rules_in
+from pacbayes_jax._api.folders import started_in
 from pacbayes_jax._api.labels import labels_of
-from pacbayes_jax._api.loading import PATHS, Sweep
+from pacbayes_jax._api.loading import Sweep
 from pacbayes_jax._api.same_code import require_same_code
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.paths import local_path
@@ -65,9 +65,9 @@ def sweep(
     folder = SweepFolder(
         Path(temporary.name) if temporary else local_path(workdir or "", "workdir"), temporary
     )
-    rules = rules_in(folder.path)
+    started = started_in(folder.path)
     settings = [
-        call.settings(_merged({"model": model} | options, point), DEFAULTS, rules) for point in points
+        call.settings(_merged({"model": model} | options, point), DEFAULTS, started) for point in points
     ]
     specs = [Spec(namer.config_of(each), each, call.dataset) for each in settings]
 
@@ -90,7 +90,10 @@ def sweep(
     methods = {spec.id: spec.settings.method for spec in specs if spec.config["method"]}
 
     def supplied(config: Fields) -> Fields:
-        own = {path: code.get(config[path], "") for path in ("model.name", "noise", "encoder.name")}
+        own = {
+            path: code.get(config[path], "")
+            for path in ("model.name", "noise", "posterior.form", "encoder.name")
+        }
         own["method"] = methods.get(run_id(config), "")
         hyper_parameters = {path: value for path, value in config.items() if path.startswith(tuple(OPEN))}
         return own | {path: code[value] for path, value in hyper_parameters.items() if value in code}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
+from pacbayes_jax._api.self_tuning import self_tuning
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.paths import local_path
 from pacbayes_jax._cli.grid_flags import grid_from
@@ -28,13 +29,15 @@ from pacbayes_jax._runs.config.fields import (
     refuse_unread,
     space_of,
 )
-from pacbayes_jax._runs.store.stored import rules_of
+from pacbayes_jax._runs.store.stored import may_tune_itself, rules_of
 
 _log = logging.getLogger(__name__)
 
 _SHIPPED = "pacbayes_jax.configs"
 _SUPPLIED = paths_playing(Role.SUPPLIED)
 _OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")
+
+_added_to_path: list[str] = []
 
 
 class RunFlags(NamedTuple):
@@ -70,6 +73,13 @@ class _ConfigFile(NamedTuple):
     argument: str
     overridden: set[str]
     is_named: bool
+    tunes_itself: bool
+
+    def tuning(self, point: Fields, workdir: Path) -> Fields:
+        """Returns what one run of a config that has `TUNES_ITSELF` takes in place of the config's values."""
+        if not (self.tunes_itself and space_of(self.config) == "weights" and may_tune_itself(workdir)):
+            return {}
+        return self_tuning(DEFAULTS | self.config | point, self.overridden | point.keys(), by_default=True)
 
     @property
     def overrides(self) -> Fields:
@@ -94,8 +104,9 @@ def parse_run_flags(arguments: list[str], space: str) -> RunFlags:
         _log.warning(
             "This config defines a grid, which %s ignores. Use pacbayes sweep to run it.", COMMANDS[space]
         )
-    config = completed(file.config | {"space": own if own not in COMMANDS else space})
     workdir = _workdir(values)
+    tuning = file.tuning({}, workdir) if space == "weights" else {}
+    config = completed(file.config | tuning | {"space": own if own not in COMMANDS else space})
     return RunFlags(config | rules_of(workdir), workdir, values.dry_run)
 
 
@@ -119,7 +130,12 @@ def parse_sweep_flags(arguments: list[str]) -> SweepFlags:
     varied = {path for overrides in grid for path in overrides}
     refuse_unread(sorted(file.overridden | varied), space_of(file.config))
     workdir = _workdir(values)
-    return SweepFlags(file.config | rules_of(workdir), workdir, grid, values.dry_run, values.scheduler)
+    tunings = [file.tuning(point, workdir) for point in grid]
+    shared = tunings[0] if tunings and all(each == tunings[0] for each in tunings) else {}
+    grid = grid if shared else [tuning | point for tuning, point in zip(tunings, grid, strict=True)]
+    return SweepFlags(
+        file.config | shared | rules_of(workdir), workdir, grid, values.dry_run, values.scheduler
+    )
 
 
 def parse_verify_flags(arguments: list[str]) -> tuple[Path, Fields]:
@@ -222,7 +238,7 @@ def _parse_with_config(values: flags.FlagValues, arguments: list[str]) -> _Confi
     try:
         _parse(values, argv)
         hasattr(values.config, "lock")  # config_flags holds an OSError back until the config is touched.
-        get_sweep = runpy.run_path(str(path)).get("get_sweep")
+        names = runpy.run_path(str(path))
     except InputError:
         raise
     except Exception as error:  # A config file is the user's code, and may raise anything.
@@ -233,9 +249,8 @@ def _parse_with_config(values: flags.FlagValues, arguments: list[str]) -> _Confi
         raise InputError(f"Cannot use {argv[1]}: {problem}. Correct the file.") from error
     if not isinstance(values.config, ConfigDict):
         raise InputError(f"Cannot use {argv[1]}: its get_config() must return a ConfigDict.")
-    return _ConfigFile(
-        flattened(values.config.to_dict()), get_sweep, argument, overridden, chosen is not None
-    )
+    config, tunes_itself = flattened(values.config.to_dict()), bool(names.get("TUNES_ITSELF"))
+    return _ConfigFile(config, names.get("get_sweep"), argument, overridden, chosen is not None, tunes_itself)
 
 
 def _take_config(arguments: list[str]) -> tuple[str | None, list[str]]:
@@ -260,12 +275,17 @@ def _config_path(name: str) -> Path:
         return Path(package.__path__[0], f"{name}.py")
     path = Path(name).expanduser()
     if path.suffix == ".py" and path.is_file():
-        folder = str(path.resolve().parent)
-        if folder not in sys.path:  # It may import or name the files beside it.
-            sys.path.append(folder)
+        _import_from(str(path.resolve().parent))
         return path
     problem = f"There is no config {name!r}" if name else "--config is empty"
     raise InputError(f"{problem}. Give the path of a .py file, or one of: {', '.join(shipped)}.")
+
+
+def _import_from(folder: str) -> None:
+    """A config may import or name the files beside it. An earlier config's files must not hide them."""
+    sys.path[:] = [each for each in sys.path if each not in _added_to_path]
+    _added_to_path[:] = [] if folder in sys.path else [folder]
+    sys.path += _added_to_path
 
 
 def _without_traceback(error: flags.Error) -> str:

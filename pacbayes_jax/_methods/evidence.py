@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from pacbayes_jax._methods.task import Measure
@@ -69,7 +70,8 @@ class Sample:
             units = f"new groups and the {n:,} bound groups{column}"
         menu = "was not chosen by comparing runs on them"
         if choices > 1:
-            menu = f"is one of {choices:,} fixed in advance"
+            count = f"{choices:,}" if choices < 10**15 else f"about {Decimal(choices):.1e}"
+            menu = f"is one of {count} fixed in advance"
         return (
             f"This assumes that {units} are drawn independently from one distribution, "
             f"and that the {subject} {menu}."

@@ -118,7 +118,9 @@ def predictor_of(
         return Predictor(settings, record, inputs, arrays, encoder)
     model = settings.method.model
     network = network or network_for(model, inputs, record)[0]
-    posterior = distribution(arrays, "posterior", family_for(settings.method.noise))
+    posterior = distribution(
+        arrays, "posterior", family_for(settings.method.noise), settings.method.posterior.form
+    )
     shapes = [
         {name: array.shape for name, array in each.items()} for each in (network.template, posterior.loc)
     ]

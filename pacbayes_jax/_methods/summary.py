@@ -36,7 +36,7 @@ def summary(record: Record, with_time: bool = True) -> str:
             paragraph(sentence(lead)),
             lead.detail,
         ]
-    comparisons = [*(_test_error(each, sample) for each in statements[:1]), after, _baseline(sample)]
+    comparisons = [*(_test_error(each, sample) for each in statements[:1]), _baseline(sample), after]
     sections.append(paragraph(" ".join(filter(None, comparisons))))
     sections += [paragraph(_in_brief(each, sample)) for each in statements[1:]]
     lines = qualifications(statements) if statements else labelled((), sample.notes)

@@ -39,6 +39,7 @@ _PB_QUAD = ("pb_quad", "pb_quad_as_published")
 _NOT_IN_PAPER = ("pb_kl", "pb_classic")  # They minimise other forms of its bound, which is a departure.
 _BACKPROP_PROTOCOL = {"model.init_gain": 0.88, "train.schedule": "constant", "train.batch_size": 256}
 _BACKPROP_PROTOCOL |= _defaults("model.trainable", "prior.fraction", "prior.scale_factors")
+_BACKPROP_PROTOCOL |= _defaults("posterior.form", "prior.learn_scales")
 _BACKPROP_PROTOCOL |= _defaults("train.optimizer", "train.loss", "train.class_weight", "train.in_prior_units")
 _MNIST_PROTOCOL = {"data.train_size": 50_000, "train.steps": 1_000_000, "model.hidden": (600, 600, 600)}
 _UCI_PROTOCOL = {"data.train_size": 0, "train.steps": 30_000, "model.hidden": (64, 32)}

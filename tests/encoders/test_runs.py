@@ -76,6 +76,7 @@ def test_a_folder_is_certified_verified_labelled_and_reported(tmp_path, capsys):
 @pytest.mark.parametrize("config", ["images", "text"])
 def test_changing_the_bound_examples_leaves_the_prior_bit_identical(tmp_path, config, fraction):
     settings, ages = {"prior.fraction": fraction, "encoder.normalise": "yes"}, np.arange(200.0)
+    settings["prior.scale"] = 0.003  # A learnt scale may see the bound examples, since it pays for that.
     source = tmp_path / "pictures" if config == "images" else tmp_path / "a.csv"
     write_pictures(source) if config == "images" else write_table(source, age=ages, body=TEXTS, label=LABELS)
     trained(config, tmp_path / "first", source, settings)

@@ -39,9 +39,9 @@ def test_a_data_free_record_follows_from_its_arrays_and_verifies(tmp_path, capsy
     images = np.float32(digits.images[arrays["bound_indices"], ..., None] / 16)
     x, signs = np.float64(histogram_features(images, aligns=True)), np.where(digits.target >= 5, 1, -1)
     loc, scale = (np.float64(arrays[f"posterior/{part}/layers/0/kernel"]) for part in ("loc", "scale"))
-    margins = (
-        signs[arrays["bound_indices"]] * (x @ (loc[:, 1] - loc[:, 0])) / np.sqrt(x**2 @ (scale**2).sum(1))
-    )
+    rows, columns = (arrays[f"posterior/{side}/layers/0/kernel"] for side in ("rows", "columns"))
+    deviation = np.sqrt((x @ rows) ** 2 @ scale**2 @ (columns[1] - columns[0]) ** 2)
+    margins = signs[arrays["bound_indices"]] * (x @ (loc[:, 1] - loc[:, 0])) / deviation
     assert stated["empirical_risk"] == pytest.approx(stats.norm.sf(margins).mean(), abs=0.005)
     kl = np.sum(loc**2 + scale**2 - 1 - 2 * np.log(scale)) / 2
     q, c = stated["empirical_risk_upper"], (kl + np.log(2 * np.sqrt(len(x)) * 1e12 / 0.025)) / len(x)
@@ -90,8 +90,8 @@ def test_a_centre_is_shared_across_the_priors_spread_and_the_posteriors_settings
         ({"prior.scale_factors": "bias=nan"}, "Write PATTERN=FACTOR"),
         ({"prior.scale_factors": "weight=2"}, "matches no parameter"),
         ({"prior.scale_factors": ".=0"}, "leaves no parameter random"),
-        ({"train.loss": "gibbs_error", "noise": "laplace"}, "Use soft_error"),
-        ({"train.loss": "gibbs_error", "prior.scale_factors": "layers/1=0"}, "Use soft_error"),
+        ({"train.loss": "gibbs_error", "noise": "laplace"}, "Use smoothed_error"),
+        ({"train.loss": "gibbs_error", "prior.scale_factors": "layers/1=0"}, "Use smoothed_error"),
         ({"model.name": "cnn_bn"}, "at least 16 x 16"),
     ],
 )

@@ -226,13 +226,18 @@ def shown(bound):
 @pytest.mark.slow
 def test_the_script_puts_each_mnist_result_in_its_own_row(real_data, tmp_path, monkeypatch):
     monkeypatch.setenv("PACBAYES_DATA_DIR", str(real_data("mnist")))
-    parts, published_bounds = ("table", "learnt", "as_published"), {"mnist": "0.023", "binary_mnist": "0.022"}
+    parts, published_bounds = (
+        ("table", "self_tuned", "learnt", "as_published"),
+        {"mnist": "0.023", "binary_mnist": "0.022"},
+    )
     names = ["prior_scale_grid", *(f"{data}_{part}" for data in published_bounds for part in parts)]
     written = reproduced(tmp_path, ",".join(names))
     counts = read_json(tmp_path / "prior_scale_grid" / "result.json")["runs"]
     assert counts == {"finished": 11, "diverged": 1, "pending": 0}  # SGD blows up at the narrowest scale.
     for (data, paper), table in zip(published_bounds.items(), written, strict=False):
-        sweep, learnt, released = (read_json(tmp_path / f"{data}_{part}" / "result.json") for part in parts)
+        sweep, tuned, learnt, released = (
+            read_json(tmp_path / f"{data}_{part}" / "result.json") for part in parts
+        )
         published, runs = (
             released["as_published"],
             pacbayes_jax.load(tmp_path / f"{data}_table").runs.values(),
@@ -245,6 +250,7 @@ def test_the_script_puts_each_mnist_result_in_its_own_row(real_data, tmp_path, m
             "Ours, by the released procedure": (f"{published['mean_objective']:.4f}", "no"),
             "The same posterior, against the initial prior": (true_bound, "yes, at 94%"),
             "Ours, data-free prior": (shown(data_free), "yes"),
+            "Ours, data-free prior and Kronecker posterior": (shown(tuned["certificate"]["bound"]), "yes"),
             "Ours, learnt prior": (shown(learnt["certificate"]["bound"]), "yes"),
             "That prior's mean network": (shown(learnt["holdout"]["bound"]), "a hold-out bound"),
         }
@@ -253,16 +259,18 @@ def test_the_script_puts_each_mnist_result_in_its_own_row(real_data, tmp_path, m
 @pytest.mark.slow
 def test_the_script_puts_each_uci_winner_in_its_own_row(real_data, tmp_path, monkeypatch):
     monkeypatch.setenv("PACBAYES_DATA_DIR", str(real_data("uci")))
-    *_, rows = reproduced(tmp_path, "uci_table")
+    *_, rows = reproduced(tmp_path, "uci_table,uci_self_tuned")
     winners = {
         (each["cell"]["data.name"], each["cell"]["objective"]): shown(each["certificate"]["bound"])
         for each in read_json(tmp_path / "uci_table" / "result.json")["best"]
         if each["scope"] == "cell"
     }
+    for each in read_json(tmp_path / "uci_self_tuned" / "result.json")["best"]:
+        winners[each["cell"]["data.name"], "ours, self-tuned"] = shown(each["certificate"]["bound"])
     found = {
         (f"uci/{row['data']}", row["objective"]): row["certificate"] for row in rows if row["certificate"]
     }
-    assert len(rows) == 20
+    assert len(rows) == 25
     assert found == winners != {}
     assert {row["paper's protocol"] for row in rows} == {"NO"}
     assert "steps 40 (paper: 30,000)" in (tmp_path / "tables.md").read_text(encoding="utf-8")

@@ -29,6 +29,7 @@ def originals(tmp_path_factory):
             "prior.fraction": fraction,
             "certificate.mc_terms": 50_000,
             "model.trainable": "layers/1|bias",
+            "prior.scale": 0.01,  # So the run does not tune itself, and its posterior is diagonal.
         }
         assert pacbayes(*table_arguments(folder / name, data, fields)) == 0
     return folder

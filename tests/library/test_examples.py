@@ -97,6 +97,12 @@ def test_the_compression_bound_is_swept_verified_and_reported(tmp_path):
     assert "compression bound" in (tmp_path / "report" / "certificate.html").read_text().lower()
 
 
+@pytest.mark.slow
+def test_the_low_rank_posterior_certifies_the_digits():
+    assert len((EXAMPLES / "low_rank.py").read_text().splitlines()) < 80
+    assert example("low_rank")["main"](rank=4, steps=300).bound < 0.7
+
+
 def test_the_compression_code_is_a_prefix_code():
     bits = example("compression_bound")["description_bits"]
     kraft = sum(2.0 ** -bits(np.array(weights), 1) for weights in itertools.product((-1, 0, 1), repeat=6))

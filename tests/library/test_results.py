@@ -121,16 +121,18 @@ def test_fit_reaches_a_record_recipe_as_its_config_does(tmp_path):
         prior_scale=1.0,
         prior_scale_factors="bias=0",
         objective="pb_kl",
-        loss="gibbs_error",
+        posterior="kronecker",
+        loss="smoothed_error",
+        schedule="warmup_cosine",
         optimizer="adam",
         in_prior_units=True,
         momentum=0.9,
-        batch_size=1000,
+        batch_size=1024,
         learning_rate=0.05,
         steps=50,
         mc_terms=5000,
         num_priors=10**12,
-        seed=3,
+        seed=5,
         data_seed=0,
         test_fraction=0.2,
     )
@@ -160,8 +162,9 @@ def test_a_sweep_is_vmapped_and_pays_for_its_search(tmp_path, monkeypatch):
     assert (len(table), best.num_priors, best.num_candidates) == (6, 3, 6)
     assert best.bound == table["bound"].min()
     assert (table["bound"] > table["bound_alone"]).all()
-    nats = np.log(2 * 6 / 0.01)
-    upper = best.empirical_risk + np.sqrt(2 * best.mc_variance * nats / 50) + 7 * nats / (3 * 49)
+    nats = np.log(4 * 6 / 0.01)
+    bernstein = best.empirical_risk + np.sqrt(2 * best.mc_variance * nats / 50) + 7 * nats / (3 * 49)
+    upper = min(bernstein, kl_inverse(best.empirical_risk, np.log(2 * 6 / 0.01) / 50))
     assert best.bound == pytest.approx(kl_inverse(upper, (best.kl + np.log(2 * 10 * 3 / 0.025)) / 100))
 
     settings = {"prior_scale": found.best.config["prior.scale"]}

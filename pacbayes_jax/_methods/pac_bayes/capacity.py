@@ -12,6 +12,7 @@ from pacbayes_jax.certificates import Network
 from pacbayes_jax.certificates._network import example_like
 from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._grid import Layout
+from pacbayes_jax.training._kronecker import sides_of
 from pacbayes_jax.training._recipe import loops_badly
 
 _log = logging.getLogger(__name__)
@@ -35,7 +36,12 @@ def run_bytes(problem: NetworkProblem) -> int:
     batch = min(
         max(problem.method.train.batch_size, problem.method.prior.batch_size), network.micro_batch or examples
     )
-    return 16 * weight_bytes(network) + 4 * 4 * batch * _activations(problem)
+    bases = 0
+    if problem.method.posterior.form == "kronecker":
+        bases = sum(
+            side**2 for name in network.trainable for side in sides_of(network.template[name].shape) if side
+        )
+    return 16 * weight_bytes(network) + 4 * 8 * bases + 4 * 4 * batch * _activations(problem)
 
 
 def layout_for(problem: NetworkProblem, runs: int, machine: Machine) -> Layout:

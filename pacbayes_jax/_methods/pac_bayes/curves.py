@@ -11,7 +11,6 @@ from pacbayes_jax import bounds
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem, Stream
 from pacbayes_jax.certificates import Distribution
-from pacbayes_jax.certificates._distributions import ready
 from pacbayes_jax.certificates._losses import counted
 from pacbayes_jax.certificates._monte_carlo import frozen_loss, term_drawer, term_size
 from pacbayes_jax.certificates._network import (
@@ -22,10 +21,11 @@ from pacbayes_jax.certificates._network import (
     block_of_outputs,
     past_fixed_layers,
 )
-from pacbayes_jax.training import State, posterior
+from pacbayes_jax.training import State
 from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._grid import Moment
 from pacbayes_jax.training._objectives import learns_lambda
+from pacbayes_jax.training._recipe import Learner
 
 LOGGED_PREDICTIONS = 5000
 
@@ -69,7 +69,7 @@ def rows(
     """Returns the step, and each run's row. Only scalars and losses leave the devices."""
     places, states, network = moment.places, moment.states, shown.network
     task, n = problems[0].task, problems[0].n
-    weights, kl = places.map(_posterior_and_kl, (), (0, 0), states, moment.runs.prior)
+    weights, kl = places.map(_posterior_and_kl, (stage.recipe.learner,), (0, 0), states, moment.runs.prior)
     steps, metrics, lam, kl = places.on_host((states.step, states.metrics, states.lam, kl))
     found = {"objective": metrics.objective, "loss": metrics.loss}
 
@@ -85,10 +85,10 @@ def rows(
     def stochastic_errors(stream: Stream, x: Any, y: Any) -> np.ndarray:
         if stride := len(y) // LOGGED_PREDICTIONS:  # A whole pass would cost more than many steps.
             x, y = (array[: stride * LOGGED_PREDICTIONS : stride] for array in (x, y))
-        data, size = places.share(Examples(x, y)), term_size(network, weights.family)
+        data, size = places.share(Examples(x, y)), term_size(network, weights)
         keys = places.stack([problem.stream(stream) for problem in problems])
         in_axes = (0, None, 0, None, None)
-        draw, per_call = term_drawer(network, weights.family)
+        draw, per_call = term_drawer(network, weights)
         fixed = (network, frozen_loss(network, task.loss, network.template, data))
         terms = (
             math.ceil(LOGGED_PREDICTIONS / len(y)) * len(y) if size == 1 else LOGGED_PREDICTIONS // size + 1
@@ -120,13 +120,15 @@ def _estimated_bound(problem: NetworkProblem, error: float, kl: float) -> float:
         return math.nan
     levels = problem.settings.certificate
     bound = bounds.pac_bayes_bound(
-        float(error), max(float(kl), 0.0), problem.n, delta=levels.delta, num_priors=levels.num_priors
+        float(error),
+        max(float(kl), 0.0),
+        problem.n,
+        delta=levels.delta,
+        num_priors=levels.num_priors * problem.scale_choices,
     )
     return problem.task.scale * bound
 
 
-@compiled(static=0)
-def _posterior_and_kl(state: State, prior: Distribution) -> tuple[Distribution, jax.Array]:
-    offset, log_ratio, family = state.parameters.offset, state.parameters.log_ratio, ready(prior.family)
-    terms = (family.kl(offset[name] / scale, log_ratio[name]).sum() for name, scale in prior.scale.items())
-    return posterior(state, prior), sum(terms, jax.numpy.float32(0))
+@compiled(static=1)
+def _posterior_and_kl(learner: Learner, state: State, prior: Distribution) -> tuple[Distribution, jax.Array]:
+    return learner.distributions(state, prior)[0], learner.kl(state, prior)

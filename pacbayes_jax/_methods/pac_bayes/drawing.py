@@ -12,7 +12,7 @@ from pacbayes_jax.training._sampling import example_weights
 
 def search_goal(problem: NetworkProblem) -> Goal:
     levels, n, (x, y) = problem.settings.certificate, problem.n, problem.bound_set
-    choices = levels.num_priors * levels.num_candidates
+    choices = levels.num_priors * problem.scale_choices * levels.num_candidates
     return Goal(
         examples_of(x, y),
         example_weights(y, problem.splits.bound_groups, bool(problem.method.train.class_weight)),

@@ -37,19 +37,22 @@ class NetworkEvidence(Evidence):
     model: Mapping[str, Any] | None = None
     initialisation: str = "own"
     kl_checked: bool = True
+    prior_scales: Mapping[str, float] | None = None
 
     @property
     def search(self) -> Search:
-        if self.certificate:
-            return Search(self.certificate.num_priors, self.certificate.num_candidates)
+        if certificate := self.certificate:
+            return Search(certificate.num_priors // certificate.scale_choices, certificate.num_candidates)
         return Search(self.holdout.num_priors if self.holdout else 1)
 
     def paying_for(self, search: Search, sample: Sample) -> "NetworkEvidence":
         certificate, holdout, scale = self.certificate, self.holdout, sample.measure.scale
+        if certificate:
+            whole = search._replace(num_priors=search.num_priors * certificate.scale_choices)
+            certificate = in_units(after_search(in_units(certificate, 1 / scale), **whole._asdict()), scale)
         return dataclasses.replace(
             self,
-            certificate=certificate
-            and in_units(after_search(in_units(certificate, 1 / scale), **search._asdict()), scale),
+            certificate=certificate,
             holdout=holdout
             and holdout_limit(holdout.errors, holdout.n, sample, holdout.delta, search.num_priors),
             network=self.network and self.network.paying_for(search, sample),

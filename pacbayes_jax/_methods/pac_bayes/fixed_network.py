@@ -41,6 +41,11 @@ class FixedBound:
     per_class: Mapping[str, ClassBound] | None = None
     test_error: float | None = None
     confusion: Mapping[str, Mapping[str, Mapping[str, int]]] | None = None
+    scale_choices: int = 1
+
+    @property
+    def search(self) -> Search:
+        return Search(self.num_priors // self.scale_choices, self.num_candidates)
 
     @property
     def tallies(self) -> dict[str | None, ClassBound]:
@@ -55,6 +60,7 @@ class FixedBound:
 
     def paying_for(self, search: Search, sample: Sample) -> "FixedBound":
         """Computes every bound from its counts. K classes and the overall error each get 1 / (K + 1)."""
+        search = search._replace(num_priors=search.num_priors * self.scale_choices)
         shares, scale, choices = search.num_priors * len(self.tallies), sample.measure.scale, None
         if self.method == "draw":
             from pacbayes_jax.certificates._draws import log_choices

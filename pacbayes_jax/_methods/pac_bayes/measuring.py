@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from pacbayes_jax import certificates
-from pacbayes_jax._base.user_code import is_users
 from pacbayes_jax._methods.evidence import Search
 from pacbayes_jax._methods.interface import Outcome
 from pacbayes_jax._methods.pac_bayes.evidence import NetworkEvidence, TestErrors, in_units
@@ -42,7 +41,7 @@ def measured(problem: NetworkProblem, trained: Trained, shows_progress: bool, ca
     fixed, holdout, network = _fixed_network(problem, trained, shows_progress)
     seconds = {"train": trained.seconds, "certify": time.monotonic() - started}
     code = None
-    if problem.network.trace or is_users(method.noise):
+    if problem.network.trace or method.has_own_kl:
         from pacbayes_jax.models._behaviour import signature
 
         code = signature(problem.network, trained.weights, inputs.shape, inputs.type, inputs.largest)
@@ -54,7 +53,8 @@ def measured(problem: NetworkProblem, trained: Trained, shows_progress: bool, ca
         test_errors(problem, trained.weights),
         code,
         problem.network.initialisation,
-        kl_checked=not is_users(method.noise),
+        kl_checked=not method.has_own_kl,
+        prior_scales=learnt_scales(problem, trained.stage.run.prior),
     )
     return Outcome(evidence, laid_out(trained.stage.run.prior, trained.weights, fixed, moved), seconds)
 
@@ -74,6 +74,12 @@ def tallies(
     return found
 
 
+def learnt_scales(problem: NetworkProblem, prior: Distribution) -> dict[str, float] | None:
+    if not problem.method.prior.learn_scales:
+        return None
+    return {name: float(np.max(scale)) for name, scale in prior.scale.items()}
+
+
 def holdout_of(problem: NetworkProblem, errors: float) -> HoldoutBound:
     levels = problem.settings.certificate
     return holdout_limit(errors, problem.n, problem.sample, levels.whole, levels.num_priors)
@@ -87,7 +93,7 @@ def test_errors(problem: NetworkProblem, weights: Distribution) -> TestErrors:
     errors = TestErrors(mean=problem.test_error(_losses(problem, weights, weights.loc, x, y)[0]))
     if not weights.scale:
         return errors
-    terms = math.ceil(TEST_PREDICTIONS / term_size(network, weights.family))
+    terms = math.ceil(TEST_PREDICTIONS / term_size(network, weights))
     key, groups, loss = problem.stream(Stream.TEST), problem.splits.test_groups, problem.task.loss
     estimate = certificates.estimate_risk(key, network, weights, x, y, groups=groups, loss=loss, terms=terms)
     if sample.measure.has_classes:
@@ -112,11 +118,12 @@ def _certificate(
         loss=problem.task.loss,
         delta=levels.delta,
         delta_mc=levels.delta_mc,
-        num_priors=levels.num_priors,
+        num_priors=levels.num_priors * problem.scale_choices,
         num_candidates=levels.num_candidates,
         terms=levels.mc_terms,
         progress=shows_progress,
     )
+    certificate = dataclasses.replace(certificate, scale_choices=problem.scale_choices)
     return in_units(certificate, problem.sample.measure.scale)
 
 
@@ -140,7 +147,9 @@ def _fixed_network(
         from pacbayes_jax._methods.pac_bayes.drawing import drawn_network
 
         weights, choice, log_ratio = drawn_network(problem, trained, shows_progress)
-        network = dataclasses.replace(network, draw=choice, log_ratio=log_ratio)
+        network = dataclasses.replace(
+            network, draw=choice, log_ratio=log_ratio, scale_choices=problem.scale_choices
+        )
         losses, answers = _losses(problem, trained.weights, weights, *splits.bound_set)
     test_losses, test_answers = losses[:0], answers[:0]
     if len(splits.test.y):

@@ -58,7 +58,14 @@ def _needs(problem: NetworkProblem, stage_name: str, runs: int, speeds: dict[obj
     else:
         stage = protocol.main_stage(problem, protocol.initial_weights(problem), protocol.main_data(problem))
     copies = 2 if stage.run.prior.scale else 1
-    kind = (problem.network, stage.run.prior.family, copies, stage.recipe.batch_size, layout)
+    kind = (
+        problem.network,
+        stage.run.prior.family,
+        stage.recipe.learner,
+        copies,
+        stage.recipe.batch_size,
+        layout,
+    )
     if kind not in speeds:
         speeds[kind] = _probe(problem, stage, layout)
     speed, copy = speeds[kind], capacity.weight_bytes(problem.network)
@@ -78,7 +85,7 @@ def _predictions(problem: NetworkProblem, stage: Stage) -> float:
     rows, test_size = math.ceil(stage.steps / problem.settings.runtime.log_every), len(problem.splits.test.y)
     if not stage.run.prior.scale:
         return (rows + 1) * test_size / 3
-    sampled = (problem.as_certified, stage.run.prior.family)
+    sampled = (problem.as_certified, stage.run.prior)
     certificate = terms_drawn(*sampled, problem.settings.certificate.mc_terms, len(stage.data.x)) * term_size(
         *sampled
     )
@@ -100,7 +107,7 @@ def _probe(problem: NetworkProblem, stage: Stage, layout: Layout) -> _Speed:
         return grid.block_length
 
     def predict() -> int:
-        terms = len(sample.x) // term_size(network, prior.family)
+        terms = len(sample.x) // term_size(network, prior)
         estimate_risk(stage.run.key, network, prior, *sample, loss=problem.task.loss, terms=terms)
         return len(sample.x)
 

@@ -57,8 +57,10 @@ def check_network(
     assert stated
     is_draw = stated.method == "draw"
     search = Search(levels.num_priors, max(stated.num_candidates, levels.num_candidates) if is_draw else 1)
+    choices = problem.scale_choices if is_draw else 1
+    expected = {"method": method.network_method, "delta": levels.whole, "scale_choices": choices}
     audit.require_equal(
-        stated, {"method": method.network_method, "delta": levels.whole, **search._asdict()}, "network"
+        stated, expected | search._replace(num_priors=levels.num_priors * choices)._asdict(), "network"
     )
     audit.require(
         stated.method != "none" and bool(stated.per_class) == levels.per_class,
@@ -139,7 +141,8 @@ def _check_draw(stated: FixedBound, audit: Audit, weights: Weights, draws: Draws
         stated.draw.is_offered, "The fixed network's draw is none of those that its bound pays for."
     )
     noise = draws.noise(stated.draw)
-    lowest, highest = (draws.flat(draws.weights(noise + sign * _OTHER_LIBRARY)) for sign in (-1, 1))
+    exact, leeway = draws.unrounded(noise), draws.rotated(_OTHER_LIBRARY * draws.scale, np.abs)
+    lowest, highest = (np.float32(exact + sign * leeway) for sign in (-1, 1))
     stored = draws.flat(weights)
     audit.require(
         np.all((lowest <= stored) & (stored <= highest)),

@@ -70,6 +70,11 @@ def network_for(
             module, example, model.trainable, pretrained, drawing, types, _unpacker(inputs)
         )
     except ModelMismatch as error:
+        if inputs.packing:
+            raise InputError(
+                "The model failed on x, which it gets as a dictionary of arrays. For a model that takes one "
+                f"array, x must be one array.\n{error}"
+            ) from error
         if inputs.encoder or not (inputs.names and inputs.columns):
             raise
         raise InputError(

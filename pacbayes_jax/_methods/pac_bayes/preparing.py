@@ -16,7 +16,7 @@ from pacbayes_jax.models._names import scale_factors
 _TRAINED_COPIES = 12  # Offsets and scales, with their gradients, momenta and copies on the host.
 _RARE = 0.4  # Of an even share, so that it is a fifth of the examples for two classes.
 _PRETRAINED = "The prior starts from pretrained weights. That they never saw these data is the user's word."
-_UNCHECKED = "The KL is UNCHECKED: it comes from the user's own noise family."
+_UNCHECKED = "The KL is UNCHECKED: it comes from the user's own {}."
 _PROBABILITIES = (
     "The model seems to return probabilities, where logits are wanted. The bound is true of the network as "
     "it is, but training suffers, and a single output then always means the second class. Remove its last "
@@ -59,14 +59,18 @@ def check_settings(problem: NetworkProblem) -> None:
     ):
         if arguments and not user_code.is_users(part):
             warn(f"{name} are for your own code, so {part} ignores them.")
+    if method.is_general:
+        from pacbayes_jax._methods.pac_bayes.forms import check_form
+
+        check_form(problem)
     random = scale_factors(method.prior.scale_factors, network.trainable)
     can_integrate = (
         method.noise == "gaussian" and network.layers and set(network.layers[-1].names) & set(random)
     )
-    if method.train.loss == "gibbs_error" and not (can_integrate or method.is_plain):
+    if method.train.loss == "gibbs_error" and not (can_integrate or method.is_plain or method.is_general):
         raise InputError(
             "train.loss=gibbs_error needs a shipped model with Gaussian noise on its last layer. Use "
-            "soft_error."
+            "smoothed_error."
         )
     if method.prior.dropout and not network.layers:
         raise InputError("prior.dropout is for the shipped models. Put dropout in your own module instead.")
@@ -142,7 +146,11 @@ def _qualified(problem: NetworkProblem, vouches_for_weights: bool) -> NetworkPro
     if problem.sample.measure.has_classes:
         problem = problem.qualified(notes=_absent_classes(problem), is_surprise=True)
         notes = _rare_classes(problem)
-    declared = {_PRETRAINED: method.model.pretrained, _UNCHECKED: user_code.is_users(method.noise)}
+    declared = {
+        _PRETRAINED: method.model.pretrained,
+        _UNCHECKED.format("noise family"): user_code.is_users(method.noise),
+        _UNCHECKED.format("posterior"): user_code.is_users(method.posterior.form),
+    }
     return problem.qualified(notes=[*(note for note, applies in declared.items() if applies), *notes])
 
 

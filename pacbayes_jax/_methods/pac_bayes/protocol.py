@@ -20,7 +20,7 @@ from pacbayes_jax.certificates._network import examples_of
 from pacbayes_jax.models._names import scale_factors
 from pacbayes_jax.training import _optimizers
 from pacbayes_jax.training._driver import Stage
-from pacbayes_jax.training._objectives import users_objective
+from pacbayes_jax.training._objectives import learnt_objective, users_objective
 from pacbayes_jax.training._recipe import PlainLearner, PosteriorLearner, Recipe, Run
 from pacbayes_jax.training._sampling import TrainingData, example_weights, weighted
 
@@ -73,6 +73,15 @@ class NetworkProblem(Problem):
         if self.settings.certificate.mc_terms:
             return dataclasses.replace(self.network, kernels=())
         return self.network
+
+    @property
+    def scale_choices(self) -> int:
+        """The number of priors that learnt scales choose among, which multiplies J."""
+        if not self.method.prior.learn_scales:
+            return 1
+        from pacbayes_jax.training._scale_grid import choices
+
+        return choices(len(scale_factors(self.method.prior.scale_factors, self.network.trainable)))
 
     def stream(self, stream: Stream) -> jax.Array:
         return stream_key(self.settings.seed, stream)
@@ -128,7 +137,7 @@ def main_stage(problem: NetworkProblem, centre: Weights, data: TrainingData) -> 
     """Trains the posterior, or else a plain network. `data` must be `main_data`."""
     method = problem.method
     prior = Distribution(centre, {}) if method.is_plain else prior_around(centre, problem)
-    learner, loss = _learner_and_loss(problem)
+    learner, loss = _learner_and_loss(problem, prior)
     train = dataclasses.replace(method.train, learning_rate=_learning_rate(method, problem.n))
     goal = (prior, objective_for(problem), loss)
     return _stage("train", problem.stream(Stream.TRAINING), problem.network, train, data, learner, goal)
@@ -137,20 +146,32 @@ def main_stage(problem: NetworkProblem, centre: Weights, data: TrainingData) -> 
 def objective_for(problem: NetworkProblem) -> training.Objective | None:
     method, levels, n = problem.method, problem.settings.certificate, problem.n
     if user_code.is_users(method.objective):
-        return users_objective(with_arguments(method), n)
+        if isinstance(own := with_arguments(method), training.LearntObjective):
+            return learnt_objective(own, n, min(method.train.batch_size, len(problem.bound_set.y)))
+        return users_objective(own, n)
     if method.is_plain:
         return None
     if method.objective == "bbb":
         return training.bbb(n, eta=method.train.eta)
     make = getattr(training, method.objective.removesuffix("_as_published"))
     rate = {"learning_rate": method.train.lambda_learning_rate} if make is training.pb_lambda else {}
-    return make(n, delta=levels.delta, num_priors=levels.num_priors, **rate)
+    return make(n, delta=levels.delta, num_priors=levels.num_priors * problem.scale_choices, **rate)
 
 
 def with_arguments(method: PacBayesSettings) -> Any:
     """Returns the user's objective, with its own hyper-parameters filled in."""
     function = user_code.load(method.objective)
+    kind = function if isinstance(function, type) else type(function)
+    if issubclass(kind, training.LearntObjective):
+        is_made = kind is not function and not method.objective_args
+        return function if is_made else user_code.called(kind.__name__, kind, method.objective_args)
     return functools.partial(function, **method.objective_args) if callable(function) else function
+
+
+def has_learnt_objective(method: PacBayesSettings) -> bool:
+    return user_code.is_users(method.objective) and isinstance(
+        with_arguments(method), training.LearntObjective
+    )
 
 
 def optimizer_for(stage: Prior | Train) -> _optimizers.Optimizer:
@@ -172,7 +193,7 @@ def uses_p_min(method: PacBayesSettings) -> bool:
     return method.train.loss == "cross_entropy" and method.objective not in ("bbb", "sgd")
 
 
-def _learner_and_loss(problem: NetworkProblem) -> tuple[Any, Loss]:
+def _learner_and_loss(problem: NetworkProblem, prior: Distribution) -> tuple[Any, Loss]:
     """The loss is a pytree, so that runs which differ in `p_min` can be vmapped together."""
     method, train, task = problem.method, problem.method.train, problem.task
     loss = task._plain_loss if method.is_plain else task._posterior_loss
@@ -180,6 +201,10 @@ def _learner_and_loss(problem: NetworkProblem) -> tuple[Any, Loss]:
         loss = Partial(training.soft_error)
     elif problem.sample.measure.has_classes and uses_p_min(method):
         loss = training.bounded_cross_entropy(train.p_min)
+    if method.is_general or has_learnt_objective(method):
+        from pacbayes_jax._methods.pac_bayes.forms import general_learner
+
+        return general_learner(problem, prior), loss
     integrates_last_layer = train.loss == "gibbs_error"
     if method.moves_prior:
         from pacbayes_jax.training._as_published import MovingPriorLearner, released_cross_entropy

@@ -45,6 +45,7 @@ class Prior(Section):
     prefix = "prior."
     scale: float = number(0.03, 1e-12, 1e6)
     scale_factors: str = setting("", "rules such as 'bias=0 layers/0/=2'")
+    learn_scales: bool = switch(False)
     fraction: float = share(0.0)
     steps: int = whole(3000, 1)
     batch_size: int = whole(256, 1)
@@ -75,13 +76,19 @@ class Train(Section):
     optimizer: Any = _optimizer()
     in_prior_units: bool = switch(False)
     softplus: bool = switch(False)
-    loss: str = choice("cross_entropy", ("cross_entropy", "soft_error", "gibbs_error"))
+    loss: str = choice("cross_entropy", ("cross_entropy", "soft_error", "gibbs_error", "smoothed_error"))
     p_min: float = setting(1e-4, "at least 1e-30 and below 1", lambda value: 1e-30 <= value < 1)
     class_weight: str = setting(
         "", "balanced, or empty", lambda value: value == "balanced", lambda x: "" if x is None else x
     )
     eta: float = number(1.0, 0)
     lambda_learning_rate: float = number(1e-4, 0)
+
+
+@dataclass(frozen=True)
+class Form(Section):
+    prefix = "posterior."
+    form: Any = choice("diagonal", ("diagonal", "kronecker"), takes_code=True)
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,7 @@ class PacBayesSettings(Section):
     noise: Any = choice("gaussian", FAMILIES, takes_code=True)
     model: Model = field(default_factory=Model)
     prior: Prior = field(default_factory=Prior)
+    posterior: Form = field(default_factory=Form)
     train: Train = field(default_factory=Train)
     network: Fixed = field(default_factory=Fixed)
 
@@ -120,7 +128,20 @@ class PacBayesSettings(Section):
     @property
     def can_draw(self) -> bool:
         """A draw needs a posterior, a prior that stayed put, and noise whose density we know."""
-        return not (is_users(self.noise) or self.is_plain or self.moves_prior)
+        return not (self.has_own_kl or self.is_plain or self.moves_prior)
+
+    @property
+    def has_own_kl(self) -> bool:
+        return is_users(self.noise) or is_users(self.posterior.form)
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it needs more than independent weights under a prior that stays as it is."""
+        return (
+            self.posterior.form != "diagonal"
+            or self.prior.learn_scales
+            or self.train.loss == "smoothed_error"
+        )
 
     @property
     def network_method(self) -> str:

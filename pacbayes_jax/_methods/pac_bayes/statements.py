@@ -1,6 +1,7 @@
 """A trained run's bounds, in words."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 AVERAGED_MINIBATCHES = 200
 
 _MOST_CLASSES = 12
+_MOST_SCALES = 8
 _POSITIVE = ("1", "true", "yes", "positive")  # Failing one of these, the rarer class is the positive one.
 _PLAIN = (
     "No PAC-Bayes certificate: sgd trains a plain network, and this one saw every example.\n"
@@ -43,11 +45,20 @@ def statements_of(evidence: "NetworkEvidence", sample: Sample) -> list[Statement
 def remarks_on(evidence: "NetworkEvidence", sample: Sample) -> tuple[str, str]:
     if evidence.as_published:
         return _not_a_certificate(evidence.as_published), ""
+    if evidence.certificate and evidence.prior_scales:
+        return "", _learnt_scales(evidence.prior_scales, evidence.certificate.scale_choices)
     if evidence.certificate or evidence.holdout:
         return "", ""
     if (error := evidence.test_error.mean) is None:
         return _PLAIN, ""
     return _PLAIN, f"Its test error is {sample.measure.estimate(error)}, which is only an estimate."
+
+
+def _learnt_scales(scales: Mapping[str, float], choices: int) -> str:
+    shown = [f"{name} {scale:.2g}" for name, scale in list(scales.items())[:_MOST_SCALES]]
+    others = f", and {len(scales) - len(shown):,} more in result.json" if len(scales) > len(shown) else ""
+    cost = f"{math.log(choices):,.1f} nats"
+    return f"The prior's scales were learnt, which cost {cost}: {', '.join(shown)}{others}."
 
 
 def _stochastic(certificate: Certificate, sample: Sample, test_error: float | None) -> Statement:

@@ -12,6 +12,7 @@ from pacbayes_jax._methods.audit import OTHER_PROCESSOR, Refuted, are_close
 from pacbayes_jax._methods.interface import Arrays
 from pacbayes_jax._methods.pac_bayes import fresh_draws, protocol
 from pacbayes_jax._methods.pac_bayes.evidence import NetworkEvidence, in_units
+from pacbayes_jax._methods.pac_bayes.measuring import learnt_scales
 from pacbayes_jax._methods.pac_bayes.network_checks import COARSE, check_holdout, check_network
 from pacbayes_jax._methods.pac_bayes.networks import code_match, family_for, network_for
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
@@ -22,9 +23,11 @@ from pacbayes_jax.certificates import Distribution, estimate_risk, zero_one
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._monte_carlo import term_size, terms_drawn
 from pacbayes_jax.certificates._network import outputs_of
+from pacbayes_jax.certificates._own_posterior import Member
 from pacbayes_jax.models._comparison import Match
 from pacbayes_jax.models._initialisers import DRAWINGS
 from pacbayes_jax.models._unseeded import unseeded
+from pacbayes_jax.training._scale_grid import FACTORS
 
 
 def checked(problem: NetworkProblem, arrays: Arrays) -> NetworkEvidence:
@@ -33,7 +36,8 @@ def checked(problem: NetworkProblem, arrays: Arrays) -> NetworkEvidence:
     stated = finished and finished.evidence
     assert finished and isinstance(stated, NetworkEvidence)
     posterior, prior = (
-        distribution(arrays, which, family_for(method.noise)) for which in ("posterior", "prior")
+        distribution(arrays, which, family_for(method.noise), method.posterior.form)
+        for which in ("posterior", "prior")
     )
     spread = protocol.prior_around(prior.loc, problem).scale
     random = {name: network.template[name] for name in spread if stated.certificate or prior.scale}
@@ -44,10 +48,7 @@ def checked(problem: NetworkProblem, arrays: Arrays) -> NetworkEvidence:
         )
     centre: Weights = {}
     if stated.certificate:
-        audit.require(
-            all(np.all(prior.scale[name] == scale) for name, scale in spread.items()),
-            "The prior's scale is not prior.scale.",
-        )
+        _check_scales(problem, stated, prior, spread)
         certificate = in_units(stated.certificate, 1 / problem.sample.measure.scale)
         centre, drawn_from = _check_arithmetic(problem, certificate, posterior, prior)
         _check_draws(problem, certificate, drawn_from)
@@ -65,9 +66,25 @@ def checked(problem: NetworkProblem, arrays: Arrays) -> NetworkEvidence:
         "how the prior was learnt: that it saw no bound example": method.prior.fraction > 0,
         "that the pretrained weights never saw these examples": method.model.pretrained,
         "that the user's noise family has the KL that it claims": is_users(method.noise),
+        "that the user's posterior has the KL that it claims": is_users(method.posterior.form),
     }
     audit.cannot_check(*(claim for claim, applies in unchecked.items() if applies))
     return stated
+
+
+def _check_scales(
+    problem: NetworkProblem, stated: NetworkEvidence, prior: Distribution, given: Weights
+) -> None:
+    audit, is_learnt = problem.audit, problem.method.prior.learn_scales
+    for name, scale in given.items():
+        offered, used = scale * FACTORS if is_learnt else [scale], np.unique(prior.scale[name])
+        audit.require(
+            len(used) == 1 and used[0] in offered and not prior.basis,
+            f"The prior's scale is not {'on the grid around ' if is_learnt else ''}prior.scale.",
+        )
+    audit.require_equal(stated.prior_scales, learnt_scales(problem, prior), "prior_scales")
+    if is_learnt:
+        audit.passed.append("Each learnt prior scale is on the grid that the bound pays for.")
 
 
 def _check_arithmetic(
@@ -82,12 +99,13 @@ def _check_arithmetic(
     expected = {
         "delta": levels.delta,
         "delta_mc": levels.delta_mc,
-        "num_priors": levels.num_priors,
+        "num_priors": levels.num_priors * problem.scale_choices,
+        "scale_choices": problem.scale_choices,
         "num_candidates": max(stated.num_candidates, levels.num_candidates),
         "kl": posterior.kl(prior),
         "n": problem.n,
-        "mc_method": "kl" if term_size(as_drawn, prior.family) == 1 else "bernstein",
-        "mc_terms": terms_drawn(as_drawn, prior.family, levels.mc_terms, problem.n),
+        "mc_method": "kl" if term_size(as_drawn, posterior) == 1 else "bernstein",
+        "mc_terms": terms_drawn(as_drawn, posterior, levels.mc_terms, problem.n),
     }
     audit.require_equal(stated, expected, "certificate")
     audit.require_equal(stated, _redone(stated), "certificate")
@@ -98,6 +116,10 @@ def _check_arithmetic(
     centre = _regenerated_centre(problem, prior)
     audit.require(centre, "The data-free prior is not the one that the seed gives.")
     # Close is not enough under a tiny scale, so the bound must also hold against the regenerated prior.
+    if isinstance(posterior, Member):
+        posterior = posterior.form.member(
+            posterior.parameters, dataclasses.replace(posterior.prior, loc=centre)
+        )
     posterior = dataclasses.replace(
         posterior, loc=centre | {name: posterior.loc[name] for name in posterior.scale}
     )
@@ -120,7 +142,7 @@ def _check_draws(problem: NetworkProblem, stated: Certificate, posterior: Distri
                 key, network, posterior, x, y, groups=groups, loss=loss, terms=terms, progress=progress
             )
 
-        first_terms = max(terms_drawn(network, posterior.family, 0, problem.n), stated.mc_terms)
+        first_terms = max(terms_drawn(network, posterior, 0, problem.n), stated.mc_terms)
         fresh_draws.check(stated, estimate, first_terms, problem.sample.measure, problem.audit)
 
     try:

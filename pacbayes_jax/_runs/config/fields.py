@@ -54,14 +54,16 @@ _ROLES = {
     Role.REPLICATE: "seed data.seed",
     Role.TRACED: "seed model.init_gain prior.scale prior.learning_rate prior.momentum train.learning_rate "
     "train.momentum train.p_min train.eta train.lambda_learning_rate certificate.*",
-    Role.CENTRE: "prior.* -prior.scale -prior.scale_factors -prior.fraction train.class_weight",
+    Role.CENTRE: "prior.* -prior.scale -prior.scale_factors -prior.learn_scales -prior.fraction "
+    "train.class_weight",
     # Two network methods on one prior are two chances of a false bound, so a search counts each in J.
-    Role.SPREAD: "noise prior.scale prior.scale_factors network.method",
+    Role.SPREAD: "noise prior.scale prior.scale_factors prior.learn_scales posterior.form network.method",
     Role.SCREEN: "gp.method",
-    Role.CODE: "method data.task model.name noise objective prior.optimizer prior.schedule train.optimizer "
-    "train.schedule kernel.name encoder.name",
-    Role.SUPPLIED: "method data.task model.name noise kernel.name encoder.name model.pretrained data.path "
-    "data.dir data.independent runtime.progress runtime.kernel_cache runtime.feature_cache",
+    Role.CODE: "method data.task model.name noise posterior.form objective prior.optimizer prior.schedule "
+    "train.optimizer train.schedule kernel.name encoder.name",
+    Role.SUPPLIED: "method data.task model.name noise posterior.form kernel.name encoder.name "
+    "model.pretrained data.path data.dir data.independent runtime.progress runtime.kernel_cache "
+    "runtime.feature_cache",
     Role.LEVEL: "certificate.delta certificate.delta_mc certificate.gamma",
     Role.UNSWEPT: "code space method certificate.num_priors certificate.num_candidates",
 }

@@ -56,6 +56,8 @@ def prior_fields(config: Fields) -> Fields:
     prior |= {
         path: DEFAULTS.get(path) for path in prior if field_of(path).space not in ("", space_of(config))
     }
+    if prior["posterior.form"] == "kronecker":  # A user's own may have another prior in mind.
+        prior["posterior.form"] = DEFAULTS["posterior.form"]
     has_code = any(is_named_code(prior[path]) for path in paths_playing(Role.CODE))
     return prior if has_code or prior["encoder.name"] else prior | {"code": ""}
 

@@ -69,14 +69,23 @@ def counting(stated: Json) -> Counting:
 
 
 def winners_as_stated(expected: Json, stated: Json) -> dict[str, Any]:
-    """Leaves out what an earlier sweep's result.json did not state: its count's name, and fixed networks."""
+    """Leaves out what an earlier sweep's result.json did not state, such as its fixed networks."""
+
+    def as_stated(value: Any, held: Any) -> Any:
+        if isinstance(value, list) and isinstance(held, list) and len(value) == len(held):
+            return list(map(as_stated, value, held))
+        if not (isinstance(value, dict) and isinstance(held, dict)):
+            return value
+        later = [name for name in ("mc_limits", "scale_choices") if name not in held and value.get(name) == 1]
+        return {name: as_stated(each, held.get(name)) for name, each in value.items() if name not in later}
+
     found = {name: each for name, each in expected.items() if name != "charges"}
     for name in ("best", "best_holdout"):
         if not any(entry.get("network") for entry in stated.get(name, ())):
             found[name] = [
                 {key: each for key, each in entry.items() if key != "network"} for entry in expected[name]
             ]
-    return found
+    return as_stated(found, stated)
 
 
 def input_format(settings: Settings) -> InputFormat:

@@ -188,6 +188,9 @@ def _made(kind: Any, stored: Mapping[str, Any], **readers: Callable[[Any], Any])
     """Makes a dataclass or a named tuple of the keys that it knows. `readers` make its typed parts."""
     names = getattr(kind, "_fields", None) or [each.name for each in dataclasses.fields(kind)]
     known = {name: stored[name] for name in names if name in stored}
+    for name, value in known.items():
+        if kind.__annotations__.get(name) in (int, float) and not isinstance(value, int | float):
+            raise TypeError(f"{kind.__name__.lower()}.{name} is {value!r}, which is no number")
     typed = {name: reader(known[name]) for name, reader in readers.items() if known.get(name) is not None}
     return kind(**known | typed)
 

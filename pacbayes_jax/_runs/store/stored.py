@@ -74,3 +74,15 @@ def rules_of(path: Path) -> Fields:
     sweep = SweepFolder(path)
     stored = sweep.operational() if sweep.read_json("sweep.json") else RunFolder(path).stored_fields()
     return {"data.rules": stored["data.rules"]} if stored else {}
+
+
+def may_tune_itself(path: Path) -> bool:
+    """A folder that started with diagonal posteriors and fixed scales keeps their defaults."""
+    sweep = SweepFolder(path)
+    runs = (
+        list(sweep.fields().values()) if sweep.read_json("sweep.json") else [RunFolder(path).stored_fields()]
+    )
+    paths = ("posterior.form", "prior.learn_scales")
+    return not any(runs) or any(
+        run.get(path, DEFAULTS[path]) != DEFAULTS[path] for run in runs for path in paths
+    )

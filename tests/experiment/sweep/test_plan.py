@@ -69,6 +69,8 @@ def test_which_fields_make_a_new_prior():
         "prior.fraction",
     } | {path for path in DEFAULTS if path.startswith(("model.", "data.", "encoder.")) and path not in unread}
     data_free.add("network.method")  # A hold-out bound and a draw are two statements to choose between.
+    data_free |= {"prior.learn_scales", "posterior.form"}  # A user's posterior may define its own prior.
+    assert prior_id(DEFAULTS | {"posterior.form": "kronecker"}) == prior_id(DEFAULTS)
     assert fields_that_matter(DEFAULTS) == data_free
     learning = {path for path in DEFAULTS if path.startswith("prior.")}
     learning.add("train.class_weight")  # The prior's network trains with the same weights.
