@@ -55,6 +55,7 @@ nav:
       - guides/kernels.md
   - Theory:
       - theory/method.md
+      - theory/posteriors.md
       - theory/gp.md
   - Results:
       - results/reproductions.md
