@@ -7,4 +7,5 @@ from pacbayes_jax.configs import _records
 
 def get_config(variant: str = "data_free") -> ConfigDict:
     _records.check_variant(variant, ("data_free",))
+    # The features' menu was not fixed in advance: see docs/results/records.md.
     return _records.on_fixed_features("cifar10", "colour_histograms")

@@ -11,7 +11,7 @@ def get_config(size: str = "cpu") -> ConfigDict:
     config = _records.self_tuned(_pbb.UCI_DATA[0])
     config.seed = 0
     config.model.hidden = (64, 32)
-    config.certificate.num_priors = 1  # Nothing was compared on these data.
+    config.certificate.num_priors = 1  # The network is that of the paper.
     config.certificate.mc_terms = 0
     config.train.steps = _sizes.by_size(size, smoke=0, cpu=2000, overnight=2000, paper=2000)
     if size == "smoke":
