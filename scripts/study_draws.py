@@ -15,8 +15,9 @@ from pacbayes_jax._methods.pac_bayes.networks import family_for
 from pacbayes_jax._methods.pac_bayes.weights import distribution
 from pacbayes_jax._runs.config.spec import Spec
 from pacbayes_jax._runs.store.stored import read_run
+from pacbayes_jax.bounds._draw_plans import PLANS
 from pacbayes_jax.bounds._statement import rounded_up
-from pacbayes_jax.certificates._draws import PLANS, Draws
+from pacbayes_jax.certificates._draws import Draws
 from pacbayes_jax.certificates._search import DrawSearch, best_draw
 
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder of a finished run.", required=True)

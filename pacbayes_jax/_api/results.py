@@ -11,14 +11,13 @@ import numpy as np
 from pacbayes_jax._methods.evidence import Record
 from pacbayes_jax._methods.interface import Arrays
 from pacbayes_jax._methods.pac_bayes.evidence import NetworkEvidence
-from pacbayes_jax._methods.pac_bayes.weights import distribution
 from pacbayes_jax.bounds._statement import Statement, as_html
-from pacbayes_jax.certificates._distributions import FAMILIES, Distribution
 from pacbayes_jax.data._input_format import InputFormat
 
 if TYPE_CHECKING:
     from pacbayes_jax._api.fixed_network import FixedNetwork
     from pacbayes_jax._methods.predictors import Predictor
+    from pacbayes_jax.certificates import Distribution
 
 
 class Origin(NamedTuple):
@@ -145,7 +144,7 @@ class Fitted(Result):
         return FixedNetwork(self._evidence.network, statement, self)
 
     @property
-    def prior(self) -> Distribution:
+    def prior(self) -> "Distribution":
         """The prior, as a `certificates.Distribution` over the network's arrays.
 
         Learnt scales have seen the bound examples, so a bound of your own must pay `certificate.num_priors`.
@@ -153,7 +152,7 @@ class Fitted(Result):
         return self._distribution("prior")
 
     @property
-    def posterior(self) -> Distribution:
+    def posterior(self) -> "Distribution":
         """The posterior, which can be the prior for examples that it never saw."""
         return self._distribution("posterior")
 
@@ -174,7 +173,10 @@ class Fitted(Result):
         """
         return self._answers(self._predictor.outputs_with_warnings(x, predictor, seed))
 
-    def _distribution(self, which: str) -> Distribution:
+    def _distribution(self, which: str) -> "Distribution":
+        from pacbayes_jax._methods.pac_bayes.weights import distribution
+        from pacbayes_jax.certificates._distributions import FAMILIES
+
         if which == "posterior" and not self._evidence.kl_checked:
             return self._predictor.posterior  # type: ignore[attr-defined]
         noise = self._origin.noise

@@ -1,9 +1,6 @@
 """The machine that a run or a sweep uses, and the libraries on it."""
 
-import functools
-import importlib.metadata
 import logging
-import platform
 import queue
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,14 +10,11 @@ import jax
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.memory import machine_bytes
-from pacbayes_jax._base.version import __version__
 
 _log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
-
-_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
 
 
 class Machine(NamedTuple):
@@ -57,12 +51,6 @@ def map_over_devices(
 
     with ThreadPoolExecutor(devices) as threads:
         yield from threads.map(on_a_free_device, items)
-
-
-@functools.cache
-def versions() -> dict[str, str]:
-    ours = {"pacbayes_jax": __version__, "python": platform.python_version()}
-    return ours | {library: importlib.metadata.version(library) for library in _LIBRARIES}
 
 
 def device_name() -> str:

@@ -6,9 +6,26 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from pacbayes_jax._methods.task import Measure
-from pacbayes_jax.bounds._statement import Statement, guessing_notes
+from pacbayes_jax.bounds._statement import Statement, decimals, guessing_notes, rounded_up
 from pacbayes_jax.data._input_format import InputFormat
+
+
+class Measure(NamedTuple):
+    """All that a stored run knows of its task."""
+
+    kind: str = "classification"  # Or "regression", or "own".
+    name: str = ""
+    scale: float = 1.0
+
+    @property
+    def has_classes(self) -> bool:
+        return self.kind == "classification"
+
+    def limit(self, bound: float) -> str:
+        return f"{rounded_up(bound):.2%}" if self.has_classes else f"{rounded_up(bound, self.scale):f}"
+
+    def estimate(self, error: float) -> str:
+        return f"{error:.{decimals(self.scale)}f}"
 
 
 class Search(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_jax._base.devices import device_name, versions
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.libraries import versions
 from pacbayes_jax._methods.evidence import Evidence, Failure, Record
 from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax._methods.source import Source
@@ -34,6 +34,7 @@ class Outcome:
     arrays: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     seconds: Mapping[str, float] = dataclasses.field(default_factory=dict)
     failure: Failure | None = None
+    device: str = ""  # Where the work was done, if not on JAX's default device.
 
 
 class Method(abc.ABC):
@@ -92,7 +93,14 @@ def recorded(problem: Problem, outcome: Outcome) -> tuple[Record, Arrays]:
         arrays |= {"bound_indices": splits.bound_indices, "prior_indices": splits.prior_indices}
     fingerprint = arrays_fingerprint(arrays) if arrays else None
     evidence, failure, seconds = outcome.evidence, outcome.failure, outcome.seconds
-    return Record(problem.sample, evidence, failure, seconds, fingerprint, device_name(), versions()), arrays
+    device = outcome.device or _default_device()
+    return Record(problem.sample, evidence, failure, seconds, fingerprint, device, versions()), arrays
+
+
+def _default_device() -> str:
+    from pacbayes_jax._base.devices import device_name  # It starts JAX.
+
+    return device_name()
 
 
 def methods_own(arrays: Arrays) -> Arrays:

@@ -4,19 +4,22 @@ import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import jax
 import numpy as np
 
 from pacbayes_jax._base.errors import warn
 from pacbayes_jax._methods.audit import Audit
 from pacbayes_jax._methods.evidence import Evidence, Record, Sample
 from pacbayes_jax._methods.settings import Settings
-from pacbayes_jax._methods.task import Task
-from pacbayes_jax.certificates._losses import summed_by_group
+from pacbayes_jax.bounds._groups import summed_by_group
 from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.data._splits import Splits
+
+if TYPE_CHECKING:
+    import jax
+
+    from pacbayes_jax._methods.task import Task
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +39,7 @@ class Problem:
     """
 
     settings: Settings
-    task: Task
+    task: "Task"
     dataset: Dataset
     splits: Splits
     sample: Sample
@@ -79,8 +82,10 @@ class Problem:
         return self.splits.classes or self.bound_set.y[0].size
 
     @property
-    def key(self) -> jax.Array:
+    def key(self) -> "jax.Array":
         """A JAX random key that follows from the run's seed."""
+        import jax
+
         return jax.random.key(self.settings.seed, impl="threefry2x32")
 
     def errors(self, outputs: Any) -> float:

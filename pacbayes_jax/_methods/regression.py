@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from pacbayes_jax._methods.task import Measure, Task, sizes_of
+from pacbayes_jax._methods.evidence import Measure
+from pacbayes_jax._methods.task import Task, sizes_of
 from pacbayes_jax.certificates._losses import Loss
 
 _SMOOTHING = 0.1  # Of a standardised target. Below it, the absolute error is rounded off for training.

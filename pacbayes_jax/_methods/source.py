@@ -5,21 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pacbayes_jax._base import user_code
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._methods.audit import Audit
 from pacbayes_jax._methods.evidence import GroupCounts, Record, Sample
 from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax._methods.settings import Data, Settings
-from pacbayes_jax._methods.task import Classification, Task
-from pacbayes_jax.certificates._losses import Loss
 from pacbayes_jax.data import _cautions as cautions
 from pacbayes_jax.data._dataset import UNNAMED, Dataset, Pictures
 from pacbayes_jax.data._dependence import independence
 from pacbayes_jax.data._input_format import InputFormat, Unknown
 from pacbayes_jax.data._labels import DOZENS
 from pacbayes_jax.data._splits import Splits, split
-from pacbayes_jax.training._sampling import example_weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +64,8 @@ class Source:
 
     def problem(self, splits: Splits, classes: Sequence[str] = ()) -> Problem:
         """`classes` has one name for each logit, where those are more than the data's."""
+        from pacbayes_jax._methods.task import baseline_of, task_for  # A given predictor needs no JAX.
+
         data, dataset, classes = self.settings.data, self.dataset, tuple(classes or self.class_names)
         inputs = self.input_format(splits, classes)
         task, notes = task_for(data, inputs), list(splits.notes)
@@ -84,7 +82,7 @@ class Source:
             fingerprint=dataset.fingerprint(),
             test_size=len(splits.test.y),
             measure=task._measure,
-            baseline=_baseline(task, splits),
+            baseline=baseline_of(task, splits),
             notes=tuple(notes),
             assumptions=tuple(assumptions),
             class_counts=counts if classes else None,
@@ -154,38 +152,3 @@ def _encoder_assumptions(inputs: InputFormat) -> list[str]:
         f"The encoder {encoder.name}{revision} never saw these examples, in its training or in being chosen. "
         "No program can check that. If it did, as it may have for public data, the bound may be false."
     ]
-
-
-def _baseline(task: Task, splits: Splits) -> float | None:
-    """Returns the error, on all the training examples, of the commonest class or of the median."""
-    y, groups = np.concatenate([splits.prior.y, splits.bound_set.y]), splits.groups
-    weights = example_weights(y, groups and np.concatenate([groups.prior + len(y), groups.bound_set]), False)
-    if task._measure.has_classes:
-        totals = np.bincount(y, weights)
-        return float(1 - totals.max() / totals.sum())
-    if task._measure.kind == "regression":
-        return task.scale * float(np.average(task.losses(np.full_like(y, np.median(y)), y), weights=weights))
-    return None
-
-
-def task_for(data: Data, inputs: InputFormat) -> Task:
-    """Returns the task as it applies to the targets that the splits hold."""
-    if data.task == "classification":
-        return Classification()
-    if inputs.target_scaling:
-        from pacbayes_jax._methods.regression import Regression
-
-        return Regression.clipped_at(data.max_error, inputs.target_scaling.spread)
-    if not isinstance(task := user_code.load(data.task), Task):
-        raise InputError(
-            f"The task is a {type(task).__name__}, but must be classification, regression or a "
-            "pacbayes_jax.Task."
-        )
-    if not (packing := inputs.target_packing):
-        return task
-    from pacbayes_jax.data._packing import unpacked
-
-    def on_rows(loss: Loss) -> Loss:
-        return lambda outputs, rows: loss(outputs, unpacked(packing, rows))
-
-    return dataclasses.replace(task, loss=on_rows(task.loss), surrogate=on_rows(task.surrogate or task.loss))

@@ -17,9 +17,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from pacbayes_jax._methods.evidence import Sample
+from pacbayes_jax._methods.evidence import Measure, Sample
 from pacbayes_jax._methods.pac_bayes.statements import positive_and_negative, recall_of
-from pacbayes_jax._methods.task import Measure
 from pacbayes_jax._report import checking, confusion, notes, tables
 from pacbayes_jax._runs.config import identity
 from pacbayes_jax._runs.config.fields import DEFAULTS, Fields, field_of, space_of

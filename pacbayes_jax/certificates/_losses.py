@@ -69,14 +69,6 @@ def of_one_example(loss: Loss, output: Any, target: Any) -> Traced:
         return Traced(alone, output, target)
 
 
-def summed_by_group(losses: np.ndarray, groups: np.ndarray | None) -> tuple[float, int]:
-    """Returns the sum of each group's mean loss, and the number of groups. None makes each row a group."""
-    if groups is None:
-        return losses.sum().item(), len(losses)
-    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return math.fsum(np.bincount(places, losses) / sizes), len(sizes)
-
-
 def counted(losses: Any) -> np.ndarray:
     """Returns the losses in float64, with 1 for NaN. No bound holds for a loss outside [0, 1]."""
     values = np.asarray(losses).astype(np.float64)

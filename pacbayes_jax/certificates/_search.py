@@ -17,8 +17,9 @@ from scipy import signal
 
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.progress import progress_bar
+from pacbayes_jax.bounds._draw_plans import PLANS, Choice, Plan, log_choices
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._draws import PLANS, Choice, Draws, Plan, log_choices
+from pacbayes_jax.certificates._draws import Draws
 from pacbayes_jax.certificates._losses import Loss, zero_one
 from pacbayes_jax.certificates._network import Examples, Network, losses_of, outputs_of, past_fixed_layers
 

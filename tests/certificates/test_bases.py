@@ -10,9 +10,10 @@ from flax import linen
 from scipy import stats
 
 from pacbayes_jax import certificates, models, training
+from pacbayes_jax.bounds._draw_plans import PLANS, Choice
 from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.certificates._bases import Basis
-from pacbayes_jax.certificates._draws import PLANS, Choice, Draws
+from pacbayes_jax.certificates._draws import Draws
 from pacbayes_jax.certificates._monte_carlo import term_size
 
 SIDES = [(True, True), (True, False), (False, True)]

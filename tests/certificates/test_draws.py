@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
+from pacbayes_jax.bounds._draw_plans import PLANS, Choice, Plan, log_choices
 from pacbayes_jax.bounds._inequalities import draw_bound, grouped_holdout_bound
 from pacbayes_jax.certificates import GAUSSIAN, LAPLACE, Distribution
-from pacbayes_jax.certificates._draws import PLANS, Choice, Draws, Plan, log_choices
+from pacbayes_jax.certificates._draws import Draws
 
 FAMILIES = pytest.mark.parametrize(("family", "law"), [(GAUSSIAN, stats.norm), (LAPLACE, stats.laplace)])
 

@@ -18,12 +18,11 @@ from support import (
 )
 
 import pacbayes_jax
-from pacbayes_jax._methods.evidence import GroupCounts, Sample
+from pacbayes_jax._methods.evidence import GroupCounts, Measure, Sample
 from pacbayes_jax._methods.interface import arrays_fingerprint
 from pacbayes_jax._methods.pac_bayes.fixed_network import holdout_limit
-from pacbayes_jax._methods.task import Measure
 from pacbayes_jax.bounds import kl_inverse
-from pacbayes_jax.certificates._draws import PLANS
+from pacbayes_jax.bounds._draw_plans import PLANS
 
 pytestmark = pytest.mark.slow
 

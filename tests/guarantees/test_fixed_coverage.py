@@ -6,8 +6,8 @@ from scipy import stats
 
 import pacbayes_jax
 from pacbayes_jax.bounds import holdout_bound, kl_inverse
+from pacbayes_jax.bounds._draw_plans import Plan
 from pacbayes_jax.certificates import _search
-from pacbayes_jax.certificates._draws import Plan
 
 pytestmark = pytest.mark.slow
 

@@ -1,9 +1,10 @@
 """Picks a fixed network among the draws of a posterior."""
 
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
+from pacbayes_jax.bounds._draw_plans import Choice
 from pacbayes_jax.bounds._inequalities import draw_bound
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._draws import Choice, Draws
+from pacbayes_jax.certificates._draws import Draws
 from pacbayes_jax.certificates._network import examples_of
 from pacbayes_jax.certificates._search import Goal, best_draw
 from pacbayes_jax.training._driver import Trained

@@ -2,13 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pacbayes_jax._methods.evidence import Sample, Search
+from pacbayes_jax.bounds._draw_plans import Choice, log_choices
 from pacbayes_jax.bounds._inequalities import HoldoutBound, draw_bound, grouped_holdout_bound, holdout_bound
-
-if TYPE_CHECKING:
-    from pacbayes_jax.certificates._draws import Choice
 
 
 class ClassBound(NamedTuple):
@@ -37,7 +35,7 @@ class FixedBound:
     num_candidates: int = 1
     log_ratio: float | None = None
     log_choices: float | None = None
-    draw: "Choice | None" = None
+    draw: Choice | None = None
     per_class: Mapping[str, ClassBound] | None = None
     test_error: float | None = None
     confusion: Mapping[str, Mapping[str, Mapping[str, int]]] | None = None
@@ -63,8 +61,6 @@ class FixedBound:
         search = search._replace(num_priors=search.num_priors * self.scale_choices)
         shares, scale, choices = search.num_priors * len(self.tallies), sample.measure.scale, None
         if self.method == "draw":
-            from pacbayes_jax.certificates._draws import log_choices
-
             assert self.draw
             choices = log_choices(self.draw.plan, search.num_candidates)
 

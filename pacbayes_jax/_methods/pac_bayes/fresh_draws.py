@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from pacbayes_jax._methods.audit import Audit
-from pacbayes_jax._methods.task import Measure
+from pacbayes_jax._methods.evidence import Measure
 from pacbayes_jax.bounds._inequalities import Certificate, RiskEstimate, pac_bayes_bound
 
 FALSE_VERDICT = 1e-6  # The chance that fresh draws refute an honest run, or confirm what is false.

@@ -17,9 +17,9 @@ from pacbayes_jax._methods.pac_bayes.fixed_network import ClassBound, FixedBound
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem, Stream
 from pacbayes_jax._methods.pac_bayes.weights import laid_out
 from pacbayes_jax.bounds import Certificate, HoldoutBound
+from pacbayes_jax.bounds._groups import summed_by_group
 from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._losses import summed_by_group
 from pacbayes_jax.certificates._monte_carlo import term_size
 from pacbayes_jax.certificates._network import losses_of, outputs_of, past_backbone
 from pacbayes_jax.certificates._predictors import ensemble_probabilities

@@ -1,26 +1,32 @@
 """The settings of the weight-space certificate. docs/reference/config.md says what each one does."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pacbayes_jax._base.settings import Section, choice, keywords, number, setting, share, switch, whole
+from pacbayes_jax._base.settings import (
+    Section,
+    choice,
+    imported,
+    keywords,
+    number,
+    setting,
+    share,
+    switch,
+    whole,
+)
 from pacbayes_jax._base.user_code import is_reference, is_users
-from pacbayes_jax.certificates._distributions import FAMILIES
-from pacbayes_jax.training._optimizers import SCHEDULES, is_in_optax
 
 OBJECTIVES = ("pb_quad", "pb_lambda", "pb_kl", "pb_classic", "bbb", "sgd", "pb_quad_as_published")
-
-
-def _shipped_models() -> Collection[str]:
-    from pacbayes_jax.models._architectures import MODELS
-
-    return MODELS
+_SCHEDULES = imported("training._optimizers", "SCHEDULES")
+_is_in_optax = imported("training._optimizers", "is_in_optax")
 
 
 def _optimizer() -> Any:
     expected = "module:function, or the name of an optax optimiser, such as sgd, adam or lion"
-    return setting("sgd", expected, lambda value: is_in_optax(value) or is_reference(value), takes_code=True)
+    return setting(
+        "sgd", expected, lambda value: _is_in_optax()(value) or is_reference(value), takes_code=True
+    )
 
 
 def _are_widths(widths: tuple[Any, ...]) -> bool:
@@ -30,7 +36,7 @@ def _are_widths(widths: tuple[Any, ...]) -> bool:
 @dataclass(frozen=True)
 class Model(Section):
     prefix = "model."
-    name: Any = choice("mlp", _shipped_models, takes_code=True)
+    name: Any = choice("mlp", imported("models._architectures", "MODELS"), takes_code=True)
     hidden: tuple[int, ...] = setting(
         (600, 600, 600), "a tuple of positive widths, such as (600,600)", _are_widths
     )
@@ -51,7 +57,7 @@ class Prior(Section):
     batch_size: int = whole(256, 1)
     learning_rate: float = number(0.05, 1e-30)
     momentum: float = share(0.9)
-    schedule: Any = choice("cosine", SCHEDULES, takes_code=True)
+    schedule: Any = choice("cosine", _SCHEDULES, takes_code=True)
     optimizer: Any = _optimizer()
     weight_decay: float = number(0.0, 0)
     dropout: float = share(0.0)
@@ -72,7 +78,7 @@ class Train(Section):
     batch_size: int = whole(256, 1)
     learning_rate: float = number(0.005, 0)
     momentum: float = share(0.95)
-    schedule: Any = choice("cosine", SCHEDULES, takes_code=True)
+    schedule: Any = choice("cosine", _SCHEDULES, takes_code=True)
     optimizer: Any = _optimizer()
     in_prior_units: bool = switch(False)
     softplus: bool = switch(False)
@@ -101,7 +107,7 @@ class Fixed(Section):
 class PacBayesSettings(Section):
     objective: Any = choice("pb_quad", OBJECTIVES, takes_code=True)
     objective_args: Mapping[str, Any] = keywords()
-    noise: Any = choice("gaussian", FAMILIES, takes_code=True)
+    noise: Any = choice("gaussian", imported("certificates._distributions", "FAMILIES"), takes_code=True)
     model: Model = field(default_factory=Model)
     prior: Prior = field(default_factory=Prior)
     posterior: Form = field(default_factory=Form)

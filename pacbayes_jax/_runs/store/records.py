@@ -4,13 +4,12 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pacbayes_jax._methods.evidence import Evidence, Failure, GroupCounts, Record, Sample
+from pacbayes_jax._methods.evidence import Evidence, Failure, GroupCounts, Measure, Record, Sample
 from pacbayes_jax._methods.own_evidence import OwnEvidence
 from pacbayes_jax._methods.pac_bayes.evidence import AsPublished, NetworkEvidence, TestErrors
 from pacbayes_jax._methods.pac_bayes.fixed_network import ClassBound, FixedBound
-from pacbayes_jax._methods.task import Measure
 from pacbayes_jax.bounds import Certificate, HoldoutBound
-from pacbayes_jax.certificates._draws import Choice, Plan
+from pacbayes_jax.bounds._draw_plans import Choice, Plan
 from pacbayes_jax.data._input_format import EncoderRecord, InputFormat, TargetScaling, Unknown
 from pacbayes_jax.data._packing import Member
 from pacbayes_jax.data._tables.columns import Column
