@@ -15,6 +15,7 @@ def get_config() -> ConfigDict:
     config.model.hidden = (128, 128)
     config.prior.fraction = 0.5
     config.prior.scale = 0.01
+    config.prior.validate = True  # It chooses among multiples of the steps and the weight decay.
     config.prior.steps = 4000
     config.prior.optimizer = "adam"
     config.prior.learning_rate = 0.01

@@ -10,6 +10,8 @@ from pacbayes_jax._base.version import __version__ as __version__
 
 if _TYPE_CHECKING:
     from pacbayes_jax import bounds, certificates, data, gp, models, training
+    from pacbayes_jax._api.certified import Certified
+    from pacbayes_jax._api.certifying import certify
     from pacbayes_jax._api.fitting import fit
     from pacbayes_jax._api.fixed_network import FixedNetwork
     from pacbayes_jax._api.loading import Sweep, load
@@ -23,6 +25,7 @@ if _TYPE_CHECKING:
     from pacbayes_jax.certificates._own_posterior import Posterior
 
 __all__ = [
+    "Certified",
     "Fitted",
     "FixedNetwork",
     "Method",
@@ -36,6 +39,7 @@ __all__ = [
     "Trainer",
     "bounds",
     "certificates",
+    "certify",
     "data",
     "fit",
     "gp",
@@ -50,6 +54,7 @@ __getattr__, __dir__ = _imported_on_use(
     __name__,
     {name: f".{name}" for name in __all__}
     | {
+        "Certified": "._api.certified",
         "Fitted": "._api.results",
         "FixedNetwork": "._api.fixed_network",
         "Method": "._methods.interface",
@@ -61,6 +66,7 @@ __getattr__, __dir__ = _imported_on_use(
         "Sweep": "._api.loading",
         "Task": "._methods.task",
         "Trainer": "._api.trainer",
+        "certify": "._api.certifying",
         "fit": "._api.fitting",
         "load": "._api.loading",
         "sweep": "._api.sweeping",

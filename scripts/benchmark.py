@@ -22,7 +22,7 @@ from absl import app, flags, logging
 from benchmark_gp import gp_kernel, gp_large, gp_marginal, gp_memory, gp_tiles
 from benchmark_process import many_calls, quickstart_again
 from benchmark_sweeps import command_cost, sweep_mnist, sweep_uci, sweep_waits
-from benchmark_tables import tables_large, tables_uci, tables_validation
+from benchmark_tables import tables_large, tables_rare, tables_uci
 from flax import linen
 
 from pacbayes_jax._base.errors import InputError
@@ -242,7 +242,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "sweep_uci": sweep_uci,
     "sweep_mnist": sweep_mnist,
     "tables_uci": tables_uci,
-    "tables_validation": tables_validation,
+    "tables_rare": tables_rare,
     "tables_large": tables_large,
     "gp_kernel": gp_kernel,
     "gp_marginal": gp_marginal,

@@ -1,35 +1,28 @@
 """The table sections of benchmark.py: the `table` config, untuned, beside scikit-learn's classifiers."""
 
-import dataclasses
 import functools
-import json
-import os
-import subprocess
-import sys
 import tempfile
 import timeit
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from benchmark_sweeps import cost_of
+from scipy import stats
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 from pacbayes_jax._methods.pac_bayes import protocol
+from pacbayes_jax._methods.pac_bayes.runs import Centre, Runs
 from pacbayes_jax._runs.config.fields import completed, flattened
 from pacbayes_jax._runs.config.spec import Spec
-from pacbayes_jax.bounds import holdout_bound
-from pacbayes_jax.bounds._statement import rounded_up
 from pacbayes_jax.certificates._network import outputs_of
 from pacbayes_jax.configs import table
 from pacbayes_jax.data import _files as files
-from pacbayes_jax.data._dataset import Labelled
 from pacbayes_jax.data._reading import Reading
 from pacbayes_jax.data._tables.user_table import read_table
-from pacbayes_jax.training._driver import Observer, Pace, Trained, train
-from pacbayes_jax.training._grid import Layout
 
 # Each file's label column, and its identifier if it has one.
 UCI_FILES = {
@@ -41,87 +34,65 @@ UCI_FILES = {
     "Skin_NonSkin.txt.gz": ("-1", ""),
 }
 DECLARED_INDEPENDENT = ("breast-cancer-wisconsin.data", "letter-recognition.data", "Skin_NonSkin.txt.gz")
-BASELINES = {
+RIVALS = {
     "logistic regression": LogisticRegression,
     "gradient boosting": functools.partial(HistGradientBoostingClassifier, random_state=0),
 }
-FOLDS, FEW_ROWS = 4, 1000  # A prior with more rows than this is validated on the first fold alone.
+SEEDS = range(5)
 
 
-def table_command(path: Path, label: str, ignore: str = "") -> list[str]:
-    fields = {
-        "path": path,
-        "label": label,
-        "ignore": ignore,
-        "independent": path.name in DECLARED_INDEPENDENT,
-    }
-    return ["train", "--config=table", *(f"--config.data.{name}={value}" for name, value in fields.items())]
+def table_command(path: Path, label: str) -> list[str]:
+    return ["train", "--config=table", f"--config.data.path={path}", f"--config.data.label={label}"]
 
 
-def uci_problem(name: str) -> protocol.NetworkProblem:
-    label, ignore = UCI_FILES[name]
-    data = {"data.path": str(files.data_root("") / "uci" / name), "data.label": label, "data.ignore": ignore}
-    return Spec(
-        completed(
-            flattened(table.get_config().to_dict())
-            | data
-            | {"data.independent": name in DECLARED_INDEPENDENT}
-        )
-    ).problem()
+def table_problem(path: Path, seed: int, **data: object) -> protocol.NetworkProblem:
+    fields = {"data.path": str(path), "data.seed": seed, "seed": seed, "runtime.progress": False} | data
+    return Spec(completed(flattened(table.get_config().to_dict()) | fields)).problem()
 
 
-def rivals_errors(
-    seen: Labelled[np.ndarray], unseen: Labelled[np.ndarray], problem: protocol.NetworkProblem | None = None
-) -> dict[str, int]:
-    """Trains the baselines and any problem's prior network on `seen`, and counts errors on `unseen`."""
-    labels = {title: make().fit(*seen).predict(unseen.x) for title, make in BASELINES.items()}
-    if problem:
-        own = dataclasses.replace(problem, splits=dataclasses.replace(problem.splits, prior=seen))
-        stage = protocol.centre_stage(own, protocol.centre_data(own))
-        [trained] = train([stage], Observer(), Pace(), Layout())
-        assert isinstance(trained, Trained), f"table diverged on {problem.sample.name}"
-        labels["table"] = outputs_of(problem.network, trained.weights.loc, unseen.x).argmax(axis=1)
-    return {title: int(np.sum(predicted != unseen.y)) for title, predicted in labels.items()}
-
-
-def tables_validation() -> None:
-    print("Errors in cross-validation inside the prior's rows, which is where a recipe may be developed")
-    for name in UCI_FILES:
-        problem = uci_problem(name)
-        (x, y), errors = problem.splits.prior, Counter[str]()
-        size, folds = len(y) // FOLDS, FOLDS if len(y) < FEW_ROWS else 1
-        for fold in range(folds):
-            is_held = np.arange(len(y)) // size == fold
-            seen, unseen = (Labelled(x[rows], y[rows]) for rows in (~is_held, is_held))
-            errors.update(rivals_errors(seen, unseen, problem))
-        print(f"  {name}, of {size * folds:,}: {dict(errors)}", flush=True)
+def compare(title: str, problems: Iterable[protocol.NetworkProblem]) -> None:
+    """All learn from the prior's rows, and are tried on the bound examples. Balanced ones get two figures."""
+    found, seconds = defaultdict(list), []
+    for problem in problems:
+        (x, y), weights = problem.bound_set, problem.method.train.class_weight or None
+        labels = {
+            name: make(class_weight=weights).fit(*problem.prior_set).predict(x)
+            for name, make in RIVALS.items()
+        }
+        [centre] = Runs([problem]).centres()
+        assert isinstance(centre, Centre), f"table diverged on {title}"
+        labels["table"] = outputs_of(problem.network, centre.weights, x).argmax(axis=1)
+        seconds.append(centre.seconds)
+        for name, own in labels.items():
+            found[name].append(
+                [np.mean(own[y == k] == k) for k in (1, 0)] if weights else [np.mean(own != y)]
+            )
+    print(f"  {title}, {np.mean(seconds):.0f} s for the prior")
+    for name, figures in found.items():
+        pairs = zip(np.mean(figures, axis=0), stats.sem(figures), strict=True)
+        print(f"    {name}: {', '.join(f'{mean:.5f} ± {error:.5f}' for mean, error in pairs)}", flush=True)
 
 
 def tables_uci() -> None:
-    print("The UCI files as they are published (targets: under 120 s, and below the majority-class error)")
-    for name, columns in UCI_FILES.items():
-        with tempfile.TemporaryDirectory() as workdir:
-            arguments = [*table_command(files.data_root("") / "uci" / name, *columns), f"--workdir={workdir}"]
-            before = os.times()
-            subprocess.run(
-                [sys.executable, "-m", "pacbayes_jax", *arguments], check=True, capture_output=True
-            )
-            *_, user, system, seconds = np.subtract(os.times(), before)
-            result = json.loads(Path(workdir, "result.json").read_text())
-        network = result["network"]
-        print(
-            f"  {name}: {network['n']:,} bound examples, majority {result['majority_class_error']:.4f}, "
-            f"{seconds:.0f} s, {user + system:.0f} s of processor time\n"
-            f"    stochastic network: {rounded_up(result['certificate']['bound'])}, "
-            f"test error {result['test_error']['stochastic']:.4f}\n"
-            f"    fixed network: {rounded_up(network['bound'])}, {network['errors']:,} errors, "
-            f"test error {network['test_error']:.4f}"
+    print("Errors over five splits, with standard errors (target: within one of the better rival)")
+    for name, (label, ignore) in UCI_FILES.items():
+        data = {"data.label": label, "data.ignore": ignore, "data.independent": name in DECLARED_INDEPENDENT}
+        compare(name, (table_problem(files.data_root("") / "uci" / name, seed, **data) for seed in SEEDS))
+
+
+def tables_rare() -> None:
+    print("Sensitivity and specificity with balanced classes, where 5% of noisy rows are positive")
+    rng, fields = np.random.default_rng(0), {"data.label": "y", "train.class_weight": "balanced"}
+    for rows, columns, is_linear in ((2000, 10, True), (10_000, 30, True), (4000, 15, False)):
+        x = rng.normal(size=(rows, columns))
+        risk = (
+            x[:, :4].sum(axis=1) / 2 if is_linear else x[:, 0] + np.sin(2 * x[:, 1]) + x[:, 2] * x[:, 3] / 2
         )
-        problem = uci_problem(name)
-        rivals = rivals_errors(problem.splits.prior, problem.splits.bound_set)
-        for title, errors in rivals.items():
-            bound = holdout_bound(errors, network["n"], delta=network["delta"]).bound
-            print(f"    {title}: {rounded_up(bound)}, {errors:,} errors", flush=True)
+        risk += rng.normal(size=rows)
+        with tempfile.TemporaryDirectory() as folder:
+            np.savez(path := Path(folder, "rare.npz"), x=x, y=risk > np.quantile(risk, 0.95))
+            title = f"{rows:,} x {columns}, {'linear' if is_linear else 'curved'}"
+            compare(title, (table_problem(path, seed, **fields) for seed in SEEDS))
 
 
 def tables_large() -> None:

@@ -19,6 +19,7 @@ from pacbayes_jax._base.signatures import required_arguments
 from pacbayes_jax._methods.interface import Method
 from pacbayes_jax._methods.pac_bayes.method import PacBayes
 from pacbayes_jax._methods.pac_bayes.settings import Fixed, Form, Model, Prior, Train
+from pacbayes_jax._methods.rates.settings import Rates
 from pacbayes_jax._methods.settings import Data, Encoder, Levels, Runtime, Settings, Sweeping
 from pacbayes_jax._methods.source import as_labelled
 from pacbayes_jax.data import _arrays as arrays
@@ -26,7 +27,7 @@ from pacbayes_jax.data._dataset import Dataset, Grouping
 from pacbayes_jax.data._user_arrays import from_arrays
 from pacbayes_jax.models._modules import is_module
 
-_OF_NETWORKS = {PacBayes: "", Model: "", Prior: "prior_", Form: "", Train: "", Fixed: "network_"}
+_OF_NETWORKS = {PacBayes: "", Model: "", Prior: "prior_", Form: "", Train: "", Fixed: "network_", Rates: ""}
 _SHARED = {Settings: "", Levels: "", Data: "", Encoder: "encoder_", Runtime: "", Sweeping: ""}
 _RENAMED = {(Model, "name"): "model", (Encoder, "name"): "encoder", (Data, "seed"): "data_seed"}
 _RENAMED |= {(Form, "form"): "posterior", (Prior, "learn_scales"): "learn_scales"}
@@ -70,7 +71,10 @@ def is_method(model: Any) -> bool:
 
 
 def is_for_networks(argument: str) -> bool:
-    return argument in ("mc_terms", "num_candidates", "per_class") or ARGUMENTS[argument][0] in _OF_NETWORKS
+    return (
+        argument in ("mc_terms", "num_candidates", "per_class", "by")
+        or ARGUMENTS[argument][0] in _OF_NETWORKS
+    )
 
 
 class FrameTraits(NamedTuple):
@@ -127,7 +131,7 @@ class Call:
         of: dict[Any, dict[str, Any]] = defaultdict(dict)
         for argument, value in (following | given | {"classes": classes}).items():
             section, name = ARGUMENTS[argument]
-            if value is not None or argument not in defaults:
+            if value is not None or not (argument in defaults or section is Rates or argument == "by"):
                 of[section][name] = os.fspath(value) if isinstance(value, os.PathLike) else value
         if (
             isinstance(encoder := of[Encoder].get("name"), str)
@@ -246,4 +250,5 @@ def _method(
         train=train,
         posterior=Form(**of[Form]),
         network=Fixed(**of[Fixed]),
+        rates=Rates(**of[Rates]),
     )

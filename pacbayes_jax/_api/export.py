@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import importlib
+import hashlib
 import logging
 import tempfile
 from collections.abc import Iterator
@@ -19,15 +19,20 @@ from pacbayes_jax._base.errors import InputError, RunError, warn
 from pacbayes_jax._methods import encoding
 from pacbayes_jax._methods.audit import Refuted
 from pacbayes_jax._methods.evidence import Record
-from pacbayes_jax._methods.interface import Arrays
+from pacbayes_jax._methods.interface import PREPROCESSING, Arrays, under
+from pacbayes_jax._methods.pac_bayes.evidence import NetworkEvidence
 from pacbayes_jax._methods.pac_bayes.fixed_network import FixedBound
 from pacbayes_jax._methods.pac_bayes.measuring import tallies
 from pacbayes_jax._methods.pac_bayes.network_checks import Tallies, check_errors, same_sum
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
 from pacbayes_jax._methods.pac_bayes.weights import fixed_weights
 from pacbayes_jax._methods.predictors import NetworkPredictor, required_network
+from pacbayes_jax._methods.rates.measuring import Question
+from pacbayes_jax._methods.rates.rule import Rule, Scores, scores_of
 from pacbayes_jax._methods.source import Source
 from pacbayes_jax._methods.task import sizes_of
+from pacbayes_jax._runs.config.fields import space_of
+from pacbayes_jax._runs.config.identity import grouped
 from pacbayes_jax._runs.datasets import dataset_of_run
 from pacbayes_jax._runs.opening import NO_RECORD, stored_arrays, stored_predictor
 from pacbayes_jax._runs.store.stored import StoredRun
@@ -36,17 +41,51 @@ from pacbayes_jax.certificates._network import Network, outputs_of
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.models._comparison import Match
 from pacbayes_jax.models._encoders.features import normalised
+from pacbayes_jax.models._onnx import runtime
 
 _log = logging.getLogger(__name__)
 
 _OTHER_RUNTIME = 1e-3  # How far another runtime may move an output, relative to the outputs' size.
+_TYPES = {"float": "float32", "double": "float64"}
 
 
-def export(run: StoredRun, output: Path) -> str:
+def export(run: StoredRun, output: Path, takes_encoded: bool = False) -> str:
     """Writes the file, and returns what to tell the user. `run` must be corrected for any sweep around it."""
-    stated = required_network(run.settings(), run.record)
+    is_given = space_of(run.config) == "predictor"
+    if not is_given:
+        required_network(run.settings(), run.record)
     _check_output(output)
-    writer, arrays = _onnx_writer(), stored_arrays(run)
+    runtime.required("onnxruntime")
+    if is_given:
+        model, metadata = runtime.required("pacbayes_jax._api.export_given").certified_copy(run, output)
+        record, checked = run.record, ""
+    else:
+        model, metadata, record, checked = _of_network(run, takes_encoded)
+    model.doc_string = "\n\n".join(filter(None, (metadata.get("head_only"), metadata["statement"])))
+    del model.metadata_props[:]
+    for key, value in metadata.items():
+        model.metadata_props.add(key=key, value=value)
+    with _explaining_write_errors(output), atomic_write(output.resolve()) as file:
+        file.write(content := model.SerializeToString())
+    digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+    if record.adaptive:
+        warn("This network is NOT CERTIFIED: its bound does not pay for the search that chose it.")
+    elif _limits(record) == _limits(run.record):  # The page may then tie its limits to this file.
+        run.folder.note_export(output.name, digest)
+    lines = [
+        f"Wrote {output}.",
+        paragraph(metadata.get("head_only", "")),
+        checked,
+        *_ends(model),
+        f"  Hash:   {digest}",
+    ]
+    return f"{metadata['statement']}\n\n" + "\n".join(filter(None, lines))
+
+
+def _of_network(run: StoredRun, takes_encoded: bool) -> tuple[Any, dict[str, str], Record, str]:
+    """Returns the model, its metadata, the record that its own errors support, and what was checked."""
+    stated = required_network(run.settings(), run.record)
+    writer, arrays = runtime.required("pacbayes_jax.models._onnx.model"), stored_arrays(run)
     predictor = stored_predictor(run, arrays)
     assert isinstance(predictor, NetworkPredictor)
     if predictor.match is Match.EDITED:
@@ -62,14 +101,21 @@ def export(run: StoredRun, output: Path) -> str:
             "An ONNX file takes one array, not a dictionary. Deploy the network in Flax, with "
             ".network.variables."
         )
-    model = writer.as_onnx(
-        _taking_features(predictor.network, inputs), weights, inputs.shape, inputs.type, inputs.target_scaling
-    )
+    is_table = bool(under(PREPROCESSING, arrays))
+    if takes_encoded and not is_table:
+        raise InputError("--encoded is for a run on a table. Leave it out.")
+    network, name = _taking_features(predictor.network, inputs), "encoded_rows" if is_table else "x"
+    model = writer.as_onnx(network, weights, inputs.shape, inputs.type, inputs.target_scaling, name)
 
-    problem = _certified_problem(run, arrays)
-    x, y = problem.bound_set
+    problem, ends = _certified_problem(run, arrays), runtime.required("pacbayes_jax._api.export_ends")
+    (x, y), columns, feed = problem.bound_set, dict[str, str](), problem.bound_set.x
+    if takes_encoded:
+        ends.additions.take_missing_values(model)
+    elif is_table:
+        columns, feed = ends.with_raw_inputs(model, problem)
     _log.info("Running the ONNX model on the %s bound examples", f"{len(x):,}")
-    exported, own = writer.run(model.SerializeToString(), x), outputs_of(predictor.network, weights, x)
+    exported, own = writer.run(model.SerializeToString(), feed), outputs_of(predictor.network, weights, x)
+    as_given = exported
     if scaling := inputs.target_scaling:
         exported = ((exported - scaling.centre) / scaling.spread).astype(np.float32).reshape(own.shape)
     _check_predictions(exported, own, problem)
@@ -80,17 +126,35 @@ def export(run: StoredRun, output: Path) -> str:
         check_errors(problem, stated.tallies, "model's errors", weights, elsewhere=made)
     except Refuted as refuted:
         raise _refused(str(refuted)) from refuted
-    record = _supported(run.record, stated, made)
+    if problem.asks_rates:
+        record = _with_own_rates(run.record, problem, scores_of(as_given, are_logits=True))
+    else:
+        record = _supported(run.record, stated, made)
+    rates = record.evidence and record.evidence.rates_of_predictor()
+    if rates or columns:
+        rule = rates.point.rule if rates else Rule()
+        ends.with_answers(model, model.graph.output[0].name, rule, inputs.classes, inputs.classes, True)
+    recipe = predictor.encoder.recipe(inputs.encoder.takes) if predictor.encoder and inputs.encoder else {}
+    is_exact = _limits(record) == _limits(run.record) if rates else record is run.record
+    errors = "exactly the certified errors" if is_exact else "the certified errors, up to rounding,"
+    checked = f"Under ONNX Runtime it makes {errors} on the {len(x):,} bound examples."
+    metadata = metadata_of(record, inputs, arrays, columns, recipe)
+    metadata["trained_on"] = dataclasses.replace(problem.dataset, groups=None, subgroups=None).fingerprint()
+    return model, metadata, record, checked
 
-    metadata = metadata_of(record, inputs, arrays)
-    model.doc_string = "\n\n".join(filter(None, (metadata.get("head_only"), metadata["statement"])))
-    for key, value in metadata.items():
-        model.metadata_props.add(key=key, value=value)
-    with _explaining_write_errors(output), atomic_write(output.resolve()) as file:
-        file.write(model.SerializeToString())
-    if record.adaptive:
-        warn("This network is NOT CERTIFIED: its bound does not pay for the search that chose it.")
-    return _summary(output, metadata, inputs, record is run.record, own.shape)
+
+def _with_own_rates(record: Record, problem: NetworkProblem, scores: Scores) -> Record:
+    """The file is a fixed predictor in itself, so its threshold and limits come from its own outputs."""
+    assert isinstance(record.evidence, NetworkEvidence) and record.evidence.rates
+    stated = record.evidence.rates
+    size = min(size for size in stated.points if size >= stated.num_priors)
+    found = Question.of(problem, problem.method.rates).evidence(scores, searches=[size])
+    rates = dataclasses.replace(found, num_priors=stated.num_priors)
+    return dataclasses.replace(record, evidence=dataclasses.replace(record.evidence, rates=rates))
+
+
+def _limits(record: Record) -> list[tuple[str, str]]:
+    return [(each.claim, each.detail) for each in record.statements]
 
 
 def _taking_features(network: Network, inputs: InputFormat) -> Network:
@@ -103,15 +167,6 @@ def _taking_features(network: Network, inputs: InputFormat) -> Network:
         return network.apply(weights, jnp.hstack([features, beside]) if beside.shape[1] else features)
 
     return dataclasses.replace(network, apply=apply)
-
-
-def _onnx_writer() -> Any:
-    try:
-        return importlib.import_module("pacbayes_jax.models._onnx.model")
-    except ImportError as error:
-        raise InputError(
-            f"pacbayes export needs an extra ({error}). In the clone, run: pip install '.[export]'"
-        ) from error
 
 
 def _check_output(output: Path) -> None:
@@ -198,27 +253,15 @@ def _refused(problem: str) -> RunError:
     return RunError(f"NOT EXPORTED. {problem} Run pacbayes verify on the folder to find what has changed.")
 
 
-def _summary(
-    output: Path, metadata: dict[str, str], inputs: InputFormat, is_exact: bool, shape: tuple[int, ...]
-) -> str:
-    errors = "exactly the certified errors" if is_exact else "the certified errors, up to rounding,"
-    encoded = ", encoded as the metadata's `encoding` says" if "encoding" in metadata else ""
-    head = f"\n{paragraph(metadata['head_only'])}" if "head_only" in metadata else ""
-    if head:
-        encoded = f": the encoder's features{encoded and f', then the other columns{encoded}'}"
-    gives = f"logits, float32, of shape {_batch_of(shape[1:])}"
-    if inputs.target_scaling:
-        gives = "prediction, float64, of shape (batch), in the target's units"
-    elif inputs.classes:
-        gives += ", in the order of the metadata's `classes`"
-    return f"""\
-{metadata["statement"]}
-
-Wrote {output}.{head}
-Under ONNX Runtime it makes {errors} on the {shape[0]:,} bound examples.
-  Input:  x, {inputs.type}, of shape {_batch_of(inputs.shape)}{encoded}
-  Output: {gives}"""
-
-
-def _batch_of(shape: tuple[int, ...]) -> str:
-    return f"({', '.join(map(str, ['batch', *shape]))})"
+def _ends(model: Any) -> list[str]:
+    """Describes the inputs and outputs, those of one type and shape together."""
+    session, lines = runtime.session(model.SerializeToString()), []
+    for heading, ends in (("Input: ", session.get_inputs()), ("Output:", session.get_outputs())):
+        for alike in grouped(ends, lambda each: (each.type, str(each.shape))):
+            kind = _TYPES.get(name := alike[0].type.removeprefix("tensor(").removesuffix(")"), name)
+            names = ", ".join(
+                each.name if each.name.isidentifier() else repr(each.name) for each in alike[:12]
+            )
+            names += f" and {len(alike) - 12:,} more" * (len(alike) > 12)
+            lines.append(f"  {heading} {names}, {kind}, of shape ({', '.join(map(str, alike[0].shape))})")
+    return lines

@@ -11,34 +11,48 @@ from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._preprocessing import Transform
 
 
-def metadata_of(record: Record, inputs: InputFormat, arrays: Arrays) -> dict[str, str]:
+def of_statement(record: Record, predictor: str) -> dict[str, str]:
     """A run that does not pay for its search gets no bound that a program could read."""
-    statement = next(each for each in record.statements if each.predictor == "network")
-    network = records.written(record, "weights")["network"]
+    statement = next(each for each in record.statements if each.predictor == predictor)
     values: dict[str, Any] = {
-        **({"loss": statement.loss} if statement.loss else {"classes": inputs.classes}),
         "certified": statement.pays_for_search,
         "assumptions": statement.assumptions,
         "notes": statement.notes,
     }
     if statement.pays_for_search:
         values["bound"], values["confidence"] = statement.bound, statement.confidence
-        values["network"] = {
-            name: each for name, each in network.items() if name not in ("draw", "confusion")
-        }
+        if rates := record.evidence and record.evidence.rates_of_predictor():
+            values["rates"] = records.as_json(rates.point)
+        else:
+            network = records.written(record, "weights")["network"]
+            values["network"] = {
+                name: each for name, each in network.items() if name not in ("draw", "confusion")
+            }
+    return {"statement": repr(statement)} | {key: json.dumps(value) for key, value in values.items()}
+
+
+def metadata_of(
+    record: Record, inputs: InputFormat, arrays: Arrays, columns: dict[str, str], recipe: dict[str, Any]
+) -> dict[str, str]:
+    """`columns` are a table's, by their inputs' names. `recipe` says how an encoder's features are taken."""
+    loss = record.sample.measure.name
+    values: dict[str, Any] = {"loss": loss} if loss else {"classes": inputs.classes}
+    values |= {"inputs": columns} if columns else {}
     encoder, head = records.inputs_written(inputs).get("encoder"), {}
     if encoder:
-        values["encoder"] = {name: each for name, each in encoder.items() if name != "probes"}
+        values["encoder"] = {name: each for name, each in encoder.items() if name != "probes"} | recipe
+        taken = f" ({', '.join(f'{name}: {value}' for name, value in recipe.items())})" if recipe else ""
         head["head_only"] = (
             f"This file holds the head alone, without the encoder. Feed it the {encoder['features']:,} "
-            f"features that {encoder['name']} gives. The bound covers the two together, and no other encoder."
+            f"features that {encoder['name']} gives{taken}. The bound covers the two together, and no other "
+            "encoder or pooling."
         )
     if preprocessing := under(PREPROCESSING, arrays):
         values["encoding"] = _encoding(Transform.stored(inputs, preprocessing), inputs)
     elif inputs.names and not encoder:
         values["columns"] = inputs.names
     return {
-        "statement": repr(statement),
+        **of_statement(record, "network"),
         **head,
         **{key: json.dumps(value) for key, value in values.items()},
         "data_fingerprint": record.sample.fingerprint,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pacbayes_jax._api.arguments import Call, Started
-from pacbayes_jax._api.results import Fitted, Origin, result_of, typed_labels
+from pacbayes_jax._api.results import Fitted, Origin, config_of, result_of, typed_labels
 from pacbayes_jax._base.devices import check_devices
 from pacbayes_jax._base.errors import RunError
 from pacbayes_jax._base.paths import local_path
@@ -139,7 +139,8 @@ def fit(
         callback: A function that gets each row of metrics as a dictionary, every `log_every` steps.
         **settings: Any other config field, under the last part of its name: `hidden` is `model.hidden` and
             `p_min` is `train.p_min`. The prior's fields start with `prior_`, `data.seed` is `data_seed`, and
-            `network.method` is `network_method`. The encoder's fields start with `encoder_`.
+            `network.method` is `network_method`. The encoder's fields start with `encoder_`. `positive`,
+            `at_least`, `threshold` and `by` (a column's name) are as for `certify`, and apply to `.network`.
 
     Returns:
         The certified network, with `.certificate`, `.predict(x)` and `.save(dir)`.
@@ -202,7 +203,7 @@ class Fitting:
         settings, network = self.problem.settings, getattr(self.problem, "network", None)
         predictor = functools.partial(_predictor, settings, record, network)
         noise = getattr(settings.method, "noise", None)
-        config = functools.partial(_config, settings)
+        config = functools.partial(config_of, settings)
         return result_of(record, Origin(config, lambda: arrays, predictor, noise, self.labels))
 
 
@@ -218,12 +219,6 @@ def start_call(x: Any, y: Any, groups: Any, runs: Sequence[Mapping[str, Any]]) -
 def diverged(failure: Failure) -> RunError:
     rate = "prior_learning_rate" if failure.stage == "prior" else "learning_rate"
     return RunError(f"Training diverged by step {failure.step}, so there is no certificate. Lower {rate}.")
-
-
-def _config(settings: Settings) -> dict[str, Any]:
-    from pacbayes_jax._api import folders
-
-    return folders.config_of(settings)
 
 
 def _predictor(

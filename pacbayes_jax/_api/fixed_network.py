@@ -5,15 +5,18 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from pacbayes_jax._api.limits import Limits
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._methods.pac_bayes.fixed_network import ClassBound, FixedBound
+from pacbayes_jax._methods.rates.evidence import RatesEvidence
 from pacbayes_jax.bounds import Statement
 
 
-class FixedNetwork:
+class FixedNetwork(Limits):
     """One set of weights with a certificate of its own. Print it for that statement in plain words.
 
-    If the run is part of a sweep, every bound here is corrected for that search.
+    If the run is part of a sweep, every bound here is corrected for that search. If it asked for rates, the
+    network has `limits`, `subgroups` and `threshold`, and it is bounded and answers at that threshold.
 
     Attributes:
         bound: The upper limit on its error on new examples. With groups, that is the share of a new group's
@@ -33,15 +36,21 @@ class FixedNetwork:
         log_choices: The log of the number of draws that it was chosen among, or None for "holdout".
     """
 
-    def __init__(self, stated: FixedBound, statement: Statement, fitted: Any) -> None:
-        self._fitted = fitted
+    def __init__(
+        self, stated: FixedBound, rates: RatesEvidence | None, statement: Statement, fitted: Any
+    ) -> None:
+        super().__init__(rates)
+        self._fitted, self._trained_on = fitted, fitted._record.sample.fingerprint
         self.statement: Statement = statement
-        self.bound: float = stated.bound
+        self.bound: float = statement.bound
         self.method: str = stated.method
         self.errors: float = stated.errors
         self.n: int = stated.n
+        if rates:
+            _, measured, self.n = rates.point.overall["error"]
+            self.errors = self.n * (measured or 0)
         self.delta: float = stated.delta
-        self.test_error: float | None = stated.test_error
+        self.test_error: float | None = statement.test_error
         self.log_ratio: float | None = stated.log_ratio
         self.log_choices: float | None = stated.log_choices
         self.per_class: dict[Any, ClassBound] = {}
@@ -54,6 +63,13 @@ class FixedNetwork:
     def classes(self) -> np.ndarray:
         """The labels, in the order of the network's outputs."""
         return self._fitted.classes
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """The positions of the bound examples among the run's. They can `certify` a quantised copy of it."""
+        if self.method != "holdout":
+            raise InputError("This network learnt from the bound examples, so none was held out.")
+        return np.sort(self._fitted._arrays["bound_indices"])
 
     @property
     def variables(self) -> Any:

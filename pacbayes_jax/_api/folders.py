@@ -3,21 +3,17 @@
 from pathlib import Path
 
 from pacbayes_jax._api.arguments import Call, Started
+from pacbayes_jax._api.results import config_of
 from pacbayes_jax._api.same_code import require_same_code
 from pacbayes_jax._methods.evidence import Record
 from pacbayes_jax._methods.interface import Arrays
 from pacbayes_jax._methods.problem import Problem
-from pacbayes_jax._methods.settings import Data, Settings
+from pacbayes_jax._methods.settings import Data
 from pacbayes_jax._runs import single
-from pacbayes_jax._runs.config.fields import Fields
-from pacbayes_jax._runs.config.spec import Namer, Spec
+from pacbayes_jax._runs.config.spec import Spec
 from pacbayes_jax._runs.store.folder import RunFolder
 from pacbayes_jax._runs.store.stored import may_tune_itself, rules_of
 from pacbayes_jax._runs.sweep.correction import corrected
-
-
-def config_of(settings: Settings) -> Fields:
-    return Namer().config_of(settings)
 
 
 def started_in(workdir: Path) -> Started:

@@ -15,7 +15,7 @@ from pacbayes_jax.data._tables.headings import cut_column, position
 
 def taken_apart(x: Any, y: Any, groups: Any) -> tuple[Any, Grouping]:
     """Returns the inputs, with texts as a DataFrame, and the groups."""
-    x, groups, column = _without_group_column(x, groups)
+    x, groups, column = without_group_column(x, groups)
     x = frames.as_frame(x, "text") if are_texts(x) else x
     targets = np.atleast_1d(next(iter(y.values())) if isinstance(y, Mapping) else y)
     return x, Grouping() if groups is None else grouping_from(groups, len(targets), column, "the data")
@@ -29,7 +29,7 @@ def traits_of(x: Any) -> tuple[bool, bool, str]:
     return needs_encoding, needs_encoding and frames.has_only_numbers(x), categorical
 
 
-def _without_group_column(x: Any, groups: Any) -> tuple[Any, Any, str]:
+def without_group_column(x: Any, groups: Any) -> tuple[Any, Any, str]:
     """Returns the inputs, the groups and their name. A column that holds the groups is no input."""
     names = column_names(x)
     if isinstance(groups, str | int):

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pacbayes_jax._api.arguments import PATHS, is_method
+from pacbayes_jax._api.certified import Certified, supplied_model
 from pacbayes_jax._api.results import Fitted, Origin, Result, result_of
 from pacbayes_jax._base.paths import local_path
 from pacbayes_jax._base.user_code import FROM_PYTHON
 from pacbayes_jax._report import tables
 from pacbayes_jax._report.printout import sweep_summary
-from pacbayes_jax._runs.config.fields import Fields
+from pacbayes_jax._runs.config.fields import Fields, space_of
 from pacbayes_jax._runs.opening import corrected_run, stored_arrays, stored_predictor
 from pacbayes_jax._runs.store.manifest import Entry, SweepFolder
 from pacbayes_jax._runs.store.stored import StoredRun
@@ -40,15 +41,16 @@ def load(
 
     Args:
         dir: The folder. A run inside a sweep comes back corrected for that search.
-        model: The run's model or `Method`, if it was your own. Only predicting needs it, and it is refused if
-            it gives other outputs than the one that was certified.
+        model: The run's model, `Method` or predictor, if it was your own. Only predicting needs it. A
+            model is refused if it gives other outputs than the one that was certified.
         noise: The run's `NoiseFamily`, if it was your own.
         posterior: The run's `Posterior`, if it was your own.
         encoder: The run's encoder, if it was your own function or its folder has moved. Only predicting needs
             it, and any other encoder is refused.
 
     Returns:
-        A `Fitted` for a trained run, a `Result` for any other method, and a `Sweep` for a sweep.
+        A `Fitted` for a trained run, a `Certified` for a given predictor, a `Result` for any other method,
+        and a `Sweep` for a sweep.
     """
     code = {"method" if is_method(model) else "model.name": model, "noise": noise, "encoder.name": encoder}
     code["posterior.form"] = posterior
@@ -59,7 +61,17 @@ def load(
     }
     if ((path := local_path(dir, "dir")) / "sweep.json").exists():
         return Sweep(SweepFolder(path), lambda run: supplied)
-    return _opened(corrected_run(path, supplied))
+    run = corrected_run(path, supplied)
+    return _certified(run, model) if space_of(run.config) == "predictor" else _opened(run)
+
+
+def _certified(run: StoredRun, predictor: Any) -> Certified:
+    settings, origin = (
+        run.settings().method,
+        Origin(run.config.copy, functools.partial(stored_arrays, run), None),
+    )
+    model = functools.partial(supplied_model, predictor, settings, run.record.evidence.predictor)  # type: ignore[union-attr]
+    return Certified(run.record, origin, settings, model)
 
 
 def _opened(run: StoredRun) -> Any:

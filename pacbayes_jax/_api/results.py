@@ -25,7 +25,7 @@ class Origin(NamedTuple):
 
     config: Callable[[], dict[str, Any]]
     arrays: Callable[[], Arrays]
-    predictor: "Callable[[Arrays], Predictor]"
+    predictor: "Callable[[Arrays], Predictor] | None"
     noise: Any = "gaussian"
     labels: np.ndarray | None = None  # As the caller spelt them.
 
@@ -84,7 +84,7 @@ class Result:
 
     def predict(self, x: Any) -> np.ndarray:
         """Answers for new examples, by the `predict` of your own method."""
-        return self._answers(self._predictor.outputs_with_warnings(x, "own", None))
+        return self._answers(x, "own", None)
 
     def save(self, dir: str | os.PathLike[str]) -> None:
         """Writes a run's folder, for `load`, `pacbayes verify` and `pacbayes predict`. No example is saved.
@@ -110,12 +110,13 @@ class Result:
 
     @functools.cached_property
     def _predictor(self) -> "Predictor":
+        assert self._origin.predictor
         return self._origin.predictor(self._arrays)
 
-    def _answers(self, outputs: np.ndarray) -> np.ndarray:
-        if self._record.sample.measure.has_classes:
-            return self.classes[outputs.argmax(axis=1)]
-        return self._predictor.in_target_units(outputs)
+    def _answers(self, x: Any, predictor: str, seed: int | None) -> np.ndarray:
+        outputs = self._predictor.outputs_with_warnings(x, predictor, seed)
+        answers, rule = self._predictor.answers(outputs, predictor)
+        return rule.labels(answers, self.classes) if self._record.sample.measure.has_classes else answers
 
 
 class Fitted(Result):
@@ -141,7 +142,7 @@ class Fitted(Result):
         if self._evidence.network is None:
             return None
         statement = next(each for each in self.statements if each.predictor == "network")
-        return FixedNetwork(self._evidence.network, statement, self)
+        return FixedNetwork(self._evidence.network, self._evidence.rates, statement, self)
 
     @property
     def prior(self) -> "Distribution":
@@ -171,7 +172,7 @@ class Fitted(Result):
             For each example, a label like those of the run, a regression's number in the target's units, or
             the network's outputs for your own task.
         """
-        return self._answers(self._predictor.outputs_with_warnings(x, predictor, seed))
+        return self._answers(x, predictor, seed)
 
     def _distribution(self, which: str) -> "Distribution":
         from pacbayes_jax._methods.pac_bayes.weights import distribution
@@ -186,6 +187,12 @@ class Fitted(Result):
 
 def result_of(record: Record, origin: Origin) -> Any:
     return (Fitted if isinstance(record.evidence, NetworkEvidence) else Result)(record, origin)
+
+
+def config_of(settings: Any) -> dict[str, Any]:
+    from pacbayes_jax._runs.config.spec import Namer  # Most calls never ask for it.
+
+    return Namer().config_of(settings)
 
 
 def typed_labels(inputs: InputFormat) -> np.ndarray:

@@ -4,30 +4,16 @@ import logging
 import queue
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import jax
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._base.memory import machine_bytes
 
 _log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
-
-
-class Machine(NamedTuple):
-    is_cpu: bool
-    devices: int
-    device_bytes: int
-    host_bytes: int
-
-
-def this_machine() -> Machine:
-    devices, host = jax.local_devices(), machine_bytes()
-    limit = (devices[0].memory_stats() or {}).get("bytes_limit", host // len(devices))
-    return Machine(devices[0].platform == "cpu", len(devices), limit, host)
 
 
 def map_over_devices(

@@ -6,6 +6,7 @@ import pkgutil
 import re
 import runpy
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ from pacbayes_jax._runs.config.fields import (
     refuse_unread,
     space_of,
 )
-from pacbayes_jax._runs.store.stored import may_tune_itself, rules_of
+from pacbayes_jax._runs.store.stored import may_tune_itself, rules_of, started_without
 
 _log = logging.getLogger(__name__)
 
@@ -76,10 +77,19 @@ class _ConfigFile(NamedTuple):
     tunes_itself: bool
 
     def tuning(self, point: Fields, workdir: Path) -> Fields:
-        """Returns what one run of a config that has `TUNES_ITSELF` takes in place of the config's values."""
-        if not (self.tunes_itself and space_of(self.config) == "weights" and may_tune_itself(workdir)):
+        """Returns what one run takes in place of the config's values, as for one that has `TUNES_ITSELF`."""
+        if space_of(self.config) != "weights":
             return {}
-        return self_tuning(DEFAULTS | self.config | point, self.overridden | point.keys(), by_default=True)
+        named, config, found = self.overridden | point.keys(), DEFAULTS | self.config | point, {}
+        # Whoever sets what validation would choose gets that, and so does a folder that started without it.
+        is_settled = named & {"prior.steps", "prior.weight_decay"} or started_without(
+            workdir, "prior.validate"
+        )
+        if config["prior.validate"] and "prior.validate" not in named and is_settled:
+            found = {"prior.validate": False}
+        if self.tunes_itself and may_tune_itself(workdir):
+            found |= self_tuning(config, named, by_default=True)
+        return found
 
     @property
     def overrides(self) -> Fields:
@@ -159,13 +169,14 @@ def parse_predict_flags(arguments: list[str]) -> PredictFlags:
     return PredictFlags(workdir, source, supplied, values.predictor, values.seed, values.probabilities)
 
 
-def parse_export_flags(arguments: list[str]) -> tuple[Path, Path, Fields]:
+def parse_export_flags(arguments: list[str]) -> tuple[Path, Path, bool, Fields]:
     values = _flag_values()
     flags.DEFINE_string("output", None, "The ONNX file.", flag_values=values)
+    flags.DEFINE_boolean("encoded", False, "A table's rows come encoded.", flag_values=values)
     supplied = _supplied(values, arguments)
     if not values.output:
         raise InputError("--output is missing. Name the file to write, such as --output=model.onnx.")
-    return _workdir(values), local_path(values.output, "--output"), supplied
+    return _workdir(values), local_path(values.output, "--output"), values.encoded, supplied
 
 
 def _supplied(values: flags.FlagValues, arguments: list[str]) -> Fields:
@@ -178,10 +189,13 @@ def _supplied(values: flags.FlagValues, arguments: list[str]) -> Fields:
     return completed(file.config)
 
 
-def parse_report_flags(arguments: list[str]) -> Path:
-    values = _flag_values()
+def parse_flags(
+    arguments: list[str], define: Callable[[flags.FlagValues], None] = lambda values: None
+) -> tuple[Path, flags.FlagValues]:
+    """Parses a command that has no config, and returns its folder and the flags that `define` adds."""
+    define(values := _flag_values())
     _parse(values, ["pacbayes", *_with_flag_files(arguments)])
-    return _workdir(values)
+    return _workdir(values), values
 
 
 def _flag_values() -> flags.FlagValues:

@@ -32,6 +32,7 @@ def main(argv: list[str] | None = None) -> int:
             "train": functools.partial(_single, "weights"),
             "gp": functools.partial(_single, "functions"),
             "sweep": _sweep,
+            "certify": _certify,
             "report": _report,
             "verify": _verify,
             "predict": _predict,
@@ -122,6 +123,12 @@ def _sweep(arguments: list[str]) -> str:
     return f"{sweep_summary(entries, plan.cells)}\n\nResults and report/ are in {flags.workdir}"
 
 
+def _certify(arguments: list[str]) -> str:
+    from pacbayes_jax._cli.certify import certify
+
+    return certify(arguments)
+
+
 def _as_stored(workdir: Path) -> str:
     from pacbayes_jax._report.files import read_runs
     from pacbayes_jax._report.printout import sweep_summary
@@ -133,11 +140,11 @@ def _as_stored(workdir: Path) -> str:
 
 
 def _report(arguments: list[str]) -> str:
-    from pacbayes_jax._cli.flags import parse_report_flags
+    from pacbayes_jax._cli.flags import parse_flags
     from pacbayes_jax._report.files import read_runs, write_report
     from pacbayes_jax._report.printout import sweep_summary
 
-    workdir = parse_report_flags(arguments)
+    workdir, _ = parse_flags(arguments)
     entries, cells = read_runs(workdir)
     names = write_report(workdir, entries, cells)
     return f"{sweep_summary(entries, cells)}\n\nWrote to {workdir / 'report'}: {', '.join(names)}"
@@ -162,8 +169,8 @@ def _export(arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_export_flags
     from pacbayes_jax._runs.opening import trained_run
 
-    workdir, output, supplied = parse_export_flags(arguments)
-    return export(trained_run(workdir, supplied, "Exporting"), output)
+    workdir, output, takes_encoded, supplied = parse_export_flags(arguments)
+    return export(trained_run(workdir, supplied, "Exporting"), output, takes_encoded)
 
 
 def _selftest(arguments: list[str]) -> str:

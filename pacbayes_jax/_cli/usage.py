@@ -49,6 +49,34 @@ Usage: pacbayes gp [--config=CONFIG] --workdir=DIR [--config.FIELD=VALUE ...] [-
 
 Example:
   pacbayes gp --config=gp_mnist --workdir=runs/gp --config.data.train_size=1000""",
+    "certify": """\
+Certifies a predictor that you already have, on examples that it never saw.
+
+Usage: pacbayes certify --workdir=DIR --input=FILE --label=COLUMN --prediction=COLUMN [OPTION ...]
+       pacbayes certify --workdir=DIR --input=FILE --label=COLUMN --score=COLUMN [OPTION ...]
+       pacbayes certify --workdir=DIR --input=FILE --label=COLUMN --model=FILE.onnx [OPTION ...]
+       pacbayes certify --workdir=DIR --copy_of=RUN --model=FILE.onnx [OPTION ...]
+
+  --workdir         the folder of the result and its page
+  --input, --label  a table or an .npz file, and the column of its labels
+  --prediction      the column of the predicted labels, or of a regression's numbers
+  --score           the column of the positive class's probability
+  --model           an ONNX file, which gets the other columns but those in --ignore
+  --copy_of         the run that --model was quantised or fine-tuned from; its held-out examples are used
+  --positive        the class that sensitivity and precision are about
+  --at_least        a required rate, such as sensitivity=0.9. sensitivity, specificity, precision and npv
+                    choose a threshold; accuracy abstains on unsure examples; coverage gives an interval
+  --threshold       a threshold that you fixed without these examples; for --score it is 0.5 by default
+  --group           the column that says which rows belong together, such as the patient
+  --by              the column of the subgroups that get rates of their own
+  --confidence      the probability with which all the limits hold together; 0.95 by default
+  --num_predictors  how many predictors or requirements you compare on these examples
+  --task, --max_error, --classes, --independent, --ignore, --header, --decimal, --separator, --date_order
+                    as the fields of data in docs/reference/config.md
+
+Example:
+  pacbayes certify --workdir=runs/model --input=held_out.csv --label=status --score=risk --positive=sick \\
+      --at_least=sensitivity=0.9""",
     "report": """\
 Writes tables, plots and a page for a reviewer, of a run or a sweep.
 
@@ -89,15 +117,16 @@ Example:
     "export": f"""\
 Writes the certified fixed network as an ONNX file, with its classes and its statement.
 
-Usage: pacbayes export --workdir=DIR --output=FILE.onnx [--config=CONFIG]
+Usage: pacbayes export --workdir=DIR --output=FILE.onnx [--config=CONFIG] [--encoded]
 
 {_SUPPLIED}
   --output          the file to write
+  --encoded         a table's file takes one array of encoded rows, for a runtime that has no strings
 
-The file takes a batch of inputs as they were given, such as uint8 images, and gives logits. A table's
-encoding is in its metadata: see docs/guides/export.md. It is written only if it makes the certified errors
-on the bound examples, so the run's data must be at hand. It needs the export extra.
-With an encoder, the file holds the head alone, and takes the encoder's features.
+The file takes a batch of inputs as they were given, such as uint8 images or a table's raw columns, and
+gives logits. A certified threshold is built in: see docs/guides/export.md. It is written only if it makes the
+certified errors on the bound examples, so the run's data must be at hand.
+It needs the export extra. With an encoder, the file holds the head alone, and takes the encoder's features.
 
 Example:
   pacbayes export --workdir=runs/quickstart --output=digits.onnx""",

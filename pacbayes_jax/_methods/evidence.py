@@ -17,6 +17,12 @@ class Measure(NamedTuple):
     name: str = ""
     scale: float = 1.0
 
+    @classmethod
+    def of_regression(cls, max_error: float) -> "Measure":
+        return cls(
+            "regression", f"the absolute error in the target's units, clipped at {max_error:.12g}", max_error
+        )
+
     @property
     def has_classes(self) -> bool:
         return self.kind == "classification"
@@ -110,6 +116,10 @@ class Evidence(abc.ABC):
     @abc.abstractmethod
     def statements(self, sample: Sample) -> list[Statement]:
         """Returns the bounds in words. A sweep ranks its runs by the first."""
+
+    def rates_of_predictor(self) -> Any:
+        """Returns the `RatesEvidence` of the predictor that ships, if rates were asked for."""
+        return None
 
     def remarks(self, sample: Sample) -> tuple[str, str]:
         """Returns what a print-out says before the statements, and after them."""

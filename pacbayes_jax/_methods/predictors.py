@@ -16,6 +16,7 @@ from pacbayes_jax._methods.pac_bayes.fixed_network import FixedBound
 from pacbayes_jax._methods.pac_bayes.networks import family_for, network_for
 from pacbayes_jax._methods.pac_bayes.protocol import Stream, stream_key
 from pacbayes_jax._methods.pac_bayes.weights import distribution, fixed_weights
+from pacbayes_jax._methods.rates.rule import Rule, scores_of
 from pacbayes_jax._methods.settings import Settings
 from pacbayes_jax.certificates import Distribution, Network, sample_outputs
 from pacbayes_jax.certificates._network import outputs_of
@@ -67,6 +68,17 @@ class Predictor:
             warn(f"These predictions are NOT CERTIFIED: {reason}.")
         return self.outputs(x, predictor, seed)
 
+    def answers(self, outputs: np.ndarray, predictor: str) -> tuple[np.ndarray, Rule]:
+        """Returns class numbers or predictions. The fixed network answers at its operating point, if any."""
+        rates = self.record.evidence and self.record.evidence.rates_of_predictor()
+        rule = rates.point.rule if rates and self.is_fixed_network(predictor) else Rule()
+        if not self.record.sample.measure.has_classes:
+            return self.in_target_units(outputs), rule
+        return outputs.argmax(axis=1) if rule.kind == "best" else rule.answers(scores_of(outputs, True)), rule
+
+    def is_fixed_network(self, predictor: str) -> bool:
+        return False
+
     def in_target_units(self, outputs: np.ndarray) -> np.ndarray:
         scaling = self.inputs.target_scaling
         return scaling.centre + scaling.spread * outputs.astype(np.float64).ravel() if scaling else outputs
@@ -95,6 +107,10 @@ class NetworkPredictor(Predictor):
             return sample_outputs(key, self.network, self.posterior, x)
         with np.errstate(divide="ignore"):
             return np.log(ensemble_probabilities(key, self.network, self.posterior, x), dtype=np.float64)
+
+    def is_fixed_network(self, predictor: str) -> bool:
+        """A plain run has one network, whatever the predictor is called."""
+        return predictor == "network" or not self.posterior.scale
 
     def variables(self) -> Any:
         for reason in self.doubts:

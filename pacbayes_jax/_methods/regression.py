@@ -25,7 +25,7 @@ class Regression(Task):
     @classmethod
     def clipped_at(cls, max_error: float, spread: float) -> "Regression":
         limit = np.float32(np.clip(max_error / spread * (1 - 1e-6), 1e-30, 1e30))
-        name = f"the absolute error in the target's units, clipped at {max_error:.12g}"
+        name = Measure.of_regression(max_error).name
         return cls(
             Partial(_clipped_error, limit), Partial(_leaky_error, limit), name, max_error, float(limit)
         )

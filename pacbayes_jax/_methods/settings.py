@@ -32,6 +32,11 @@ def _is_separator(text: str) -> bool:
     return bool(re.fullmatch(r"tabs?|space|[\t !#-/:-@[-`{-~]", text))
 
 
+def _is_rank(text: str) -> bool:
+    rates = "error|sensitivity|specificity|precision|npv|answered|coverage"
+    return bool(re.fullmatch(f"(worst_)?({rates})|width", text))
+
+
 @dataclass(frozen=True)
 class Data(Section):
     prefix = "data."
@@ -41,6 +46,7 @@ class Data(Section):
     max_error: float = setting(0.0, "a number from 1e-30 to 1e+30", lambda value: 1e-30 <= value <= 1e30)
     label: str = _column()
     group: str = _column()
+    by: str = _column()
     classes: tuple[str, ...] = setting((), "a list of classes, with commas between", convert=_class_names)
     text: str = _column()
     ignore: str = setting("", "column names with commas between")
@@ -162,6 +168,7 @@ class Sweeping(Section):
     prefix = "sweep."
     cells: str = setting("", "field names with commas between")
     keep_weights: str = choice("all", ("all", "best"))
+    rank_by: str = setting("", "a rate, such as specificity or worst_sensitivity", _is_rank)
     chunk_runs: int = whole(0, 0)
 
 

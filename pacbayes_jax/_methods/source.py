@@ -51,7 +51,7 @@ class Source:
             scales_targets=scales_targets and data.task == "regression",
         )
         if self.audit or not self.finished:  # A stored run still predicts and exports.
-            independence(splits.signs, self._is_independent, takes_groups)
+            independence(splits.signs, self.is_independent, takes_groups)
         return splits
 
     def encoded(self, splits: Splits) -> Splits:
@@ -69,10 +69,11 @@ class Source:
         data, dataset, classes = self.settings.data, self.dataset, tuple(classes or self.class_names)
         inputs = self.input_format(splits, classes)
         task, notes = task_for(data, inputs), list(splits.notes)
-        assumptions = [*_encoder_assumptions(inputs), *independence((), self._is_independent)]
+        assumptions = [*_encoder_assumptions(inputs), *independence((), self.is_independent)]
         if dataset.is_users and not data.classes and 0 < len(classes) <= dataset.classes:
             assumptions.append(cautions.classes_assumption(dataset.class_names))
             notes += cautions.unseen_classes_warning(dataset.train.y, dataset.groups)
+        assumptions += cautions.subgroups_assumption(dataset)
         parts = {"prior": splits.prior, "bound_set": splits.bound_set, "test": splits.test}
         counts = {
             name: np.bincount(y, minlength=len(classes)).tolist() for name, (_, y) in parts.items() if classes
@@ -86,7 +87,7 @@ class Source:
             notes=tuple(notes),
             assumptions=tuple(assumptions),
             class_counts=counts if classes else None,
-            groups=self._group_counts(splits),
+            groups=self.group_counts(splits),
             inputs=inputs,
         )
         problem = Problem(self.settings, task, dataset, splits, sample, surprises=tuple(notes))
@@ -119,10 +120,10 @@ class Source:
         )
 
     @property
-    def _is_independent(self) -> bool:
+    def is_independent(self) -> bool:
         return self.settings.data.independent or self.dataset.is_independent
 
-    def _group_counts(self, splits: Splits) -> GroupCounts | None:
+    def group_counts(self, splits: Splits) -> GroupCounts | None:
         if splits.groups is None:
             return None
         data, column = self.settings.data, self.dataset.group_column
@@ -131,7 +132,7 @@ class Source:
 
 
 def as_labelled(dataset: Dataset, data: Data) -> Dataset:
-    """Questions classes that look like a quantity, and halves the classes if that is asked for."""
+    """Questions classes that look like a quantity."""
     if (
         dataset.is_users
         and dataset.classes >= DOZENS
@@ -141,6 +142,15 @@ def as_labelled(dataset: Dataset, data: Data) -> Dataset:
         from pacbayes_jax.data._quantities import question_ordered
 
         question_ordered(dataset)
+    return as_asked(dataset, data)
+
+
+def as_asked(dataset: Dataset, data: Data) -> Dataset:
+    """Finds the subgroups and halves the classes, if the settings ask for those."""
+    if data.by:
+        from pacbayes_jax.data._subgroups import with_subgroups
+
+        dataset = with_subgroups(dataset, data.by)
     return dataset.binarised() if data.binary else dataset
 
 

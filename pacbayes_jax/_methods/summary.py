@@ -18,6 +18,7 @@ _PREDICTORS = {
     "prior mean": "the prior's mean network",
     "mean": "the plain network",
     "posterior draw": "a draw from the Gaussian process",
+    "given": "the predictor",
     "own": "the method's predictor",
 }
 _STAGES = {"kernel": "for the kernel", "train": "to train", "certify": "for the bounds"}
@@ -41,7 +42,7 @@ def summary(record: Record, with_time: bool = True) -> str:
     sections += [paragraph(_in_brief(each, sample)) for each in statements[1:]]
     lines = qualifications(statements) if statements else labelled((), sample.notes)
     sections.append("\n".join(map(paragraph, lines)))
-    if with_time:
+    if with_time and record.seconds:
         times = [
             f"{seconds:.1f} s {_STAGES[stage]}" for stage in _STAGES if (seconds := record.seconds.get(stage))
         ]
@@ -51,7 +52,9 @@ def summary(record: Record, with_time: bool = True) -> str:
 
 def _test_error(statement: Statement, sample: Sample) -> str:
     if statement.test_error is None:
-        return "" if sample.test_size else "No examples were kept for testing."
+        return (
+            "" if sample.test_size or statement.predictor == "given" else "No examples were kept for testing."
+        )
     error = sample.measure.estimate(statement.test_error)
     return (
         f"Its error on {sample.test_size:,} test examples is {error}{sample.over_groups}, "

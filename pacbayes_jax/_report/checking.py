@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pacbayes_jax._base.user_code import is_named_code, is_reference
-from pacbayes_jax._runs.config.fields import Fields, Role, paths_playing
+from pacbayes_jax._runs.config.fields import Fields, Role, paths_playing, space_of
 from pacbayes_jax._runs.datasets import how_to_save
 from pacbayes_jax._runs.store.manifest import Entry
 from pacbayes_jax.data._input_format import InputFormat
@@ -46,13 +46,19 @@ def _remarks(entry: Entry) -> list[str]:
         remarks.append("Expect it to fail, since the figures do not pay for their search.")
     if record.weights_fingerprint and not (entry.folder / "weights.npz").exists():
         remarks.append(f"It needs weights.npz, which is missing from the folder of run {entry.id}.")
-    if _has_arrays(config):
+    if space_of(config) == "predictor" and config["data.name"] == "arrays":
+        remarks.append(
+            "The predictor was in Python, so the check starts from the outputs that the folder keeps."
+        )
+    elif _has_arrays(config):
         advice = how_to_save(config["data.group"], record.sample.inputs or InputFormat())
         remarks.append(f"The run's examples came from Python, and the folder does not hold them. {advice}")
     elif config["data.path"]:
         remarks.append(f"It reads {config['data.path']}. If that has moved, add --config.data.path=FILE.")
     else:
         remarks.append("If the data set's files are in a folder of your own, add --config.data.dir=FOLDER.")
+    if (file := config["predictor.file"]) and config["data.name"] != "arrays":
+        remarks.append(f"It runs {file}. If that has moved, add --config.predictor.file=FILE.")
     for path, name in _users_code(config).items():
         if not is_named_code(name):
             remarks.append(
@@ -75,4 +81,4 @@ def _users_code(config: Fields) -> dict[str, str]:
 
 
 def _has_arrays(config: Fields) -> bool:
-    return config["data.name"] == "arrays" and not config["data.path"]
+    return config["data.name"] == "arrays" and not config["data.path"] and space_of(config) != "predictor"

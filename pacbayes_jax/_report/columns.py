@@ -3,14 +3,16 @@
 import dataclasses
 import json
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 from pacbayes_jax._methods.evidence import Record
-from pacbayes_jax._report.spread import spread
+from pacbayes_jax._report.spread import Spread, spread
 from pacbayes_jax._runs.config.fields import Fields, flattened, space_of
 from pacbayes_jax._runs.store import records
 from pacbayes_jax._runs.sweep.kinds import kind_of
 from pacbayes_jax.bounds import Certificate, HoldoutBound
+from pacbayes_jax.bounds._statement import rounded_up
 
 RELEASED_FIGURE = "released procedure (no certificate)"
 
@@ -57,7 +59,18 @@ def of_setting(config: Fields, finished: Sequence[Record], bound: dict[str, Any]
         }
     certificates = [each.certificate for each in found if each.certificate]
     # A plain network is its own fixed network, and an unranked run pays for no search.
-    beside = [each.network.bound for each in found if each.network and kind_of(config).shares_draws]
+    beside = [
+        each.network.bound
+        for each in found
+        if each.network and not each.rates and kind_of(config).shares_draws
+    ]
+    figures = [each.rates.figures for each in found if each.rates]
+    if figures:  # The one that they are ranked by comes first.
+        goal = next(each.rates.goal(config["sweep.rank_by"]) for each in found if each.rates)
+        shown = sorted(
+            figures[0].keys() - {"error"}, key=lambda name: (name != goal, list(figures[0]).index(name))
+        )
+        bound = bound | {name: _limits(name, figures) for name in shown}
     released = [each.as_published.mean_objective for each in found if each.as_published]
     return {
         "steps": config["train.steps"],
@@ -69,6 +82,15 @@ def of_setting(config: Fields, finished: Sequence[Record], bound: dict[str, Any]
         "empirical risk": spread([each.empirical_risk for each in certificates], scale=scale),
         "KL": spread([each.kl for each in certificates])._replace(digits=1),
     }
+
+
+def _limits(name: str, figures: Sequence[dict[str, float]]) -> Spread:
+    """Rounds each replicate's limit against us, as a table would not for a lower one."""
+    values = [each[name] for each in figures if name in each]
+    if name in ("worst_error", "width"):
+        return spread(values, is_bound=True)
+    found = spread(values)
+    return found._replace(mean=float(1 - rounded_up(float(1 - Decimal(repr(found.mean))))))
 
 
 def of_run(config: Fields, record: Record | None) -> dict[str, Any]:
@@ -91,4 +113,10 @@ def of_run(config: Fields, record: Record | None) -> dict[str, Any]:
         "network.per_class": per_class and json.dumps(per_class),
         "diverged_at": flat.get("diverged.step"),
     }
+    if rates := record and record.evidence and record.evidence.rates_of_predictor():
+        found = {path: None if path.startswith("network.") else each for path, each in found.items()}
+        found |= {
+            "threshold": rates.point.rule.threshold,
+            "is_met": not rates.point.shortfall,
+        } | rates.figures
     return {name: stated.get(name) for name in _OF_A_BOUND} | found

@@ -5,7 +5,6 @@ import io
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib import colors, image
 
 MOST_PIXELS = 100
 _LISTED_MISTAKES = 10
@@ -15,6 +14,8 @@ Counts = Mapping[str, Mapping[str, int]]  # Rows by their true class, and then b
 
 def png(classes: Sequence[str], counts: Counts) -> bytes:
     """Gives a pixel to each cell, or to each block of neighbours if the classes are too many."""
+    from matplotlib import colors, image  # Slow to import.
+
     side = min(len(classes), MOST_PIXELS)
     pixel = {name: index * side // len(classes) for index, name in enumerate(classes)}
     grid = np.zeros((side, side))

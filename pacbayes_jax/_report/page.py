@@ -18,10 +18,13 @@ import jinja2
 from markupsafe import Markup, escape
 
 from pacbayes_jax._methods.evidence import Measure, Sample
+from pacbayes_jax._methods.pac_bayes.fixed_network import FixedBound
 from pacbayes_jax._methods.pac_bayes.statements import positive_and_negative, recall_of
-from pacbayes_jax._report import checking, confusion, notes, tables
+from pacbayes_jax._methods.rates.words import Line, lines_of, rule_in_words
+from pacbayes_jax._report import checking, confusion, notes, papers, tables
 from pacbayes_jax._runs.config import identity
 from pacbayes_jax._runs.config.fields import DEFAULTS, Fields, field_of, space_of
+from pacbayes_jax._runs.store.folder import RunFolder
 from pacbayes_jax._runs.store.manifest import Entry
 from pacbayes_jax._runs.sweep.correction import in_pool
 from pacbayes_jax._runs.sweep.kinds import winner_lists
@@ -57,7 +60,7 @@ def html(workdir: Path, pools: Sequence[Pool], curves_png: bytes | None = None) 
         stated=[each for _, entry in in_full if entry.record for each in entry.record.statements],
         how_to_read=notes.how_to_read([pool for pool, _ in winners]),
         winners_notes=notes.of_runs((pool, run) for pool, _ in winners for run in pool.winner()).values(),
-        compared=tables.beside_paper(pools),
+        compared=tables.beside_paper(pools) if any(papers.nearest(each.fields) for each in entries) else [],
         papers_notes=notes.of_papers(pools),
         curves_png=curves_png,
         check=checking.instructions(workdir, [entry for _, entry in winners], is_finished),
@@ -90,6 +93,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "commas": lambda value: f"{value:,.0f}" if value == round(value) else f"{value:,.2f}",
         "or_blank": lambda value: "" if value is None else str(value),
+        "zip": zip,
         "nats": "{:,.1f}".format,
         "data_url": lambda png: Markup(f"data:image/png;base64,{base64.b64encode(png).decode()}"),
     }
@@ -102,6 +106,7 @@ def _environment() -> jinja2.Environment:
         space_of,
     ]
     functions += [identity.describe, identity.varying, values_tried, changed_settings]
+    functions += [lines_of, network_lines, rule_in_words, exported_files]
     functions += [math.expm1, estimate, parts_of_bound, rows_in_parts, rows_of_classes]
     environment.globals |= {function.__name__: function for function in functions}
     environment.globals |= {"confusion": confusion, "ADAPTIVE_NOTE": ADAPTIVE_NOTE}
@@ -114,6 +119,23 @@ def _as_text(value: Any) -> Any:
     if not isinstance(value, str) or isinstance(value, Markup):
         return value
     return Markup(_RIGHT_TO_LEFT_WORDS.sub(r"<bdi>\g<0></bdi>", str(escape(value))))
+
+
+def exported_files(entry: Entry) -> dict[str, str]:
+    return {name: str(digest) for name, digest in RunFolder(entry.folder).exports().items()}
+
+
+def network_lines(network: FixedBound, sample: Sample) -> list[Line]:
+    """Returns a fixed network's error and, if two classes have bounds, its sensitivity and specificity."""
+    measure, classes = sample.measure, network.per_class or {}
+    meaning = "the share that it gets wrong" if measure.has_classes else f"the mean of {measure.name}"
+    measured = estimate(network.errors / network.n, measure)
+    lines = [Line("error", "at most", measure.limit(network.bound), meaning, measured, network.n, False)]
+    for title, name in zip(("sensitivity", "specificity"), positive_and_negative(classes), strict=False):
+        bound, errors, n, _ = classes[name]
+        limit, measured = f"{1 - rounded_up(bound):.2%}", f"{1 - errors / n:.2%}" if n else "none"
+        lines.append(Line(title, "at least", limit, recall_of(name, bool(sample.groups)), measured, n, False))
+    return lines if len(classes) == 2 else lines[:1]
 
 
 def estimate(error: float | None, measure: Measure) -> str:
@@ -142,7 +164,8 @@ def changed_settings(config: Fields) -> list[tuple[str, Any, Any]]:
     return [
         (path, value, DEFAULTS.get(path, ""))
         for path, value in sorted(identity.given_fields(config).items())
-        if field_of(path).space in ("", space_of(config)) and path != "code"
+        if (field_of(path).space in ("", space_of(config)) or space_of(config) == "predictor")
+        and path != "code"
     ]
 
 

@@ -74,7 +74,9 @@ def _winner(pool: Pool) -> str:
     setting = describe(
         entry.fields, dict.fromkeys([*pool.labels, *varying([run.fields for run in pool.entries])])
     )
-    heading = f"Best by {ranked_by.name}: run {entry.id}" + (f" ({setting})" if setting else "")
+    rates = record.evidence and record.evidence.rates_of_predictor()
+    goal = f"the limit on {rates.goal(entry.fields['sweep.rank_by'])}" if rates else ranked_by.name
+    heading = f"Best by {goal}: run {entry.id}" + (f" ({setting})" if setting else "")
     if len(replicates) > 1:
         heading += f", the first of {len(replicates)} replicates. result.json has each one's bound"
     corrected, alone = (

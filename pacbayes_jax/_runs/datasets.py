@@ -6,7 +6,7 @@ from pathlib import Path
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._methods.evidence import Sample
 from pacbayes_jax._methods.settings import Data, Settings
-from pacbayes_jax._methods.source import as_labelled
+from pacbayes_jax._methods.source import as_asked, as_labelled
 from pacbayes_jax.data import _catalogue as catalogue
 from pacbayes_jax.data._array_files import holds_arrays, read_arrays
 from pacbayes_jax.data._dataset import UNNAMED, Dataset
@@ -26,7 +26,7 @@ def load_dataset(settings: Settings) -> Dataset:
     if data.path and (data.name == "images" or Path(data.path).is_dir()):
         return as_labelled(_picture_folder(settings), data)
     if data.path:
-        return as_labelled(catalogue.load_file(Path(data.path), _reading(settings)), data)
+        return as_labelled(catalogue.load_file(Path(data.path), reading_of(settings)), data)
     if data.group and data.name not in ("table", "images"):
         raise InputError(f"{data.name} has no column of groups. Remove data.group, which is for data.path.")
     if data.classes:
@@ -80,7 +80,7 @@ def how_to_save(group: str, inputs: InputFormat) -> str:
     return f"Save them with numpy.savez(FILE, {x}, {y}{groups}), and add --config.data.path=FILE."
 
 
-def _reading(settings: Settings) -> Reading:
+def reading_of(settings: Settings) -> Reading:
     fields = {name: getattr(settings.data, name) for name in Reading._fields if hasattr(settings.data, name)}
     return Reading(**fields, has_text=settings.encoder.is_used)
 
@@ -100,14 +100,14 @@ def _picture_folder(settings: Settings) -> Dataset:
                 f"data.{name} names a column, but {path} is a folder, whose subfolders give the classes. "
                 "Remove it, or name a table's file."
             )
-    return read_folder(path, _reading(settings), settings.runtime.progress, data.white)
+    return read_folder(path, reading_of(settings), settings.runtime.progress, data.white)
 
 
 def _saved_frame(settings: Settings, sample: Sample, advice: str) -> Dataset:
     data, dataset = settings.data, None
     assert sample.inputs
-    for dataset in saved_frames.readings(Path(data.path), sample.inputs, _reading(settings)):
-        dataset = dataset.binarised() if data.binary else dataset
+    for dataset in saved_frames.readings(Path(data.path), sample.inputs, reading_of(settings)):
+        dataset = as_asked(dataset, data)
         if dataset.fingerprint() == sample.fingerprint:
             break
     if dataset is None:

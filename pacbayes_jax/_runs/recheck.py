@@ -7,13 +7,16 @@ import numpy as np
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._methods.audit import OTHER_PROCESSOR, Audit, are_close
 from pacbayes_jax._methods.evidence import Record, Search
+from pacbayes_jax._methods.given.examples import from_arrays
 from pacbayes_jax._methods.interface import PREPROCESSING, Arrays, arrays_fingerprint, methods_own, under
 from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax._methods.source import Source
 from pacbayes_jax._runs.config.fields import space_of
 from pacbayes_jax._runs.datasets import dataset_of_run
+from pacbayes_jax._runs.given import scored_in_file
 from pacbayes_jax._runs.store import records
 from pacbayes_jax._runs.store.stored import StoredRun
+from pacbayes_jax.data._dataset import Dataset
 
 # What a DataFrame knows and its file may not, and what only guides `predict`.
 _UNCOMPARED = {"names", "labels_are_text", "separator", "unknown"}
@@ -25,7 +28,7 @@ def rechecked(run: StoredRun, audit: Audit) -> Record:
     if not (record.evidence and any(each.deltas for each in record.statements)):
         states = "only an estimate" if record.statements else "no certificate"
         raise InputError(f"The run in {run.folder.path} states {states}, so there is nothing to verify.")
-    dataset = dataset_of_run(settings, record.sample)
+    dataset = _scored(run) if space == "predictor" else dataset_of_run(settings, record.sample)
     arrays = run.folder.read_weights() if record.weights_fingerprint or space == "weights" else {}
     audit.require(dataset.fingerprint() == record.sample.fingerprint, "The data are not those of the run.")
     audit.passed.append("The data have the run's fingerprint.")
@@ -37,7 +40,7 @@ def rechecked(run: StoredRun, audit: Audit) -> Record:
         Source(settings, dataset, record, audit, run.supplied.get("model.pretrained", False))
     )
     audit.require_equal(record.sample.measure, problem.sample.measure, "task")
-    if arrays:
+    if arrays and space != "predictor":  # A given predictor's examples are not split.
         _check_splits(problem, arrays)
     _check_description(problem, run)
 
@@ -52,6 +55,13 @@ def rechecked(run: StoredRun, audit: Audit) -> Record:
     return dataclasses.replace(
         record, sample=record.sample.qualified(problem.sample.assumptions, problem.sample.notes)
     )
+
+
+def _scored(run: StoredRun) -> Dataset:
+    """A predictor in Python is not at hand, so its stored outputs stand for it."""
+    if run.config["data.name"] == "arrays":
+        return from_arrays(run.folder.read_weights(), run.record)
+    return scored_in_file(run.settings())
 
 
 def _check_splits(problem: Problem, arrays: Arrays) -> None:

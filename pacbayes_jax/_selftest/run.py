@@ -6,9 +6,10 @@ import time
 import traceback
 from collections.abc import Callable
 
-from pacbayes_jax._base.devices import check_devices, device_name, this_machine
+from pacbayes_jax._base.devices import check_devices, device_name
 from pacbayes_jax._base.errors import RunError
 from pacbayes_jax._base.libraries import versions
+from pacbayes_jax._base.machine import this_machine
 from pacbayes_jax._selftest import checks, speed
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import optax
 
-from pacbayes_jax._base.devices import this_machine
+from pacbayes_jax._base.machine import this_machine
 from pacbayes_jax._methods.pac_bayes import capacity, protocol
 from pacbayes_jax._methods.pac_bayes.method import PacBayes
 from pacbayes_jax._methods.settings import Data, Settings

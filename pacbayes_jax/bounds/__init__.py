@@ -10,19 +10,20 @@ from pacbayes_jax.bounds._inequalities import (
     RiskEstimate,
     holdout_bound,
     kl_inverse,
-    occam_bound,
     pac_bayes_bound,
 )
 from pacbayes_jax.bounds._statement import Statement
 
 if _TYPE_CHECKING:
-    from pacbayes_jax.bounds._alternatives import catoni_bound, split_kl_bound, tandem_bound
+    from pacbayes_jax.bounds._alternatives import catoni_bound, occam_bound, split_kl_bound, tandem_bound
+    from pacbayes_jax.bounds._betting import betting_limit
 
 __all__ = [
     "Certificate",
     "HoldoutBound",
     "RiskEstimate",
     "Statement",
+    "betting_limit",
     "catoni_bound",
     "gaussian_kl",
     "holdout_bound",
@@ -34,6 +35,9 @@ __all__ = [
     "tandem_bound",
 ]
 
-# No run uses these three.
-_ALTERNATIVES = dict.fromkeys(("catoni_bound", "split_kl_bound", "tandem_bound"), "._alternatives")
+# Most runs use none of these.
+_ALTERNATIVES = dict.fromkeys(
+    ("catoni_bound", "occam_bound", "split_kl_bound", "tandem_bound"), "._alternatives"
+)
+_ALTERNATIVES["betting_limit"] = "._betting"
 __getattr__, __dir__ = _imported_on_use(__name__, dict.fromkeys(__all__, ".") | _ALTERNATIVES)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from pacbayes_jax.bounds._inequalities import pac_bayes_bound
+from pacbayes_jax.bounds._inequalities import level_nats, mean_limit, pac_bayes_bound
 
 _MARGIN = 1e-14
 
@@ -72,3 +72,20 @@ def tandem_bound(tandem_risk: float, kl: float, n: int, *, delta: float, num_pri
         An upper limit on the error of the whole posterior's vote, which a vote of a few draws only estimates.
     """
     return min(1.0, 4 * pac_bayes_bound(tandem_risk, 2 * kl, n, delta=delta, num_priors=num_priors))
+
+
+def occam_bound(errors: float, n: int, bits: float, *, delta: float) -> float:
+    """Computes Occam's bound, klinv(errors / n, (bits ln 2 + ln(1 / delta)) / n), for a compressed predictor.
+
+    Args:
+        errors: The sum of the predictor's losses, each in [0, 1], on the examples. It may have learnt them.
+        n: The number of independent examples.
+        bits: The length of the predictor's description, in a prefix code that was fixed without them.
+        delta: The chance that the bound fails.
+
+    Returns:
+        An upper limit on the mean loss on new examples, rounded up.
+    """
+    if not 0 <= bits < math.inf:
+        raise ValueError(f"a description cannot have {bits} bits")
+    return mean_limit(errors, n, bits * math.log(2) + level_nats(delta))

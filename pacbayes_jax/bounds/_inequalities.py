@@ -48,11 +48,11 @@ class RiskEstimate:
 
     def upper(self, delta: float) -> float:
         """Returns a limit that falls below the network's mean loss with a chance of at most `delta`."""
-        return _upper_limit(self.mean, self.variance, self.terms, _nats(delta), 2)
+        return _upper_limit(self.mean, self.variance, self.terms, level_nats(delta), 2)
 
     def lower(self, delta: float) -> float:
         """Returns a limit that exceeds the network's mean loss with a chance of at most `delta`."""
-        return 1 - _upper_limit(1 - self.mean, self.variance, self.terms, _nats(delta), 2)
+        return 1 - _upper_limit(1 - self.mean, self.variance, self.terms, level_nats(delta), 2)
 
 
 @dataclass(frozen=True)
@@ -158,24 +158,9 @@ def holdout_bound(errors: int, n: int, *, delta: float, num_priors: int = 1) -> 
 
 def grouped_holdout_bound(errors: float, n: int, *, delta: float, num_priors: int = 1) -> HoldoutBound:
     """Returns klinv(errors / n, ln(J / delta) / n), which holds for losses anywhere in [0, 1]."""
-    return HoldoutBound(_limit(errors, n, math.log(num_priors) + _nats(delta)), errors, n, delta, num_priors)
-
-
-def occam_bound(errors: float, n: int, bits: float, *, delta: float) -> float:
-    """Computes Occam's bound, klinv(errors / n, (bits ln 2 + ln(1 / delta)) / n), for a compressed predictor.
-
-    Args:
-        errors: The sum of the predictor's losses, each in [0, 1], on the examples. It may have learnt them.
-        n: The number of independent examples.
-        bits: The length of the predictor's description, in a prefix code that was fixed without them.
-        delta: The chance that the bound fails.
-
-    Returns:
-        An upper limit on the mean loss on new examples, rounded up.
-    """
-    if not 0 <= bits < math.inf:
-        raise ValueError(f"a description cannot have {bits} bits")
-    return _limit(errors, n, bits * math.log(2) + _nats(delta))
+    return HoldoutBound(
+        mean_limit(errors, n, math.log(num_priors) + level_nats(delta)), errors, n, delta, num_priors
+    )
 
 
 def draw_bound(errors: float, n: int, nats: float, *, delta: float, num_priors: int = 1) -> float:
@@ -183,10 +168,10 @@ def draw_bound(errors: float, n: int, nats: float, *, delta: float, num_priors: 
     if not math.isfinite(nats):
         raise ValueError(f"a draw's log-ratio must be finite, got {nats}")
     confidence = confidence_nats(n, delta, num_priors)
-    return _limit(errors, n, max(0.0, nats + confidence + 1e-14 * (abs(nats) + confidence)))
+    return mean_limit(errors, n, max(0.0, nats + confidence + 1e-14 * (abs(nats) + confidence)))
 
 
-def _limit(errors: float, n: int, nats: float) -> float:
+def mean_limit(errors: float, n: int, nats: float) -> float:
     if not 0 <= errors <= n:
         raise ValueError(f"there cannot be {errors} errors in {n}")
     return kl_inverse(min(1.0, errors / n * _ROUND_UP), nats / n * _ROUND_UP)
@@ -241,7 +226,7 @@ def confidence_nats(n: int, delta: float, num_priors: int) -> float:
     """Returns ln(2 sqrt(n) J / delta), which is what the bound adds to the KL."""
     if min(n, num_priors) < 1:
         raise ValueError(f"a bound needs an example and a prior, got {n} and {num_priors}")
-    return math.log(2 * math.sqrt(n)) + math.log(num_priors) + _nats(delta)
+    return math.log(2 * math.sqrt(n)) + math.log(num_priors) + level_nats(delta)
 
 
 def certificate_of(estimate: RiskEstimate, kl: float, n: int, **levels: Any) -> Certificate:
@@ -279,7 +264,7 @@ def check_levels(delta: float, delta_mc: float, num_priors: int, num_candidates:
 def _bounded(stated: Certificate) -> Certificate:
     """Computes the Monte Carlo limit and the bound from the other fields."""
     check_levels(stated.delta, stated.delta_mc, stated.num_priors, stated.num_candidates)
-    nats = math.log(stated.num_candidates) + _nats(stated.delta_mc)
+    nats = math.log(stated.num_candidates) + level_nats(stated.delta_mc)
     upper = _upper_limit(stated.empirical_risk, stated.mc_variance, stated.mc_terms, nats, stated.mc_limits)
     bound = pac_bayes_bound(upper, stated.kl, stated.n, delta=stated.delta, num_priors=stated.num_priors)
     return replace(stated, bound=bound, empirical_risk_upper=upper)
@@ -302,7 +287,7 @@ def _upper_limit(risk: float, variance: float | None, terms: int, nats: float, l
     return min(hoeffding, (mean + slack) * _ROUND_UP)
 
 
-def _nats(delta: float) -> float:
+def level_nats(delta: float) -> float:
     if not 0 < delta < 1:
         raise ValueError(f"a level must lie between 0 and 1, got {delta}")
     return -math.log(delta)

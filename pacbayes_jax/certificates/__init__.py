@@ -1,10 +1,15 @@
 """Distributions over weights, losses, and the Monte Carlo step that makes a certificate of them."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from pacbayes_jax._base.lazy import imported_on_use as _imported_on_use
 from pacbayes_jax.certificates._distributions import GAUSSIAN, LAPLACE, Distribution, NoiseFamily
 from pacbayes_jax.certificates._losses import Loss, clipped_absolute_error, zero_one
 from pacbayes_jax.certificates._monte_carlo import certify, estimate_risk
 from pacbayes_jax.certificates._network import Network
-from pacbayes_jax.certificates._predictors import sample_outputs
+
+if _TYPE_CHECKING:
+    from pacbayes_jax.certificates._predictors import sample_outputs
 
 __all__ = [
     "GAUSSIAN",
@@ -19,3 +24,7 @@ __all__ = [
     "sample_outputs",
     "zero_one",
 ]
+
+__getattr__, __dir__ = _imported_on_use(
+    __name__, dict.fromkeys(__all__, ".") | {"sample_outputs": "._predictors"}
+)

@@ -47,9 +47,8 @@ def read_npz(path: Path, reading: Reading) -> Dataset:
     reading = reading._replace(label=reading.label or "y")
     roles = reading.roles(list(arrays))
     [label], others = having("label", roles), having("input", roles)
-    if reading.encode and _are_columns(arrays):
-        columns, lines = tuple(map(as_text, arrays.values())), np.arange(len(arrays[label]))
-        return user_table.labelled(Cells(tuple(arrays), columns, lines, str(path), "Row"), reading)
+    if reading.encode and are_columns(arrays):
+        return user_table.labelled(cells_of_arrays(arrays, path), reading)
     is_dictionary = len(others) > 1 and reading.targets is Targets.ARRAYS
     if (len(others) != 1 and not is_dictionary) or reading.categorical:
         raise InputError(
@@ -71,7 +70,7 @@ def read_npz(path: Path, reading: Reading) -> Dataset:
 def examples_in(path: Path, by_column: bool) -> Any:
     """Returns a file's new examples: one array, or with `by_column` perhaps a DataFrame of its arrays."""
     arrays = read_arrays(path)
-    if by_column and _are_columns(arrays) and list(arrays) != ["x"]:
+    if by_column and are_columns(arrays) and list(arrays) != ["x"]:
         import pandas as pd  # Slow to import.
 
         return pd.DataFrame(arrays)
@@ -84,6 +83,11 @@ def examples_in(path: Path, by_column: bool) -> Any:
     return arrays[found[0]]
 
 
-def _are_columns(arrays: dict[str, np.ndarray]) -> bool:
+def cells_of_arrays(arrays: dict[str, np.ndarray], source: object) -> Cells:
+    columns = tuple(map(as_text, arrays.values()))
+    return Cells(tuple(arrays), columns, np.arange(len(columns[0])), str(source), "Row")
+
+
+def are_columns(arrays: dict[str, np.ndarray]) -> bool:
     shapes = {array.shape for array in arrays.values()}
     return len(shapes) == 1 and len(shapes.pop()) == 1

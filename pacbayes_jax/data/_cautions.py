@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pacbayes_jax.data._dataset import Table
+from pacbayes_jax.data._dataset import Dataset, Table
 from pacbayes_jax.data._texts import listed
 
 
@@ -15,6 +15,13 @@ def classes_assumption(names: Sequence[str]) -> str:
         f"The list of classes was read from the data, so the bound covers only examples of {which}. To cover "
         "others, declare the classes in advance."
     )
+
+
+def subgroups_assumption(dataset: Dataset) -> list[str]:
+    """Independent rows need none, since their limits hold whichever subgroups occur."""
+    if dataset.groups is None or not dataset.subgroups:
+        return []
+    return [f"The {len(dataset.subgroups.names):,} subgroups that occur in the data are all that there are."]
 
 
 def unseen_classes_warning(labels: np.ndarray, groups: np.ndarray | None = None) -> list[str]:

@@ -73,6 +73,14 @@ class Grouping(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+class Subgroups(NamedTuple):
+    """Each row's subgroup, as its place among the `names`."""
+
+    column: str
+    names: tuple[str, ...]
+    numbers: np.ndarray
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Examples in their original order. `classes` counts the listed classes, and is 0 for other targets."""
@@ -88,6 +96,7 @@ class Dataset:
     names: list[str] | None = None  # The column names of a DataFrame.
     groups: np.ndarray | None = None  # Of each training row, numbered from 0 in the order of first rows.
     group_column: str = ""
+    subgroups: Subgroups | None = None
     unread: dict[str, pa.Array] = field(default_factory=dict)  # Ignored columns may still show dependence.
     is_independent: bool = False  # A shipped set's own word that its repeats are honest.
     encoded_for_gaps: bool = False  # Whether nothing but its missing values made a DataFrame a table.
@@ -140,6 +149,8 @@ class Dataset:
                 digest.update(array.tobytes())
         if self.groups is not None:
             digest.update(b"groups" + self.groups.astype("<i4").tobytes())
+        if self.subgroups:
+            digest.update(b"subgroups" + self.subgroups.numbers.astype("<i4").tobytes())
         return f"sha256:{digest.hexdigest()}"
 
 

@@ -110,7 +110,7 @@ def _plain_numbers(path: Path, inputs: InputFormat) -> np.ndarray:
         raise InputError(f"This run takes arrays of shape {inputs.shape}. Give a .npz, a .npy or images.")
     unscaled = {"mean": np.zeros(inputs.shape), "spread": np.ones(inputs.shape)}
     cells, transform = new_rows(path, str(path), Transform.stored(inputs, unscaled), inputs)
-    numbers = transform.numbers(cells)
+    numbers = transform.raw(cells)[0]
     if len(missing := np.argwhere(np.isnan(numbers))):
         raise InputError(
             f"Example {missing[0, 0]} of {path} lacks input {missing[0, 1]}, counting both from 0, and this "

@@ -102,13 +102,13 @@ class Transform:
         fitted = {"mean": self.mean, "spread": self.spread, **limit, **vocabularies}
         return fitted if self.numeric or self.categorical else {}
 
-    def numbers(self, rows: Cells) -> np.ndarray:
-        """Returns the columns of numbers as they are, with NaN where one is missing."""
-        return _typed(rows, self.columns, self.text)[0]
+    def raw(self, rows: Table | Cells) -> tuple[np.ndarray, list[pa.Array]]:
+        """Returns the numbers as they are, with NaN where one is missing, and the columns of categories."""
+        return _typed(rows, self.columns, self.text)
 
     def encode(self, rows: Table | Cells) -> EncodedRows:
         """The columns of `rows` must be this transform's, in its order."""
-        numbers, categories = _typed(rows, self.columns, self.text)
+        numbers, categories = self.raw(rows)
         widths = [len(self.mean), *map(len, self.vocabularies)]
         x, limit = np.zeros((len(numbers), sum(widths)), np.float32), self.limit or np.inf
         standardised = (numbers - self.mean) / self.spread
@@ -118,7 +118,7 @@ class Transform:
         for column, texts, vocabulary, start in zip(
             self.categorical, categories, self.vocabularies, np.cumsum(widths), strict=False
         ):
-            places = self._places(texts, vocabulary.tolist())
+            places = self.places(texts, vocabulary.tolist())
             x[np.flatnonzero(places >= 0), start + places[places >= 0]] = 1
             unknown[column.name] = count = int(np.count_nonzero(places < 0))
             if count:
@@ -134,7 +134,7 @@ class Transform:
         found = by_value(lambda text: frames.plain(text).replace("\r\n", "\n"), texts)
         return EncodedRows(x, found, unknown, notes)
 
-    def _places(self, texts: pa.Array, vocabulary: list[str]) -> np.ndarray:
+    def places(self, texts: pa.Array, vocabulary: list[str]) -> np.ndarray:
         """Finds each text in the vocabulary, or else the one entry that has the same value. -1 is neither."""
         places = as_numpy(pc.index_in(texts, pa.array(vocabulary, pa.string())).fill_null(-1)).copy()
         if (places < 0).any() and not self.is_literal:

@@ -51,7 +51,7 @@ def from_examples(
             "with one label for each example, not a one-hot row."
         )
     refuse_few(source, len(y))
-    labels, names = _targets(widened(y) if y.dtype.kind == "V" else y, source, classes, targets)
+    labels, names = targets_of(widened(y) if y.dtype.kind == "V" else y, source, classes, targets)
     if isinstance(x, np.ndarray) and encode and x.ndim <= 2:  # In a table, NaN is a missing value.
         x = Table(checked_numbers(x, source, allows_nan=True).astype(np.float64), np.empty((len(x), 0), str))
     elif isinstance(x, np.ndarray):
@@ -60,7 +60,7 @@ def from_examples(
     return Dataset(Labelled(x, labels), None, len(names), (), names, is_users=True, labels_are_text=are_text)
 
 
-def _targets(
+def targets_of(
     y: np.ndarray, source: str, classes: Sequence[str], targets: Targets
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     if targets is Targets.ARRAYS:

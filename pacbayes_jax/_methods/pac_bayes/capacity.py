@@ -6,7 +6,7 @@ import resource
 
 import jax
 
-from pacbayes_jax._base.devices import Machine
+from pacbayes_jax._base.machine import Machine
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
 from pacbayes_jax.certificates import Network
 from pacbayes_jax.certificates._network import example_like

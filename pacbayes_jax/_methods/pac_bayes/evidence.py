@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pacbayes_jax._methods.evidence import Evidence, Sample, Search
 from pacbayes_jax._methods.pac_bayes.fixed_network import FixedBound, holdout_limit
 from pacbayes_jax.bounds._inequalities import Certificate, HoldoutBound, after_search
 from pacbayes_jax.bounds._statement import Statement
+
+if TYPE_CHECKING:
+    from pacbayes_jax._methods.rates.evidence import RatesEvidence
 
 
 class TestErrors(NamedTuple):
@@ -38,6 +41,7 @@ class NetworkEvidence(Evidence):
     initialisation: str = "own"
     kl_checked: bool = True
     prior_scales: Mapping[str, float] | None = None
+    rates: "RatesEvidence | None" = None
 
     @property
     def search(self) -> Search:
@@ -56,7 +60,11 @@ class NetworkEvidence(Evidence):
             holdout=holdout
             and holdout_limit(holdout.errors, holdout.n, sample, holdout.delta, search.num_priors),
             network=self.network and self.network.paying_for(search, sample),
+            rates=self.rates and self.rates.paying_for(search, sample),
         )
+
+    def rates_of_predictor(self) -> "RatesEvidence | None":
+        return self.rates
 
     def statements(self, sample: Sample) -> list[Statement]:
         from pacbayes_jax._methods.pac_bayes.statements import statements_of  # Not until they are shown.

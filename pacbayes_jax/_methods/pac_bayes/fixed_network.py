@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pacbayes_jax._methods.evidence import Sample, Search
-from pacbayes_jax.bounds._draw_plans import Choice, log_choices
 from pacbayes_jax.bounds._inequalities import HoldoutBound, draw_bound, grouped_holdout_bound, holdout_bound
+
+if TYPE_CHECKING:
+    from pacbayes_jax.bounds._draw_plans import Choice
 
 
 class ClassBound(NamedTuple):
@@ -35,7 +37,7 @@ class FixedBound:
     num_candidates: int = 1
     log_ratio: float | None = None
     log_choices: float | None = None
-    draw: Choice | None = None
+    draw: "Choice | None" = None
     per_class: Mapping[str, ClassBound] | None = None
     test_error: float | None = None
     confusion: Mapping[str, Mapping[str, Mapping[str, int]]] | None = None
@@ -61,6 +63,8 @@ class FixedBound:
         search = search._replace(num_priors=search.num_priors * self.scale_choices)
         shares, scale, choices = search.num_priors * len(self.tallies), sample.measure.scale, None
         if self.method == "draw":
+            from pacbayes_jax.bounds._draw_plans import log_choices
+
             assert self.draw
             choices = log_choices(self.draw.plan, search.num_candidates)
 

@@ -22,7 +22,6 @@ from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._monte_carlo import term_size
 from pacbayes_jax.certificates._network import losses_of, outputs_of, past_backbone
-from pacbayes_jax.certificates._predictors import ensemble_probabilities
 from pacbayes_jax.training._driver import Trained
 
 TEST_PREDICTIONS = 50_000
@@ -39,6 +38,11 @@ def measured(problem: NetworkProblem, trained: Trained, shows_progress: bool, ca
 
         (published, moved), certificate = reported(trained, certificate), None
     fixed, holdout, network = _fixed_network(problem, trained, shows_progress)
+    rates, outputs = None, Weights()
+    if problem.asks_rates:
+        from pacbayes_jax._methods.pac_bayes.network_rates import measured_rates
+
+        rates, outputs = measured_rates(problem, fixed)
     seconds = {"train": trained.seconds, "certify": time.monotonic() - started}
     code = None
     if problem.network.trace or method.has_own_kl:
@@ -55,8 +59,11 @@ def measured(problem: NetworkProblem, trained: Trained, shows_progress: bool, ca
         problem.network.initialisation,
         kl_checked=not method.has_own_kl,
         prior_scales=learnt_scales(problem, trained.stage.run.prior),
+        rates=rates,
     )
-    return Outcome(evidence, laid_out(trained.stage.run.prior, trained.weights, fixed, moved), seconds)
+    return Outcome(
+        evidence, laid_out(trained.stage.run.prior, trained.weights, fixed, moved) | outputs, seconds
+    )
 
 
 def tallies(
@@ -97,6 +104,8 @@ def test_errors(problem: NetworkProblem, weights: Distribution) -> TestErrors:
     key, groups, loss = problem.stream(Stream.TEST), problem.splits.test_groups, problem.task.loss
     estimate = certificates.estimate_risk(key, network, weights, x, y, groups=groups, loss=loss, terms=terms)
     if sample.measure.has_classes:
+        from pacbayes_jax.certificates._predictors import ensemble_probabilities
+
         votes = ensemble_probabilities(problem.stream(Stream.ENSEMBLE), network, weights, x)
         errors = errors._replace(ensemble=problem.test_error(problem.task.losses(votes, y)))
     return errors._replace(stochastic=sample.measure.scale * estimate.mean)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import jax
 
-from pacbayes_jax._base.devices import device_name, this_machine
+from pacbayes_jax._base.devices import device_name
+from pacbayes_jax._base.machine import this_machine
 from pacbayes_jax._base.progress import duration
 from pacbayes_jax._methods.pac_bayes import capacity, curves, measuring, protocol
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem

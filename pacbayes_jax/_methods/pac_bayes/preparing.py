@@ -49,6 +49,12 @@ def check_settings(problem: NetworkProblem) -> None:
     require_memory(4 * (3 * size + _TRAINED_COPIES * trained), f"A network of {size:,} weights", cure)
     _check_task(problem)
     _check_fixed_network(method, problem.settings.certificate.per_class)
+    if problem.asks_rates:
+        from pacbayes_jax._methods.pac_bayes.network_rates import check_question
+
+        check_question(problem)
+    elif problem.settings.sweep.rank_by:
+        raise InputError("sweep.rank_by needs rates. Set rates.positive, rates.at_least or data.by too.")
     family_for(method.noise)
     protocol.objective_for(problem)
     for stage in (method.prior, method.train):
@@ -145,7 +151,7 @@ def _qualified(problem: NetworkProblem, vouches_for_weights: bool) -> NetworkPro
         problem = _checked_for_own_model(problem, vouches_for_weights)
     if problem.sample.measure.has_classes:
         problem = problem.qualified(notes=_absent_classes(problem), is_surprise=True)
-        notes = _rare_classes(problem)
+        notes = [] if problem.asks_rates else _rare_classes(problem)
     declared = {
         _PRETRAINED: method.model.pretrained,
         _UNCHECKED.format("noise family"): user_code.is_users(method.noise),

@@ -14,6 +14,7 @@ from pacbayes_jax._base import user_code
 from pacbayes_jax._methods.pac_bayes.networks import family_for
 from pacbayes_jax._methods.pac_bayes.settings import PacBayesSettings, Prior, Train
 from pacbayes_jax._methods.problem import Problem
+from pacbayes_jax._methods.rates.settings import Rates
 from pacbayes_jax.certificates import Distribution, Loss, Network
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._network import examples_of
@@ -73,6 +74,10 @@ class NetworkProblem(Problem):
         if self.settings.certificate.mc_terms:
             return dataclasses.replace(self.network, kernels=())
         return self.network
+
+    @property
+    def asks_rates(self) -> bool:
+        return self.method.rates != Rates() or bool(self.settings.data.by)
 
     @property
     def scale_choices(self) -> int:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,8 @@ class Runs:
     def centres(self) -> list[Centre | Diverged]:
         if not self.problems[0].method.learns_centre:
             return [Centre(protocol.initial_weights(problem)) for problem in self.problems]
+        if self.problems[0].method.prior.validate:
+            return list(map(self._validated_centre, self.problems))
         data = protocol.centre_data(self.problems[0])
         ends = self._train(
             {index: protocol.centre_stage(each, data) for index, each in enumerate(self.problems)}
@@ -44,6 +47,21 @@ class Runs:
         return [
             Centre(end.weights.loc, end.seconds) if isinstance(end, Trained) else end for end in ends.values()
         ]
+
+    def _validated_centre(self, problem: NetworkProblem) -> Centre | Diverged:
+        """Each run may choose other settings, so they cannot train side by side."""
+        from pacbayes_jax._methods.pac_bayes.validation import validated
+
+        started, (chosen, linear) = time.monotonic(), validated(problem)
+        choosing = Centre(linear or {}, time.monotonic() - started)
+        if linear:
+            return choosing
+        [centre] = Runs([chosen], saves_end=self.saves_end).centres()
+        return (
+            centre._replace(seconds=centre.seconds + choosing.seconds)
+            if isinstance(centre, Centre)
+            else centre
+        )
 
     def outcomes(self, centres: Sequence[Centre | Diverged]) -> Iterator[Outcome]:
         """Trains each run from its centre, and measures it."""

@@ -16,6 +16,7 @@ from pacbayes_jax._base.settings import (
     whole,
 )
 from pacbayes_jax._base.user_code import is_reference, is_users
+from pacbayes_jax._methods.rates.settings import Rates
 
 OBJECTIVES = ("pb_quad", "pb_lambda", "pb_kl", "pb_classic", "bbb", "sgd", "pb_quad_as_published")
 _SCHEDULES = imported("training._optimizers", "SCHEDULES")
@@ -65,6 +66,7 @@ class Prior(Section):
     warp: float = share(0.0)
     elastic: float = number(0.0, 0, 10_000)
     flip: bool = switch(False)
+    validate: bool = switch(False)
 
     @property
     def augments(self) -> bool:
@@ -113,6 +115,7 @@ class PacBayesSettings(Section):
     posterior: Form = field(default_factory=Form)
     train: Train = field(default_factory=Train)
     network: Fixed = field(default_factory=Fixed)
+    rates: Rates = field(default_factory=Rates)
 
     @property
     def is_plain(self) -> bool:

@@ -10,6 +10,7 @@ from pacbayes_jax._methods.evidence import Sample
 from pacbayes_jax._methods.pac_bayes.fixed_network import ClassBound, FixedBound
 from pacbayes_jax.bounds import Certificate, HoldoutBound
 from pacbayes_jax.bounds._statement import Statement, paragraph, rounded_up
+from pacbayes_jax.data._class_names import POSITIVE
 
 if TYPE_CHECKING:
     from pacbayes_jax._methods.pac_bayes.evidence import AsPublished, NetworkEvidence
@@ -18,7 +19,6 @@ AVERAGED_MINIBATCHES = 200
 
 _MOST_CLASSES = 12
 _MOST_SCALES = 8
-_POSITIVE = ("1", "true", "yes", "positive")  # Failing one of these, the rarer class is the positive one.
 _PLAIN = (
     "No PAC-Bayes certificate: sgd trains a plain network, and this one saw every example.\n"
     "For a hold-out bound, set prior.fraction."
@@ -32,6 +32,8 @@ _CLASSES_IN_GROUPS = (
 def statements_of(evidence: "NetworkEvidence", sample: Sample) -> list[Statement]:
     certificate, holdout, network = evidence.certificate, evidence.holdout, evidence.network
     found = [_stochastic(certificate, sample, evidence.test_error.stochastic)] if certificate else []
+    if evidence.rates:  # They are about the network at its operating point, which is what ships.
+        return [*evidence.rates.statements(sample), *found]
     if network:
         found.append(_fixed(network, sample, has_prior=bool(certificate)))
     if not holdout or (network and network.method == "holdout"):
@@ -116,9 +118,12 @@ def _holdout(stated: HoldoutBound | FixedBound, sample: Sample, predictor: str, 
 
 
 def positive_and_negative(per_class: Mapping[str, ClassBound]) -> list[str]:
-    """Orders two classes as those whose recalls are the sensitivity and the specificity."""
+    """Orders two classes as those whose recalls are the sensitivity and the specificity.
+
+    Unless a name says which is positive, the rarer is.
+    """
     later_first = list(per_class)[::-1]  # It settles a tie.
-    return sorted(later_first, key=lambda name: (name.casefold() not in _POSITIVE, per_class[name].n))
+    return sorted(later_first, key=lambda name: (name.casefold() not in POSITIVE, per_class[name].n))
 
 
 def recall_of(name: str, is_grouped: bool) -> str:

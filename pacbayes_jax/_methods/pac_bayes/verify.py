@@ -14,6 +14,7 @@ from pacbayes_jax._methods.pac_bayes import fresh_draws, protocol
 from pacbayes_jax._methods.pac_bayes.evidence import NetworkEvidence, in_units
 from pacbayes_jax._methods.pac_bayes.measuring import learnt_scales
 from pacbayes_jax._methods.pac_bayes.network_checks import COARSE, check_holdout, check_network
+from pacbayes_jax._methods.pac_bayes.network_rates import recheck_rates
 from pacbayes_jax._methods.pac_bayes.networks import code_match, family_for, network_for
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
 from pacbayes_jax._methods.pac_bayes.weights import distribution
@@ -56,6 +57,9 @@ def checked(problem: NetworkProblem, arrays: Arrays) -> NetworkEvidence:
         check_holdout(problem, stated.holdout, prior)
     if stated.network:
         check_network(problem, stated, arrays, (posterior, prior), centre)
+    if stated.rates or problem.asks_rates:
+        audit.require(stated.network, "Rates are stated, but no fixed network.")
+        recheck_rates(problem, stated.rates, arrays)
     audit.require(
         code_match(finished, network, posterior) is not Match.DIFFERENT,
         "The model or noise that you named gives other outputs than the one that was certified.",

@@ -15,13 +15,15 @@ from pacbayes_jax._base.paths import local_path
 from pacbayes_jax._base.settings import Rule, plain
 from pacbayes_jax._base.user_code import is_named_code, is_reference
 from pacbayes_jax._methods.function_space.settings import FunctionSpaceSettings
+from pacbayes_jax._methods.given.settings import Location
 from pacbayes_jax._methods.pac_bayes.settings import PacBayesSettings
 from pacbayes_jax._methods.settings import Settings
 from pacbayes_jax.models._encoders.files import full_name, located
 
 Fields = dict[str, Any]  # Values by dotted path, such as {"prior.scale": 0.03}.
 
-COMMANDS = {"weights": "train", "functions": "gp", "own": "train"}  # The one that makes a run, by its space.
+# The command that makes a run, by its space.
+COMMANDS = {"weights": "train", "functions": "gp", "own": "train", "predictor": "certify"}
 
 
 class Role(enum.Flag):
@@ -57,19 +59,27 @@ _ROLES = {
     Role.CENTRE: "prior.* -prior.scale -prior.scale_factors -prior.learn_scales -prior.fraction "
     "train.class_weight",
     # Two network methods on one prior are two chances of a false bound, so a search counts each in J.
-    Role.SPREAD: "noise prior.scale prior.scale_factors prior.learn_scales posterior.form network.method",
+    Role.SPREAD: "noise prior.scale prior.scale_factors prior.learn_scales posterior.form network.method "
+    "rates.*",
     Role.SCREEN: "gp.method",
     Role.CODE: "method data.task model.name noise posterior.form objective prior.optimizer prior.schedule "
     "train.optimizer train.schedule kernel.name encoder.name",
     Role.SUPPLIED: "method data.task model.name noise posterior.form kernel.name encoder.name "
     "model.pretrained data.path data.dir data.independent runtime.progress runtime.kernel_cache "
-    "runtime.feature_cache",
+    "runtime.feature_cache predictor.file predictor.copy_of",
     Role.LEVEL: "certificate.delta certificate.delta_mc certificate.gamma",
     Role.UNSWEPT: "code space method certificate.num_priors certificate.num_candidates",
 }
 # Shared settings that only one kind of bound reads.
 _SPACES = dict.fromkeys(
-    ("certificate.mc_terms", "certificate.num_candidates", "certificate.per_class"), "weights"
+    (
+        "certificate.mc_terms",
+        "certificate.num_candidates",
+        "certificate.per_class",
+        "data.by",
+        "sweep.rank_by",
+    ),
+    "weights",
 )
 _SPACES |= dict.fromkeys(("certificate.gamma", "data.test_size", "data.corruption"), "functions")
 # A config may declare any fields under these, as the hyper-parameters of the user's own code.
@@ -101,7 +111,7 @@ def _field(path: str, rule: Rule, space: str) -> Field:
 _SEED, *_SHARED = _rules(Settings)
 _OF_A_CONFIG = {
     "code": Rule("", "text"),
-    "space": Rule("weights", "one of: weights, functions", lambda value: value == "functions"),
+    "space": Rule("weights", "one of: weights, functions", lambda value: value in ("functions", "predictor")),
     "method": Rule("", "module:name, for a subclass of pacbayes_jax.Method", is_reference),
 }
 FIELDS: dict[str, Field] = {
@@ -109,6 +119,7 @@ FIELDS: dict[str, Field] = {
     for space, rules in (
         ("", [_SEED]),
         ("weights", _rules(PacBayesSettings)),
+        ("predictor", _rules(Location, "predictor.")),
         ("functions", _rules(FunctionSpaceSettings)),
         ("", [*_OF_A_CONFIG.items(), *_SHARED]),
     )
@@ -170,6 +181,8 @@ def refuse_unread(paths: Iterable[str], space: str) -> None:
     for path in paths:
         if (other := field_of(path).space) in ("", space):
             continue
+        if other == "predictor":
+            raise InputError(f"{path} is for the folders of pacbayes certify. Remove it.")
         if "own" in (space, other):
             cure = "Its own hyper-parameters are method_args" if space == "own" else "Name yours as method"
             raise InputError(

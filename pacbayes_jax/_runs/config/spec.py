@@ -7,6 +7,7 @@ from typing import Any
 
 from pacbayes_jax._base import user_code
 from pacbayes_jax._base.settings import plain
+from pacbayes_jax._methods.given.settings import GivenSettings
 from pacbayes_jax._methods.own_method import hyper_parameters, with_hyper_parameters
 from pacbayes_jax._methods.pac_bayes.method import PacBayes
 from pacbayes_jax._methods.settings import Settings
@@ -57,9 +58,18 @@ def settings_of(config: Mapping[str, Any]) -> Settings:
         from pacbayes_jax._methods.function_space.method import FunctionSpace  # Training needs no GP.
 
         method = _built(FunctionSpace, config)
+    elif config["space"] == "predictor":
+        from pacbayes_jax._methods.given.method import GivenPredictor
+
+        method = _built(GivenPredictor, config)
     else:
         method = _built(PacBayes, config)
     return _built(Settings, config, method=method)
+
+
+def data_settings(config: Mapping[str, Any]) -> Settings:
+    """Returns enough to read a run's data, and imports none of its code."""
+    return _built(Settings, config, method=None)
 
 
 class Namer:
@@ -79,6 +89,8 @@ class Namer:
         method = settings.method
         if isinstance(method, PacBayes):
             return pinned(completed(self._fields(settings) | self._fields(method)))
+        if isinstance(method, GivenSettings):
+            return pinned(completed(self._fields(settings) | self._fields(method) | {"space": "predictor"}))
         own = {"method": self.name(type(method))} | self._keywords("method_args.", hyper_parameters(method))
         return pinned(completed(self._fields(settings) | own))
 

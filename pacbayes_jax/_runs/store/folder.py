@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 
 PAGE = "certificate.html"
 
+_EXPORTS = "exports.json"
 _OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "weights.npz", "result.json", "sweep.json")
 _SCRATCH = ("partial.json", "ep.npz")  # Of a function-space run, until it has finished.
 
@@ -185,6 +186,15 @@ class RunFolder(Folder):
         if record.weights_fingerprint not in (None, arrays_fingerprint(arrays)):
             raise InputError(f"{self.path / 'weights.npz'} is not the file that was certified. {cure}")
         return arrays
+
+    def note_export(self, name: str, digest: str) -> None:
+        """Keeps a file's hash for the page. A folder that cannot be written can still be exported."""
+        report = Folder(self.path / "report")
+        with contextlib.suppress(InputError, OSError), report.locked(wait=True):
+            report.write_json(_EXPORTS, self.exports() | {name: digest})
+
+    def exports(self) -> dict[str, Any]:
+        return Folder(self.path / "report").read_json(_EXPORTS) or {}
 
     def set_damaged_result_aside(self) -> None:
         path = self.path / "result.json"

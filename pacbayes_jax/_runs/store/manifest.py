@@ -35,11 +35,11 @@ class Entry(NamedTuple):
 
 def data_key(fields: Fields) -> str:
     reading = [f"{name}={fields[f'data.{name}']}" for name in ("label", "ignore", "header", "encode")]
-    optional = ("classes", "group", "separator", "white_level", "max_error")
+    optional = ("classes", "group", "by", "separator", "white_level", "max_error")
     reading += [f"{name}={value}" for name in optional if (value := fields[f"data.{name}"])]
     reading += [] if fields["data.task"] == "classification" else [f"task={fields['data.task']}"]
     name = fields["data.name"]
-    if fields["data.path"] or fields["data.task"] != "classification":
+    if fields["data.path"] or fields["data.task"] != "classification" or fields["data.by"]:
         name = ", ".join([fields["data.path"], *reading])
     return name + (", binary" if fields["data.binary"] else "")
 
@@ -85,8 +85,10 @@ class SweepFolder(Folder):
         """Labelled fields describe a Python caller's objects, where otherwise they hold their bare names."""
         manifest, entries = self.manifest(), []
         labels = manifest.get("labels", {}) if is_labelled else {}
+        ranking = {"sweep.rank_by": manifest.get("rank_by", "")}
         for name, fields in self.fields().items():
-            shown, folder = {path: labels.get(value, value) for path, value in fields.items()}, self.run(name)
+            shown = {path: labels.get(value, value) for path, value in fields.items()} | ranking
+            folder = self.run(name)
             entries.append(
                 Entry(name, shown, manifest["runs"][name]["round"], folder.sound_record(), folder.path)
             )
@@ -130,7 +132,9 @@ class SweepFolder(Folder):
         for spec in plan.runs:
             runs.setdefault(spec.id, {"round": next_round, "fields": given_fields(spec.config)})
         labels = manifest.get("labels", {}) | plan.labels
-        return manifest | {"swept": swept, "cells": list(plan.cells)} | ({"labels": labels} if labels else {})
+        optional = {"labels": labels, "rank_by": plan.runs[0].config["sweep.rank_by"]}
+        used = {name: value for name, value in optional.items() if value or name in manifest}
+        return manifest | {"swept": swept, "cells": list(plan.cells)} | used
 
 
 def _fields(run: dict[str, Any]) -> Fields:

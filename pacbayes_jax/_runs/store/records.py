@@ -8,6 +8,8 @@ from pacbayes_jax._methods.evidence import Evidence, Failure, GroupCounts, Measu
 from pacbayes_jax._methods.own_evidence import OwnEvidence
 from pacbayes_jax._methods.pac_bayes.evidence import AsPublished, NetworkEvidence, TestErrors
 from pacbayes_jax._methods.pac_bayes.fixed_network import ClassBound, FixedBound
+from pacbayes_jax._methods.rates.evidence import Described, Point, Rate, RatesEvidence
+from pacbayes_jax._methods.rates.rule import Rule
 from pacbayes_jax.bounds import Certificate, HoldoutBound
 from pacbayes_jax.bounds._draw_plans import Choice, Plan
 from pacbayes_jax.data._input_format import EncoderRecord, InputFormat, TargetScaling, Unknown
@@ -78,7 +80,7 @@ def inputs_written(inputs: InputFormat) -> Json:
             for name, each in (encoder | {"state": encoder["state"] or None}).items()
             if not absent.get(name)
         }
-    return found if inputs.shape else {"encoder": found["encoder"]}
+    return found if inputs.shape or not inputs.encoder else {"encoder": found["encoder"]}
 
 
 def read(stored: Json) -> Record:
@@ -113,6 +115,8 @@ def read(stored: Json) -> Record:
 def _evidence_written(evidence: Any, space: str) -> Json:
     if space == "weights":
         return as_json(evidence or NetworkEvidence())
+    if space == "predictor":
+        return {"bound": evidence.point.overall["error"].limit, "rates": as_json(evidence)}
     if space == "own":
         return {"evidence": as_json(evidence)}
     if evidence is None:
@@ -131,6 +135,8 @@ def _evidence_written(evidence: Any, space: str) -> Json:
 
 
 def _evidence(stored: Json) -> Evidence:
+    if stored.get("space") == "predictor":
+        return _rates(stored["rates"])
     if stored.get("space") == "own":
         return _made(
             OwnEvidence,
@@ -158,6 +164,25 @@ def _evidence(stored: Json) -> Evidence:
             AsPublished, each, true_certificate=lambda true: _made(Certificate, true)
         ),
         test_error=lambda each: _made(TestErrors, each),
+        rates=_rates,
+    )
+
+
+def _rates(stored: Json) -> RatesEvidence:
+    def by_name(rates: Json) -> dict[str, Rate]:
+        return {name: _made(Rate, each) for name, each in rates.items()}
+
+    def point(each: Json) -> Point:
+        subgroups = {name: by_name(rates) for name, rates in each["subgroups"].items()}
+        return _made(
+            Point, each | {"subgroups": subgroups}, rule=lambda rule: _made(Rule, rule), overall=by_name
+        )
+
+    return _made(
+        RatesEvidence,
+        stored,
+        points=lambda points: {int(size): point(each) for size, each in points.items()},
+        predictor=lambda each: _made(Described, each, classes=tuple),
     )
 
 

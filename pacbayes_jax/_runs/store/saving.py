@@ -1,6 +1,7 @@
 """Writes a result that is in memory, or that lies elsewhere, as a run's folder."""
 
 import os
+from pathlib import Path
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.paths import local_path
@@ -9,6 +10,22 @@ from pacbayes_jax._methods.interface import Arrays
 from pacbayes_jax._runs.config.fields import Fields, space_of
 from pacbayes_jax._runs.store import records
 from pacbayes_jax._runs.store.folder import RunFolder
+
+
+def save_once(path: Path, config: Fields, record: Record, arrays: Arrays) -> None:
+    """Keeps a result that the folder already holds, and refuses to replace any other."""
+    folder = RunFolder(path)
+    if not (held := folder.finished_record(config)):
+        with folder.locked(), folder.explaining_write_errors():
+            folder.claim(config, record.sample.fingerprint)
+            folder.write_record(config, record, arrays)
+    elif (held.sample.fingerprint, held.weights_fingerprint) != (
+        record.sample.fingerprint,
+        record.weights_fingerprint,
+    ):
+        raise InputError(
+            f"{path} holds a result for other examples or predictions. Choose another --workdir."
+        )
 
 
 def save(dir: str | os.PathLike[str], config: Fields, record: Record, arrays: Arrays) -> None:

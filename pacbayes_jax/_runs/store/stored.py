@@ -50,7 +50,8 @@ class StoredRun(NamedTuple):
             "data.path": config["data.path"],
             "data.dir": config["data.dir"] if Path(config["data.dir"]).is_dir() else "",
         }
-        for path in ("data.path", "data.dir", "runtime.kernel_cache", "runtime.feature_cache"):
+        kept |= {path: config[path] for path in ("predictor.file", "predictor.copy_of")}
+        for path in (*kept, "runtime.kernel_cache", "runtime.feature_cache"):
             config[path] = supplied.get(path) or kept.get(path, "")
         config["runtime.progress"] = supplied.get("runtime.progress", DEFAULTS["runtime.progress"])
         config["data.independent"] |= (
@@ -78,11 +79,15 @@ def rules_of(path: Path) -> Fields:
 
 def may_tune_itself(path: Path) -> bool:
     """A folder that started with diagonal posteriors and fixed scales keeps their defaults."""
+    return not started_without(path, "posterior.form", "prior.learn_scales")
+
+
+def started_without(path: Path, *fields: str) -> bool:
+    """Says whether a folder has runs, all of which have these fields at their defaults."""
     sweep = SweepFolder(path)
     runs = (
         list(sweep.fields().values()) if sweep.read_json("sweep.json") else [RunFolder(path).stored_fields()]
     )
-    paths = ("posterior.form", "prior.learn_scales")
-    return not any(runs) or any(
-        run.get(path, DEFAULTS[path]) != DEFAULTS[path] for run in runs for path in paths
+    return any(runs) and all(
+        run.get(each, DEFAULTS[each]) == DEFAULTS[each] for run in runs for each in fields
     )

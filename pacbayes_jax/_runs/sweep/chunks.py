@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from pacbayes_jax._base.devices import this_machine
 from pacbayes_jax._base.errors import InputError, RunError
+from pacbayes_jax._base.machine import this_machine
 from pacbayes_jax._methods.interface import recorded
 from pacbayes_jax._methods.pac_bayes.capacity import layout_for
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from pacbayes_jax._base.allocator import keep_freed_memory
-from pacbayes_jax._base.devices import Machine, check_devices, this_machine
+from pacbayes_jax._base.devices import check_devices
 from pacbayes_jax._base.errors import InputError, RunError
+from pacbayes_jax._base.machine import Machine, this_machine
 from pacbayes_jax._base.version import __version__
 from pacbayes_jax._runs.config.fields import pinned
 from pacbayes_jax._runs.config.spec import Spec

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pacbayes_jax._base.devices import Machine
+from pacbayes_jax._base.machine import Machine
 from pacbayes_jax._base.memory import machine_bytes
 from pacbayes_jax._methods.pac_bayes import capacity, needs
 from pacbayes_jax._methods.pac_bayes.preparing import check_settings

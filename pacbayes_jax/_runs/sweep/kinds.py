@@ -23,6 +23,8 @@ def kind_of(config: Fields) -> Kind:
     space = space_of(config)
     if space == "own":
         return Kind("own method", "best", is_own_choice=True)
+    if space == "predictor":
+        return Kind("hold-out", "best", is_own_choice=True)
     if space == "functions":  # An estimate is enough to choose a kernel by, so every run pays for all others.
         if config["gp.method"] == "smc":
             return Kind("rigorous", "best", "L", has_own_particles=True, pays_for_all_kinds=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -89,10 +90,17 @@ class Pool:
         return grouped(self.entries, lambda entry: setting_id(entry.fields))
 
     def score(self, replicates: Sequence[Entry]) -> float:
-        """Returns the mean bound, in which a replicate that failed or is pending counts as the worst loss."""
-        return statistics.fmean(
-            self.scale if (bound := self.bound(entry)) is None else bound for entry in replicates
-        )
+        """Returns the replicates' mean cost, which is least for the winner."""
+        return statistics.fmean(map(self._cost, replicates))
+
+    def _cost(self, entry: Entry) -> float:
+        """Follows the bound, or the limit that rates are ranked by. A run with neither is the worst."""
+        record, rank_by = self.corrected(entry), entry.fields["sweep.rank_by"]
+        if rates := record and record.evidence and record.evidence.rates_of_predictor():
+            return rates.cost(rank_by)
+        if rank_by or entry.fields["rates.at_least"]:
+            return math.inf
+        return self.scale if (bound := self.bound(entry)) is None else bound
 
     def winner(self) -> list[Entry]:
         """Returns the replicates of the best setting, or nothing if no run has a bound."""
@@ -216,7 +224,9 @@ def _bounds_of(pool: Pool, entry: Entry) -> dict[str, Any]:
     assert record
     stated = records.written(record, space)
     if space == "weights":
-        return {name: stated[name] for name in ("certificate", "holdout", "network")}
+        rates = record.evidence and record.evidence.rates_of_predictor()
+        found = {name: stated[name] for name in ("certificate", "holdout", "network")}
+        return found | ({"rates": records.as_json(rates.point)} if rates else {})
     if space == "own":
         return {"certificate": {name: each for name, each in stated["evidence"].items() if name != "bounds"}}
     names = [each.name for each in dataclasses.fields(FunctionSpaceBound)] + (

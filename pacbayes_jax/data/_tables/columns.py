@@ -78,7 +78,7 @@ def spelling_of(cells: Cells, index: int, declared_mark: str) -> tuple[str, str]
     return unit, _either(cells, index, Column(name, unit=unit), set(map(best_marks, numeric)) - {".,"})
 
 
-def numbers_in(cells: Cells, index: int, column: Column) -> np.ndarray:
+def numbers_in(cells: Cells, index: int, column: Column, cure: str = "") -> np.ndarray:
     """Reads a column of numbers or dates, with NaN where a cell is missing. Any other cell is refused."""
     texts = cells.columns[index]
     if column.date_order:
@@ -94,15 +94,16 @@ def numbers_in(cells: Cells, index: int, column: Column) -> np.ndarray:
         if (is_bad := ~(np.abs(numbers) <= 1e150) & ~numerals.is_missing(texts)).any():
             row = np.flatnonzero(is_bad)[cells.lines[is_bad].argmin()]
             problem = kind if np.isnan(numbers[row]) else "infinite, or too large"
-            cure = (
+            retyping = (
                 'give the column the type "category", or drop it'
                 if cells.is_frame
                 else "list the column in data.categorical or data.ignore"
             )
-            raise InputError(
-                f"{cells.place(row, index)}: {texts[row].as_py()[:80]!r} is {problem}. Correct it, or leave "
-                f"it empty if it is missing; or {cure}. A column's type comes from the prior's rows alone."
+            cure = cure or (
+                f"Correct it, or leave it empty if it is missing; or {retyping}. A column's type comes from "
+                "the prior's rows alone."
             )
+            raise InputError(f"{cells.place(row, index)}: {texts[row].as_py()[:80]!r} is {problem}. {cure}")
     return numbers
 
 

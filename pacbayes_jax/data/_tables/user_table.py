@@ -23,6 +23,12 @@ from pacbayes_jax.data._texts import listed
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
+    cells, notes = read_cells(path, reading)
+    return labelled(cells, reading, notes)
+
+
+def read_cells(path: Path, reading: Reading) -> tuple[Cells, Sequence[str]]:
+    """Returns the rows below any header, and any notes on how they were read."""
     sheet = read_sheet(path, reading)
     if len(sheet.cells.names) < 2:
         raise InputError(
@@ -41,17 +47,25 @@ def read_table(path: Path, reading: Reading) -> Dataset:
     # Among quantities, a second header is refused as a target that is no number.
     if is_open and reading.targets is Targets.CLASSES and len(cells) >= FEWEST_ROWS:
         _refuse_second_header(cells)
-    return labelled(cells, reading, sheet.notes)
+    return cells, sheet.notes
 
 
 def labelled(cells: Cells, reading: Reading, notes: Sequence[str] = ()) -> Dataset:
+    """Refuses a table that is too small to learn from."""
+    if not having("input", reading.roles(cells.names)):
+        beside = "the label and the group" if reading.group else "the label"
+        raise InputError(f"No column of {cells.source} is left beside {beside}. List fewer in data.ignore.")
+    refuse_few(cells.source, len(cells))
+    return with_roles(cells, reading, notes)
+
+
+def with_roles(cells: Cells, reading: Reading, notes: Sequence[str]) -> Dataset:
     names, source = cells.names, cells.source
+    if not len(cells):
+        raise InputError(f"{source} has no rows. Add the examples.")
     roles = reading.roles(names)
     categorical = cells.categorical.union(chosen(reading.categorical, names, "data.categorical"))
-    if not (inputs := having("input", roles)):
-        beside = "the label and the group" if reading.group else "the label"
-        raise InputError(f"No column of {source} is left beside {beside}. List fewer in data.ignore.")
-    refuse_few(source, len(cells))
+    inputs = having("input", roles)
     x = cells.with_columns(
         map(names.index, inputs), categorical=categorical, decimal=reading.mark or cells.decimal
     )

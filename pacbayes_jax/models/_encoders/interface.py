@@ -54,6 +54,10 @@ class Encoder(abc.ABC):
         """Returns a hash of each variable that it reads, which may change at any time."""
         return {}
 
+    def recipe(self, kind: str) -> dict[str, Any]:
+        """Says how its features are taken, such as by which pooling, where that is not its own affair."""
+        return {}
+
     def known_share(self, texts: Iterable[str]) -> float:
         """Returns the share of a text's characters that it has tokens for, on average, if that is known."""
         return 1.0

@@ -61,6 +61,22 @@ class Pretrained(Encoder):
                 is_cut = np.zeros(len(inputs), bool)
             return Encoded(self._in_batches(inputs, kind == TEXTS), is_cut)
 
+    def recipe(self, kind: str) -> dict[str, Any]:
+        torch, model = required("torch"), self._model
+        if kind != TEXTS:
+            picture = self._preprocessed(Image.new("RGB", (64, 64)))
+            with torch.inference_mode():
+                batch = {
+                    name: torch.from_numpy(array[None]).to(model.device) for name, array in picture.items()
+                }
+                return {"pooling": self._pooled_pictures(batch)[0]}
+        reader, is_projected = self._reader, hasattr(model, "get_text_features")
+        pooling = "get_text_features" if is_projected else "pooler_output" if self._pads else reader.pooling
+        found = {"pooling": pooling, "max_tokens": reader.token_limit(self._tokenizer, model.config)}
+        is_rescaled = reader.has_unit_length and pooling == reader.pooling
+        steps = {"unit_length": is_rescaled, "lower_case": reader.is_lower_case, "padded": self._pads}
+        return found | {name: True for name, applies in steps.items() if applies}
+
     def _running(self, kind: str) -> contextlib.AbstractContextManager[None]:
         self._check_kind(kind)
         cure = "Name a vision or text model that transformers can run, or give a function of your own."
@@ -120,13 +136,17 @@ class Pretrained(Encoder):
         return tokens.pooler_output if self._pads else self._reader.pooled(tokens.last_hidden_state)
 
     def _of_pictures(self, batch: dict[str, Any]) -> Any:
+        return self._pooled_pictures(batch)[1]
+
+    def _pooled_pictures(self, batch: dict[str, Any]) -> tuple[str, Any]:
+        """Returns the pooling's name, and the features."""
         if hasattr(self._model, "get_image_features"):
-            return self._model.get_image_features(**batch).pooler_output
+            return "get_image_features", self._model.get_image_features(**batch).pooler_output
         output = self._model(**batch)
         if getattr(output, "pooler_output", None) is not None:
-            return output.pooler_output
+            return "pooler_output", output.pooler_output
         last = output.last_hidden_state  # The class token comes first, and a feature map is averaged.
-        return last[:, 0] if last.ndim == 3 else last.mean((2, 3))
+        return ("cls", last[:, 0]) if last.ndim == 3 else ("mean", last.mean((2, 3)))
 
     @functools.cached_property
     def _reader(self) -> sentences.Reader:

@@ -32,13 +32,16 @@ class Reader(NamedTuple):
     most_tokens: int | None
     is_lower_case: bool
 
+    def token_limit(self, tokenizer: Any, config: Any) -> int:
+        positions = getattr(config.get_text_config(), "max_position_embeddings", math.inf)
+        stated = min(tokenizer.model_max_length, positions)
+        return self.most_tokens or int(stated if 0 < stated < 10**6 else _USUAL_LENGTH)
+
     def tokenised(
         self, tokenizer: Any, config: Any, texts: list[str], pads: bool
     ) -> tuple[list[dict[str, np.ndarray]], np.ndarray]:
         """Returns the model's arguments for each text, and whether the text was cut short."""
-        positions = getattr(config.get_text_config(), "max_position_embeddings", math.inf)
-        stated = min(tokenizer.model_max_length, positions)
-        most = self.most_tokens or int(stated if 0 < stated < 10**6 else _USUAL_LENGTH)
+        most = self.token_limit(tokenizer, config)
         inputs, is_cut = [], np.zeros(len(texts), bool)
         for row, whole in enumerate(texts):
             # One token more shows whether the text goes on. GPT-2 has no token at all for an empty text.

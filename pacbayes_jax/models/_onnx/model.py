@@ -6,13 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax._base.version import __version__
 from pacbayes_jax.certificates._network import Network, scaled
-from pacbayes_jax.models._onnx import control, elementwise, indexing, layout, reductions
+from pacbayes_jax.models._onnx import control, elementwise, indexing, layout, reductions, runtime
 from pacbayes_jax.models._onnx.graph import Graph, Tensor, constant, declared
 
 _ARITHMETIC = {
@@ -22,7 +21,6 @@ _RULES = _ARITHMETIC | control.RULES | indexing.RULES | layout.RULES
 _OPSET, _IR_VERSION = 18, 8  # Old enough for the runtimes that people have.
 _MOST_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, less room for the nodes and the metadata.
 _BATCH = 64
-_FATAL_ONLY = 4  # ONNX Runtime would log the errors that it also raises.
 
 
 def as_onnx(
@@ -31,12 +29,13 @@ def as_onnx(
     shape: Sequence[int],
     dtype: Any,
     scaling: tuple[float, float] | None = None,
+    name: str = "x",
 ) -> onnx.ModelProto:
-    """Returns a model from `x`, a batch of any size of examples of this shape and type, to `logits`.
+    """Returns a model from the input `name`, a batch of examples of this shape and type, to `logits`.
 
     With a regression's centre and spread as `scaling`, it gives the `prediction` instead, in float64.
     """
-    x = Tensor((*jax.export.symbolic_shape("batch"), *shape), np.dtype(dtype), "x")
+    x = Tensor((*jax.export.symbolic_shape("batch"), *shape), np.dtype(dtype), name)
     graph = Graph(_RULES, x)
 
     def logits_of(x: jax.Array, *arrays: jax.Array) -> jax.Array:
@@ -48,11 +47,13 @@ def as_onnx(
         logits = graph.call(logits_of, x, *(constant(np.asarray(each)) for each in weights.values()))
     if scaling:
         output = declared("prediction", np.dtype(np.float64), logits.shape)
-        graph.constants += map(numpy_helper.from_array, np.array(scaling), ("centre", "spread"))
+        graph.constants += map(numpy_helper.from_array, np.array(scaling), ("target/centre", "target/spread"))
         graph.nodes += [
-            helper.make_node("Cast", [graph.name_of(logits)], ["standardised"], to=onnx.TensorProto.DOUBLE),
-            helper.make_node("Mul", ["standardised", "spread"], ["deviation"]),
-            helper.make_node("Add", ["deviation", "centre"], ["prediction"]),
+            helper.make_node(
+                "Cast", [graph.name_of(logits)], ["target/standardised"], to=onnx.TensorProto.DOUBLE
+            ),
+            helper.make_node("Mul", ["target/standardised", "target/spread"], ["target/deviation"]),
+            helper.make_node("Add", ["target/deviation", "target/centre"], ["prediction"]),
         ]
     else:
         output = declared("logits", logits.dtype, logits.shape)
@@ -62,7 +63,7 @@ def as_onnx(
             f"The network takes {size / 1e9:.1f} GB, and one ONNX file holds at most 2.1 GB. Deploy it in "
             "Flax, with .network.variables."
         )
-    ends = [declared("x", x.dtype, x.shape)], [output]
+    ends = [declared(name, x.dtype, x.shape)], [output]
     return helper.make_model(
         helper.make_graph(graph.nodes, "network", *ends, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -72,15 +73,16 @@ def as_onnx(
     )
 
 
-def run(content: bytes, x: np.ndarray) -> np.ndarray:
-    """Returns the logits that a file with this content gives on a CPU, a few examples at a time."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # It crawls on a busy machine.
+def run(content: bytes, x: np.ndarray | Mapping[str, np.ndarray]) -> np.ndarray:
+    """Returns the first output that a file with this content gives on a CPU, a few examples at a time."""
+    feed = x if isinstance(x, Mapping) else {"x": x}
     try:
-        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        batches = (np.ascontiguousarray(x[start : start + _BATCH]) for start in range(0, len(x), _BATCH))
-        return np.concatenate([session.run(None, {"x": batch})[0] for batch in batches])
+        session, size = runtime.session(content), len(next(iter(feed.values())))
+        batches = (
+            {name: np.ascontiguousarray(each[start : start + _BATCH]) for name, each in feed.items()}
+            for start in range(0, size, _BATCH)
+        )
+        return np.concatenate([session.run(None, batch)[0] for batch in batches])
     except Exception as error:  # ONNX Runtime's errors share no narrower class.
         raise InputError(
             f"ONNX Runtime cannot run the exported model: {error}\nMake the model compute in float32 and "

@@ -24,7 +24,7 @@ from support import (
     sweep_arguments,
 )
 
-from pacbayes_jax._base.devices import Machine
+from pacbayes_jax._base.machine import Machine
 from pacbayes_jax._methods.metrics import read_metrics
 from pacbayes_jax._methods.pac_bayes import capacity
 from pacbayes_jax._runs import single

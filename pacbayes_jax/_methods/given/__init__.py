@@ -1,0 +1,1 @@
+"""The certificate of a predictor that the user already has. No JAX."""

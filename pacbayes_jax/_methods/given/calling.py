@@ -1,0 +1,155 @@
+"""Calls any predictor on a batch, and makes sure that no example's output depends on the other examples."""
+
+import copy
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pacbayes_jax._base.errors import InputError, blaming_user, warn
+from pacbayes_jax._base.paths import local_path
+from pacbayes_jax._base.user_code import name_of
+from pacbayes_jax._methods.rates.evidence import Described
+from pacbayes_jax._methods.rates.rechecking import differing
+
+_BATCH = 1024
+_PROBES = 16
+
+
+class Model(NamedTuple):
+    """`classes` name the columns of its scores. `trained_on` is the fingerprint of a run of ours."""
+
+    call: Callable[[Any], Any]
+    name: str
+    classes: tuple[str, ...] = ()
+    hash: str | None = None
+    trained_on: str | None = None
+    runs_alone: bool = False  # Whether each example gets a call of its own.
+    prepared: Callable[[Any], Any] = lambda x: x  # From a whole table to what `call` takes.
+    columns: tuple[str, ...] = ()  # Those of a table that it reads, if it knows.
+
+    def outputs(self, x: Any) -> np.ndarray:
+        if self.runs_alone:
+            return np.stack([self._called(rows_of(x, row, row + 1), True) for row in range(length_of(x))])
+        return self._called(x, False)
+
+    def _called(self, x: Any, is_one_row: bool) -> np.ndarray:
+        """Axes of length 1 are dropped, since predictors differ in which of those they keep."""
+        with blaming_user(f"The predictor {self.name} failed", "It must be fitted, and take a batch like x."):
+            found = self.call(x)
+            outputs = np.asarray(found.detach().cpu() if hasattr(found, "detach") else found)
+        if is_one_row:
+            return outputs.squeeze()
+        if length_of(x) == 1:
+            return outputs.squeeze()[None]
+        return outputs.squeeze(tuple(axis for axis, size in enumerate(outputs.shape) if axis and size == 1))
+
+
+def model_of(predictor: Any, needs_scores: bool) -> Model:
+    """Without a threshold, a predictor is certified by the labels that it gives itself."""
+    if isinstance(predictor, str | os.PathLike):
+        from pacbayes_jax._methods.given.onnx_file import onnx_model
+
+        return onnx_model(local_path(predictor, "The predictor"), needs_scores)
+    name, torch = name_of(predictor).partition(":")[2], sys.modules.get("torch")
+    if torch and isinstance(predictor, torch.nn.Module):
+        return Model(lambda x: _through_torch(torch, predictor, x), name)
+    if isinstance(predictor, type):
+        raise InputError(f"The predictor is the class {name}. Give an instance of it that has been fitted.")
+    if needs_scores and hasattr(predictor, "classes_") and not hasattr(predictor, "predict_proba"):
+        raise InputError(
+            f"A threshold needs predict_proba, which this {name} lacks. Give a function that maps its scores "
+            "to the range from 0 to 1, such as lambda x: scipy.special.expit(model.decision_function(x))."
+        )
+    methods = ("predict_proba", "predict") if needs_scores else ("predict", "predict_proba")
+    call = next((getattr(predictor, each) for each in methods if hasattr(predictor, each)), predictor)
+    if not callable(call):
+        raise InputError(
+            f"The predictor is a {name}, but must be a function, an object with predict or predict_proba, a "
+            "PyTorch module or an ONNX file's path. For predictions that you have, give lambda x: x, and "
+            "them as x."
+        )
+    classes = getattr(predictor, "classes_", getattr(predictor, "classes", ()))
+    return Model(call, name, tuple(map(str, classes)), trained_on=getattr(predictor, "_trained_on", None))
+
+
+def fixed_outputs(model: Model, x: Any) -> tuple[Model, np.ndarray]:
+    """A predictor whose outputs depend on the batch is a fixed one only for one example at a time."""
+    outputs, size = model.outputs(x), length_of(x)
+    if outputs.shape[:1] != (size,):
+        raise InputError(
+            f"The predictor gave outputs of shape {outputs.shape} for {size:,} examples, so their length is "
+            "wrong. It must give one prediction, or one row of scores, for each example."
+        )
+    probes, alone = probes_of(x), model._replace(runs_alone=True)
+    one_by_one = alone.outputs(probes)
+    ignores_its_input = one_by_one.shape[1:] == outputs.shape != outputs.shape[1:]
+    if ignores_its_input or not differing(one_by_one, outputs[: len(one_by_one)]):
+        return model, outputs
+    if differing(one_by_one, alone.outputs(probes)):
+        raise InputError(
+            f"The predictor {model.name} gives other outputs each time, so it is no fixed predictor. Turn "
+            "its dropout or its sampling off. Of a trained run, give .network."
+        )
+    return alone, alone.outputs(x)
+
+
+def probes_of(x: Any) -> Any:
+    return copy.deepcopy(rows_of(x, 0, _PROBES))
+
+
+def length_of(x: Any) -> int:
+    x = next(iter(x.values())) if isinstance(x, Mapping) else x
+    try:
+        return x.shape[0] if hasattr(x, "shape") else len(x)
+    except (TypeError, IndexError) as error:
+        raise InputError(f"x is a {type(x).__name__}, but must be a batch of examples.") from error
+
+
+def rows_of(x: Any, start: int, stop: int) -> Any:
+    if isinstance(x, Mapping):
+        return {name: rows_of(each, start, stop) for name, each in x.items()}
+    return getattr(x, "iloc", x)[start:stop]
+
+
+def in_batches(call: Callable[[Any], np.ndarray], x: Any, size: int = _BATCH) -> np.ndarray:
+    return np.concatenate([call(rows_of(x, start, start + size)) for start in range(0, length_of(x), size)])
+
+
+def _through_torch(torch: Any, module: Any, x: Any) -> np.ndarray:
+    """Runs the module in evaluation mode, and leaves it in the mode that it had."""
+    weight = next((each for each in module.parameters() if each.is_floating_point()), torch.zeros(()))
+
+    def tensor(array: Any) -> Any:
+        found = array if torch.is_tensor(array) else torch.tensor(np.asarray(array))
+        return found.to(weight.device, weight.dtype if found.is_floating_point() else None)
+
+    def call(batch: Any) -> np.ndarray:
+        is_named = isinstance(batch, Mapping)
+        found = (
+            module(**{key: tensor(each) for key, each in batch.items()})
+            if is_named
+            else module(tensor(batch))
+        )
+        found = getattr(found, "logits", found).cpu()
+        found = found.double() if found.is_floating_point() else found
+        return found.numpy().reshape(length_of(batch), -1)
+
+    modes = {each: each.training for each in module.modules()}
+    try:
+        with torch.inference_mode():
+            module.eval()
+            return in_batches(call, x, 256)
+    finally:
+        for each, mode in modes.items():
+            each.training = mode
+
+
+def as_certified(model: Model, described: Described) -> Model:
+    if model.hash != described.hash:
+        raise InputError(f"{model.name} is not the predictor that was certified, whose hash is another.")
+    if not model.hash:
+        warn(f"The folder has no record of {described.name}, so another predictor would go unnoticed here.")
+    return model._replace(runs_alone=described.runs_alone)
