@@ -16,8 +16,8 @@ def texts_of(values: Iterable[str]) -> pa.Array:
 
 def as_text(array: np.ndarray) -> pa.Array:
     if array.dtype.kind in "biu":  # Labels have few values, so each is written once.
-        values, codes = np.unique(array, return_inverse=True)
-        return texts_of(map(str, values.tolist())).take(codes)
+        values, codes = numbered(pa.array(array.astype(array.dtype.newbyteorder("="))))
+        return texts_of(map(str, values)).take(codes)
     return texts_of(np.strings.strip(array.astype(np.dtypes.StringDType())).tolist())
 
 

@@ -143,6 +143,16 @@ def test_a_predictor_that_reads_its_batch_is_run_alone_and_a_random_one_is_refus
         certify(lambda x: np.random.default_rng().random(len(x)), X, Y, threshold=0.5)
 
 
+def test_ties_and_chance_repeats_are_no_copies_but_oversampled_rows_are():
+    assert certify(as_given, (300 * SCORES).round() / 300, Y, threshold=0.5).bound < 0.2
+    scores, y = sample(0, 400_000)
+    assert certify(lambda x: x > 0, special.logit(scores).astype(np.float32), y).bound < 0.2
+    rows = np.r_[np.arange(2000), np.flatnonzero(Y)]
+    for x in (X, X[:, :1]):
+        with pytest.raises(ValueError, match="exact copies"):
+            certify(lambda x: x[:, 0] > 0, x[rows], Y[rows])
+
+
 @pytest.mark.slow
 def test_a_torch_module_runs_in_evaluation_mode_and_keeps_its_own():
     torch = pytest.importorskip("torch")

@@ -17,6 +17,7 @@ from pacbayes_jax._methods.given.outputs import (
 from pacbayes_jax._methods.interface import Arrays
 from pacbayes_jax._methods.rates.evidence import Described, RatesEvidence
 from pacbayes_jax._methods.settings import Settings
+from pacbayes_jax.data._arrays import network_inputs
 from pacbayes_jax.data._dataset import Dataset, Labelled, Subgroups
 from pacbayes_jax.data._dependence import signs_in
 from pacbayes_jax.data._dependence.sign import Sign
@@ -44,7 +45,7 @@ class Scored(Dataset):
 def scored(examples: Dataset, model: Model, outputs: np.ndarray, settings: Settings) -> Scored:
     """`examples.train.x` is None for inputs that no check of dependence can read."""
     examples = _as_read_by(model, examples)
-    has_inputs = examples.train.x is not None
+    has_inputs = examples.train.x is not None and not _are_the_outputs(examples.train.x, outputs)
     if has_inputs and model.trained_on and model.trained_on in _fingerprints(examples):
         raise InputError(
             f"{model.name} comes from a run on these very examples, so a bound on them would be false. Give "
@@ -101,7 +102,15 @@ def _as_read_by(model: Model, examples: Dataset) -> Dataset:
     return dataclasses.replace(examples, train=examples.train._replace(x=read), unread=unread)
 
 
+def _are_the_outputs(x: Any, outputs: np.ndarray) -> bool:
+    """Scores that are given as `x` may be tied, as a tree's are, and are then no copies of examples."""
+    is_alike = isinstance(x, np.ndarray) and x.size == outputs.size and outputs.dtype.kind in "biuf"
+    return is_alike and np.array_equal(x.ravel(), outputs.astype(x.dtype).ravel())
+
+
 def _fingerprints(examples: Dataset) -> set[str]:
     """A run on the same examples may have had no groups or subgroups."""
+    if isinstance(x := examples.train.x, np.ndarray) and np.isfinite(x).all():
+        examples = dataclasses.replace(examples, train=examples.train._replace(x=network_inputs(x, "x")))
     grouped = dataclasses.replace(examples, subgroups=None)
     return {each.fingerprint() for each in (examples, grouped, dataclasses.replace(grouped, groups=None))}

@@ -56,7 +56,7 @@ def examples_in_memory(x: Any, y: Any, groups: Any, by: Any, data: Data) -> Data
 
 
 def _checkable(x: Any) -> Any:
-    """Returns the inputs as `fit` would hold them, or None if they are no table, texts or array."""
+    """Returns the inputs as cells or as an array, or None if they are no table, texts or numbers."""
     x = frames.as_frame(x, "text") if arrays.are_texts(x) else x
     if arrays.column_names(x) is not None:
         numbers = frames.numbers_of(x, "x")
@@ -69,11 +69,7 @@ def _checkable(x: Any) -> Any:
         return None
     if array.dtype.kind not in "biuf":
         return None
-    kind = {"u": np.uint8 if array.itemsize == 1 else np.int32, "i": np.int32}.get(
-        array.dtype.kind, np.float32
-    )
-    with np.errstate(over="ignore"):
-        return (array[:, None] if array.ndim == 1 else array).astype(kind, copy=False)
+    return array[:, None] if array.ndim == 1 else array
 
 
 def _sketch(x: Any) -> np.ndarray:

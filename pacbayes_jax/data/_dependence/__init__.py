@@ -30,7 +30,7 @@ def signs_in(dataset: Dataset) -> tuple[Sign, ...]:
         inputs = dict(zip(dataset.names, map(pa.array, numbers.T), strict=True))
     elif not isinstance(x, Table):
         whole = row_hashes(x.digests if isinstance(x, Pictures) else x)
-    if whole is None or len(np.unique(whole)) < len(whole):
+    if whole is None or not np.diff(np.sort(whole)).all():
         from pacbayes_jax.data._dependence.copies import copy_signs
 
         found += copy_signs(dataset, inputs, whole)

@@ -12,6 +12,7 @@ from pacbayes_jax.data._texts import as_numpy
 
 _DEVIATIONS = 3  # How far the copies must exceed their chance count, which is itself random.
 _PAIRS_MARGIN = 1.1  # The same for pairs of equal rows, of which one common row makes very many.
+_JITTER = 1e-3  # Thousands of steps of a float32, and too little to change how dense its values are.
 _LONG = 8  # Characters or digits. A lone column of longer values does not repeat them by chance.
 
 
@@ -54,6 +55,8 @@ def made_up_rows(columns: Any, members: np.ndarray, distinct: int) -> np.ndarray
             context -= window.popleft()
     is_lone = len(varying) == 1 and not window
     is_long = is_lone and np.median(as_numpy(pc.utf8_length(varying[0].cast(pa.string())))) > _LONG
+    if is_long and varying[0].type == pa.float32():  # So few digits do repeat among very many rows.
+        return (as_numpy(varying[0]) * rng.uniform(1 - _JITTER, 1 + _JITTER, size)).astype(np.float32)
     return np.arange(size) if is_long or not len(columns) else made_up
 
 
