@@ -46,6 +46,7 @@ nav:
       - tutorials/core.md
   - Guides:
       - guides/sweeps.md
+      - guides/certify.md
       - guides/own_model.md
       - guides/extending.md
       - guides/own_data.md
@@ -56,6 +57,7 @@ nav:
   - Theory:
       - theory/method.md
       - theory/posteriors.md
+      - theory/rates.md
       - theory/gp.md
   - Results:
       - results/reproductions.md

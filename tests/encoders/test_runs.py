@@ -153,7 +153,8 @@ def test_text_beside_columns_is_predicted_and_its_head_is_exported(tmp_path, cap
         *(np.equal(towns[:20], t) for t in town["values"]),
     ]
     x = np.float32(np.column_stack([word_counts(texts), *beside]))
-    [logits] = onnxruntime.InferenceSession(tmp_path / "head.onnx").run(None, {"x": x})
+    feed = {"features": x[:, :32], age["name"]: np.arange(20.0), town["name"]: np.array(towns[:20], object)}
+    [logits] = onnxruntime.InferenceSession(tmp_path / "head.onnx").run(["logits"], feed)
     x[:, :32] /= np.sqrt(np.mean(x[:, :32] ** 2, axis=1, keepdims=True))
     np.testing.assert_allclose(logits, reference_logits(saved(run, "network/"), x), atol=1e-4)
     assert "never saw these examples" in " ".join(metadata["statement"].split())

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -24,7 +23,6 @@ from pacbayes_jax.models._onnx import model as writer
 pytestmark = pytest.mark.slow
 
 FIXTURES = Path(__file__).parent / "format_1"
-PAGE = Path(__file__).parents[2] / "docs" / "guides" / "export.md"
 COLUMNS = ["patient", *HEADER]
 ROWS = [[f"p{int(index**0.8)}", *row] for index, row in enumerate(people())]  # Groups of unequal sizes.
 for _row in ROWS[::9]:
@@ -45,10 +43,15 @@ class Exported:
         return self.session.run(["logits"], {"x": x})[0]
 
     def logits_of_rows(self, rows):
-        """Encodes them by the manual's own function."""
-        namespace = {}
-        exec(re.search(r"# encode\.py\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[1], namespace)
-        return self.logits(namespace["encode"](rows, self["encoding"]))
+        """Feeds the columns as pandas reads them."""
+        table, kinds = pd.DataFrame(rows), {each.name: each.type for each in self.session.get_inputs()}
+        feed = {
+            name: table[name].to_numpy(object)
+            if kind == "tensor(string)"
+            else pd.to_numeric(table[name].astype(str).str.replace(",", ""), errors="coerce").to_numpy(float)
+            for name, kind in kinds.items()
+        }
+        return self.session.run(["logits"], feed)[0]
 
 
 def export(folder, output, *flags):
@@ -89,7 +92,7 @@ def test_a_tables_file_makes_the_certified_errors_by_group_and_class(run, tmp_pa
     assert file.text["weights_fingerprint"] == result["weights_fingerprint"]
 
 
-def test_the_manuals_encoding_gives_predicts_probabilities_on_awkward_rows(run, tmp_path, capsys):
+def test_the_file_gives_predicts_probabilities_on_awkward_rows(run, tmp_path, capsys):
     text = """income,note,city,age
 "1,234.5",x,Oslo,40
 NA,x, Zu\u0308rich ,1e6
@@ -119,15 +122,23 @@ NA,x, Zu\u0308rich ,1e6
         assert (row[1] == "no") == (float(row[3]) > 0.5)
 
 
-def test_a_dataframes_encoding_is_the_manuals_too(tmp_path):
+def test_a_dataframes_columns_go_in_raw_or_encoded(tmp_path):
     frame = pd.DataFrame({"grade": pd.Categorical(np.resize([1.0, 2.0, np.nan], 200)), "a": X[:, 0]})
     frame["day"] = np.resize(pd.to_datetime(["2024-05-01 00:00", "2024-05-02 09:30"]), 200)
     fitted = fit("mlp", frame, hidden=(4,), objective="sgd")
     fitted.save(tmp_path / "run")
     frame.assign(label=Y).to_csv(data := tmp_path / "data.csv", index=False)
     assert export(tmp_path / "run", tmp_path / "model.onnx", f"--config.data.path={data}") == 0
-    logits = Exported(tmp_path / "model.onnx").logits_of_rows(csv.DictReader(io.StringIO(data.read_text())))
+    days = (frame.day - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    logits = Exported(tmp_path / "model.onnx").logits_of_rows(frame.assign(day=days, a=frame.a.astype(str)))
     np.testing.assert_allclose(special.softmax(logits, 1), fitted.network.predict_proba(frame), atol=1e-5)
+
+    assert export(tmp_path / "run", tmp_path / "model.onnx", f"--config.data.path={data}", "--encoded") == 0
+    file, gaps = Exported(tmp_path / "model.onnx"), frame.assign(a=np.nan)
+    [_, day], [grade] = file["encoding"]["numbers"], file["encoding"]["categories"]
+    one_hot = np.resize(["1", "2", ""], 200)[:, None] == grade["values"]
+    logits = file.logits(np.float32(np.column_stack([gaps.a, (days - day["mean"]) / day["spread"], one_hot])))
+    np.testing.assert_allclose(special.softmax(logits, 1), fitted.network.predict_proba(gaps), atol=1e-5)
 
 
 def test_uint8_images_go_in_as_they_are_and_one_output_becomes_two(tmp_path):

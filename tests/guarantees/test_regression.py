@@ -124,9 +124,7 @@ def test_a_table_is_trained_verified_predicted_and_exported(tmp_path, rows, caps
 
     assert pacbayes("export", workdir, f"--output={tmp_path / 'model.onnx'}") == 0
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    x, prior_rows = rows[list("abc")].to_numpy(), arrays["prior_indices"]
-    standardised = (x - x[prior_rows].mean(axis=0)) / x[prior_rows].std(axis=0)
-    [exported] = session.run(["prediction"], {"x": np.float32(standardised)})
+    [exported] = session.run(["prediction"], {name: rows[name].to_numpy() for name in "abc"})
     np.testing.assert_allclose(exported, predicted, rtol=1e-6)
     assert pacbayes("predict", workdir, f"--input={tmp_path / 'rows.csv'}", "--probabilities") == 2
 

@@ -42,7 +42,7 @@ def validated(problem: NetworkProblem) -> Validated:
     (x, y), groups = problem.prior_set, problem.splits.groups
     units = groups.prior if groups else np.arange(len(y))  # They are in a random order already.
     if units.max() + 1 < _FOLDS:
-        return Validated(problem)
+        return Validated(_with_factors(problem, 1, 1))
     weights = example_weights(y, groups.prior if groups else None, bool(problem.method.train.class_weight))
     weights = np.ones(len(y)) if weights is None else weights / weights.mean()
     folds = [units % _FOLDS == fold for fold in range(min(_FOLDS, -(-_ENOUGH_ROWS * _FOLDS // len(y))))]
@@ -62,7 +62,9 @@ def validated(problem: NetworkProblem) -> Validated:
     for rung in _LADDER:
         best = min(found.values(), default=np.inf)
         found[rung] = loss_of(functools.partial(_network, _with_factors(problem, *rung)))
-        if found[rung] < _SOLVED or (np.isfinite(best) and found[rung] > _ENOUGH_GAIN * best):
+        if found[rung] < _SOLVED:  # There is no noise to overfit, so the given settings stand.
+            return Validated(_with_factors(problem, 1, 1))
+        if found[rung] > _ENOUGH_GAIN * best:
             break
     found[_STRONGLY_DECAYED] = loss_of(
         functools.partial(_network, _with_factors(problem, *_STRONGLY_DECAYED))
