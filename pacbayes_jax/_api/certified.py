@@ -10,7 +10,8 @@ from pacbayes_jax._api.limits import Limits
 from pacbayes_jax._api.results import Origin, Result
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._methods.evidence import Record
-from pacbayes_jax._methods.given.calling import Model, as_certified, model_of
+from pacbayes_jax._methods.given.adapters import model_of
+from pacbayes_jax._methods.given.calling import Model, as_certified
 from pacbayes_jax._methods.given.outputs import read_outputs
 from pacbayes_jax._methods.given.settings import GivenSettings
 from pacbayes_jax._methods.rates.evidence import Described, RatesEvidence

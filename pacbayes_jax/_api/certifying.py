@@ -16,7 +16,8 @@ from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.paths import local_path
 from pacbayes_jax._methods import interface
 from pacbayes_jax._methods.evidence import Record
-from pacbayes_jax._methods.given.calling import fixed_outputs, model_of, probes_of
+from pacbayes_jax._methods.given.adapters import model_of
+from pacbayes_jax._methods.given.calling import fixed_outputs, probes_of
 from pacbayes_jax._methods.given.examples import Scored, scored
 from pacbayes_jax._methods.given.in_memory import examples_in_memory
 from pacbayes_jax._methods.given.method import GivenPredictor

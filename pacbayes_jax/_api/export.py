@@ -70,8 +70,7 @@ def export(run: StoredRun, output: Path, takes_encoded: bool = False) -> str:
     digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
     if record.adaptive:
         warn("This network is NOT CERTIFIED: its bound does not pay for the search that chose it.")
-    elif _limits(record) == _limits(run.record):  # The page may then tie its limits to this file.
-        run.folder.note_export(output.name, digest)
+    run.folder.note_export(output.name, digest, record)
     lines = [
         f"Wrote {output}.",
         paragraph(metadata.get("head_only", "")),
@@ -135,7 +134,7 @@ def _of_network(run: StoredRun, takes_encoded: bool) -> tuple[Any, dict[str, str
         rule = rates.point.rule if rates else Rule()
         ends.with_answers(model, model.graph.output[0].name, rule, inputs.classes, inputs.classes, True)
     recipe = predictor.encoder.recipe(inputs.encoder.takes) if predictor.encoder and inputs.encoder else {}
-    is_exact = _limits(record) == _limits(run.record) if rates else record is run.record
+    is_exact = record.claims == run.record.claims if rates else record is run.record
     errors = "exactly the certified errors" if is_exact else "the certified errors, up to rounding,"
     checked = f"Under ONNX Runtime it makes {errors} on the {len(x):,} bound examples."
     metadata = metadata_of(record, inputs, arrays, columns, recipe)
@@ -151,10 +150,6 @@ def _with_own_rates(record: Record, problem: NetworkProblem, scores: Scores) -> 
     found = Question.of(problem, problem.method.rates).evidence(scores, searches=[size])
     rates = dataclasses.replace(found, num_priors=stated.num_priors)
     return dataclasses.replace(record, evidence=dataclasses.replace(record.evidence, rates=rates))
-
-
-def _limits(record: Record) -> list[tuple[str, str]]:
-    return [(each.claim, each.detail) for each in record.statements]
 
 
 def _taking_features(network: Network, inputs: InputFormat) -> Network:

@@ -164,6 +164,10 @@ class Record:
         """Every statement that is shown comes through here, so what qualifies it travels with its number."""
         return list(map(self.qualified, self.evidence.statements(self.sample))) if self.evidence else []
 
+    @property
+    def claims(self) -> list[str]:
+        return [f"{each.claim} {each.detail}" for each in self.statements]
+
     def qualified(self, claim: Statement) -> Statement:
         sample, (kind, loss, scale) = self.sample, self.sample.measure
         baseline, warnings = sample.baseline or 0, tuple[str, ...]()

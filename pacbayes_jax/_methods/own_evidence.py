@@ -3,13 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pacbayes_jax._base.code_hashes import source_hash
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._methods.evidence import Evidence, Sample, Search
-from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax.bounds._statement import Statement
+
+if TYPE_CHECKING:
+    from pacbayes_jax._methods.problem import Problem
 
 # A search of any other size pays for the next of these, which costs under 0.7 nats more.
 _SEARCHES = (*range(1, 65), *(2**power for power in range(7, 25)))
@@ -49,7 +51,7 @@ class OwnEvidence(Evidence):
 
 
 def evidence_of(
-    problem: Problem,
+    problem: "Problem",
     name: str,
     bound_at: Callable[[float], float],
     numbers: Mapping[str, Any],

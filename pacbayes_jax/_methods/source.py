@@ -64,7 +64,7 @@ class Source:
 
     def problem(self, splits: Splits, classes: Sequence[str] = ()) -> Problem:
         """`classes` has one name for each logit, where those are more than the data's."""
-        from pacbayes_jax._methods.task import baseline_of, task_for  # A given predictor needs no JAX.
+        from pacbayes_jax._methods.task_choice import baseline_of, task_for  # A given predictor needs no JAX.
 
         data, dataset, classes = self.settings.data, self.dataset, tuple(classes or self.class_names)
         inputs = self.input_format(splits, classes)

@@ -122,7 +122,7 @@ def _as_text(value: Any) -> Any:
 
 
 def exported_files(entry: Entry) -> dict[str, str]:
-    return {name: str(digest) for name, digest in RunFolder(entry.folder).exports().items()}
+    return RunFolder(entry.folder).exports(entry.record) if entry.record else {}
 
 
 def network_lines(network: FixedBound, sample: Sample) -> list[Line]:

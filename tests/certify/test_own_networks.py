@@ -162,3 +162,16 @@ def test_a_sweep_pays_for_its_search_and_ranks_by_any_limit(tmp_path, capsys):
     assert network.threshold == expected.threshold and network.limits == pytest.approx(expected.limits)
     assert answers(tmp_path / "model.onnx", X, "label")[0].tolist() == network.predict(X).tolist()
     assert pacbayes("verify", f"--workdir={tmp_path / 'run'}") == 0
+
+    def page():
+        assert pacbayes("report", f"--workdir={tmp_path / 'run'}") == 0
+        return (tmp_path / "run" / "report" / "certificate.html").read_text()
+
+    assert "model.onnx" in page()
+    manifest = read_json(tmp_path / "run" / "sweep.json")
+    for run in manifest[
+        "runs"
+    ].values():  # A larger search moves the threshold, so the file is another predictor.
+        run["fields"]["certificate.num_priors"] = 1000
+    (tmp_path / "run" / "sweep.json").write_text(json.dumps(manifest))
+    assert "model.onnx" not in page()

@@ -21,7 +21,7 @@ def read(path, content=None, label="sold", **fields):
     fields = {"path": str(path), "label": label} | fields
     source = source_of({f"data.{name}": value for name, value in fields.items()})
     dataset, splits = source.dataset, source.split(0.5)
-    return dataset, splits, splits.transform.numbers(dataset.train.x)
+    return dataset, splits, splits.transform.raw(dataset.train.x)[0]
 
 
 def assert_is_the_frame(found):

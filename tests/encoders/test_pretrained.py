@@ -107,6 +107,8 @@ def test_a_picture_s_features_are_the_library_s_whatever_the_batch_holds(library
     alone = [reference(processor([each], return_tensors="pt")).detach().numpy().ravel() for each in PICTURES]
     found = encoded(saved_to(tmp_path, model, processor), raw_pictures(pictures_of(PICTURES)))
     np.testing.assert_allclose(found.values, alone, atol=1e-5)
+    pooling = {"vit": "cls", "resnet": "pooler_output", "clip": "get_image_features"}[kind]
+    assert Pretrained(located(str(tmp_path)), 0).recipe("pictures") == {"pooling": pooling}
 
 
 @pytest.mark.parametrize("pooling", ["plain", "t5", "cls", "max", "lasttoken"])
@@ -120,6 +122,9 @@ def test_a_text_s_features_are_those_of_sentence_transformers(library, tmp_path,
     found = encoded(folder, raw_texts(TEXTS))
     np.testing.assert_allclose(found.values, reference.encode(TEXTS), atol=1e-5)
     assert found.is_cut.tolist() == [False] * 5 + [True]
+    recipe = Pretrained(located(str(folder)), 0).recipe("texts")
+    assert recipe["pooling"] == ("mean" if pooling in ("plain", "t5") else pooling)
+    assert pooling == "t5" or recipe["max_tokens"] == reference.max_seq_length
 
 
 def test_a_text_that_just_fits_is_not_cut_short(library, tmp_path):
@@ -158,6 +163,9 @@ def test_text_from_end_to_end_on_the_real_model(library, real_model, tmp_path, c
     assert pacbayes("verify", f"--workdir={tmp_path}/run") == 0
     new = write_table(tmp_path / "new.csv", body=["it was terrible and useless", "it was wonderful"])
     assert list(predicted(capsys, tmp_path / "run", new).values()) == ["bad", "good"]
+
+    assert pacbayes("export", f"--workdir={tmp_path}/run", f"--output={tmp_path}/head.onnx") == 0
+    assert "pooling: mean, max_tokens: 256" in " ".join(capsys.readouterr().out.split())
 
     copy = shutil.copytree(located(TEXT).folder, tmp_path / "copy")  # As on a machine that is offline.
     assert len(predicted(capsys, tmp_path / "run", new, f"--config.encoder.name={copy}")) == 2
@@ -346,6 +354,9 @@ def test_siglip_s_texts_are_padded_unless_a_stored_run_s_were_not(library, tmp_p
         found.values, model.get_text_features(**padded).pooler_output.detach(), atol=1e-5
     )
     assert found.is_cut.tolist() == [False] * 5 + [True]
+    recipe = Pretrained(located(str(folder)), 0).recipe("texts")
+    assert recipe["pooling"] == ("mean" if pooling in ("plain", "t5") else pooling)
+    assert pooling == "t5" or recipe["max_tokens"] == reference.max_seq_length
 
     texts, labels = sentences()
     table = write_table(tmp_path / "a.csv", body=texts, label=labels)
@@ -380,6 +391,8 @@ def test_a_long_text_is_cut_before_tokenising_and_keeps_its_features(library, tm
     )
     found = encoded(tmp_path, raw_texts(texts))
     np.testing.assert_allclose(found.values, alone, atol=1e-5)
+    pooling = {"vit": "cls", "resnet": "pooler_output", "clip": "get_image_features"}[kind]
+    assert Pretrained(located(str(tmp_path)), 0).recipe("pictures") == {"pooling": pooling}
     assert found.is_cut.tolist() == [True, False, False, True]
     assert max(lengths) <= 2**15
 

@@ -153,7 +153,7 @@ def test_uint8_images_go_in_as_they_are_and_one_output_becomes_two(tmp_path):
 
 
 def test_an_earlier_sweeps_winner_is_corrected_for_the_search_unless_it_was_moved(tmp_path, capsys):
-    assert export(FIXTURES / "sweep", tmp_path / "model.onnx") == 0
+    assert export(shutil.copytree(FIXTURES / "sweep", tmp_path / "sweep"), tmp_path / "model.onnx") == 0
     file, sweep = Exported(tmp_path / "model.onnx"), pacbayes_jax.load(FIXTURES / "sweep")
     stated = file["network"]
     expected = stats.beta.isf(stated["delta"] / 2, stated["errors"] + 1, stated["n"] - stated["errors"])

@@ -88,7 +88,7 @@ def test_a_frame_is_encoded_as_its_file_is(tmp_path):
 def test_floats_keep_every_digit():
     values = RNG.normal(size=ROWS) * 10.0 ** RNG.integers(-20, 20, ROWS)
     read = Read(FRAME.assign(dose=values, ratio=1.234))
-    numbers = read.splits.transform.numbers(read.dataset.train.x)
+    numbers = read.splits.transform.raw(read.dataset.train.x)[0]
     assert numbers[:, 0].tolist() == values.tolist() and set(numbers[:, 1]) == {1.234}
 
 

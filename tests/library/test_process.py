@@ -1,10 +1,12 @@
 """What the library does to the process that uses it: its imports, its names, and its compiled code."""
 
+import graphlib
 import inspect
 import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import jax
 import numpy as np
 import pytest
@@ -53,6 +55,12 @@ def test_dir_lists_the_public_names_and_each_has_a_docstring():
                 assert "Returns:" in function.__doc__, name
                 for argument in inspect.signature(function).parameters:
                     assert f"{argument}:" in function.__doc__, (name, argument)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = grimp.build_graph("pacbayes_jax", exclude_type_checking_imports=True, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) - {module} for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 200
 
 
 def test_fit_imports_no_configs_and_no_gp_and_changes_no_setting():

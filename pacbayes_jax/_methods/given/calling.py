@@ -1,20 +1,16 @@
 """Calls any predictor on a batch, and makes sure that no example's output depends on the other examples."""
 
 import copy
-import os
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError, blaming_user, warn
-from pacbayes_jax._base.paths import local_path
-from pacbayes_jax._base.user_code import name_of
 from pacbayes_jax._methods.rates.evidence import Described
 from pacbayes_jax._methods.rates.rechecking import differing
 
-_BATCH = 1024
+BATCH = 256
 _PROBES = 16
 
 
@@ -45,34 +41,6 @@ class Model(NamedTuple):
         if length_of(x) == 1:
             return outputs.squeeze()[None]
         return outputs.squeeze(tuple(axis for axis, size in enumerate(outputs.shape) if axis and size == 1))
-
-
-def model_of(predictor: Any, needs_scores: bool) -> Model:
-    """Without a threshold, a predictor is certified by the labels that it gives itself."""
-    if isinstance(predictor, str | os.PathLike):
-        from pacbayes_jax._methods.given.onnx_file import onnx_model
-
-        return onnx_model(local_path(predictor, "The predictor"), needs_scores)
-    name, torch = name_of(predictor).partition(":")[2], sys.modules.get("torch")
-    if torch and isinstance(predictor, torch.nn.Module):
-        return Model(lambda x: _through_torch(torch, predictor, x), name)
-    if isinstance(predictor, type):
-        raise InputError(f"The predictor is the class {name}. Give an instance of it that has been fitted.")
-    if needs_scores and hasattr(predictor, "classes_") and not hasattr(predictor, "predict_proba"):
-        raise InputError(
-            f"A threshold needs predict_proba, which this {name} lacks. Give a function that maps its scores "
-            "to the range from 0 to 1, such as lambda x: scipy.special.expit(model.decision_function(x))."
-        )
-    methods = ("predict_proba", "predict") if needs_scores else ("predict", "predict_proba")
-    call = next((getattr(predictor, each) for each in methods if hasattr(predictor, each)), predictor)
-    if not callable(call):
-        raise InputError(
-            f"The predictor is a {name}, but must be a function, an object with predict or predict_proba, a "
-            "PyTorch module or an ONNX file's path. For predictions that you have, give lambda x: x, and "
-            "them as x."
-        )
-    classes = getattr(predictor, "classes_", getattr(predictor, "classes", ()))
-    return Model(call, name, tuple(map(str, classes)), trained_on=getattr(predictor, "_trained_on", None))
 
 
 def fixed_outputs(model: Model, x: Any) -> tuple[Model, np.ndarray]:
@@ -114,37 +82,8 @@ def rows_of(x: Any, start: int, stop: int) -> Any:
     return getattr(x, "iloc", x)[start:stop]
 
 
-def in_batches(call: Callable[[Any], np.ndarray], x: Any, size: int = _BATCH) -> np.ndarray:
+def in_batches(call: Callable[[Any], np.ndarray], x: Any, size: int = BATCH) -> np.ndarray:
     return np.concatenate([call(rows_of(x, start, start + size)) for start in range(0, length_of(x), size)])
-
-
-def _through_torch(torch: Any, module: Any, x: Any) -> np.ndarray:
-    """Runs the module in evaluation mode, and leaves it in the mode that it had."""
-    weight = next((each for each in module.parameters() if each.is_floating_point()), torch.zeros(()))
-
-    def tensor(array: Any) -> Any:
-        found = array if torch.is_tensor(array) else torch.tensor(np.asarray(array))
-        return found.to(weight.device, weight.dtype if found.is_floating_point() else None)
-
-    def call(batch: Any) -> np.ndarray:
-        is_named = isinstance(batch, Mapping)
-        found = (
-            module(**{key: tensor(each) for key, each in batch.items()})
-            if is_named
-            else module(tensor(batch))
-        )
-        found = getattr(found, "logits", found).cpu()
-        found = found.double() if found.is_floating_point() else found
-        return found.numpy().reshape(length_of(batch), -1)
-
-    modes = {each: each.training for each in module.modules()}
-    try:
-        with torch.inference_mode():
-            module.eval()
-            return in_batches(call, x, 256)
-    finally:
-        for each, mode in modes.items():
-            each.training = mode
 
 
 def as_certified(model: Model, described: Described) -> Model:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError, blaming_user
-from pacbayes_jax._methods.given.calling import Model, in_batches, length_of
+from pacbayes_jax._methods.given.calling import BATCH, Model, in_batches, length_of
 from pacbayes_jax.data._arrays import column_names
 from pacbayes_jax.data._reading import Reading
 from pacbayes_jax.data._tables import frames
@@ -22,7 +22,6 @@ from pacbayes_jax.data._texts import as_numpy
 from pacbayes_jax.models._onnx import runtime
 
 _PLAIN = Reading()
-_BATCH = 256
 
 
 def onnx_model(
@@ -94,7 +93,7 @@ class OnnxFile:
             found = [list(row.values()) for row in found] if isinstance(found, list) else found
             return np.reshape(found, (length_of(batch), -1))
 
-        return in_batches(call, feed, 1 if self._inputs[0].shape[:1] == [1] else _BATCH)
+        return in_batches(call, feed, 1 if self._inputs[0].shape[:1] == [1] else BATCH)
 
     def feed(self, x: Any) -> dict[str, np.ndarray]:
         """`x` is a table, an array, or a dictionary of arrays by the inputs' names."""

@@ -1,24 +1,25 @@
 """The Kronecker posterior, a user's own, and learnt prior scales, as parts of a run."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from pacbayes_jax._base import user_code
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax._methods.pac_bayes import protocol
-from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
 from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.certificates._own_posterior import frozen
 from pacbayes_jax.training._general import GeneralLearner, OwnForm
 from pacbayes_jax.training._kronecker import Kronecker
 
+if TYPE_CHECKING:
+    from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
+
 _HEAD_START = 0.1  # In nats for each bound example.
 
 
-def check_form(problem: NetworkProblem) -> None:
+def check_form(problem: "NetworkProblem", prior: Distribution) -> None:
     method = problem.method
     if method.is_plain or method.moves_prior:
         raise InputError(
@@ -30,11 +31,10 @@ def check_form(problem: NetworkProblem) -> None:
             "posterior.form=kronecker needs gaussian noise, since no other prior looks the same in every "
             "basis. Use posterior.form=diagonal."
         )
-    template = {name: np.zeros(each.shape, each.dtype) for name, each in problem.network.template.items()}
-    general_learner(problem, protocol.prior_around(template, problem))
+    general_learner(problem, prior)
 
 
-def general_learner(problem: NetworkProblem, prior: Distribution) -> GeneralLearner:
+def general_learner(problem: "NetworkProblem", prior: Distribution) -> GeneralLearner:
     method, given = problem.method, problem.method.posterior.form
     form: Kronecker | OwnForm = Kronecker(rotates=given == "kronecker")
     if user_code.is_users(given):

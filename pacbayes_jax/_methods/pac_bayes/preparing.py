@@ -68,7 +68,8 @@ def check_settings(problem: NetworkProblem) -> None:
     if method.is_general:
         from pacbayes_jax._methods.pac_bayes.forms import check_form
 
-        check_form(problem)
+        zeros = {name: np.zeros(each.shape, each.dtype) for name, each in network.template.items()}
+        check_form(problem, protocol.prior_around(zeros, problem))
     random = scale_factors(method.prior.scale_factors, network.trainable)
     can_integrate = (
         method.noise == "gaussian" and network.layers and set(network.layers[-1].names) & set(random)

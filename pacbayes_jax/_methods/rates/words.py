@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from tabulate import tabulate
 
 from pacbayes_jax._methods.evidence import Measure, Sample
-from pacbayes_jax._methods.rates.evidence import Rate, RatesEvidence
 from pacbayes_jax._methods.rates.rule import Rule
 from pacbayes_jax.bounds._statement import Statement, paragraph
 
 if TYPE_CHECKING:
     from pacbayes_jax._methods.problem import Problem
+    from pacbayes_jax._methods.rates.evidence import Rate, RatesEvidence
     from pacbayes_jax._methods.rates.tally import Tally
 
 _TITLES = {"npv": "negative predictive value"}
@@ -42,7 +42,7 @@ class Line(NamedTuple):
     is_required: bool
 
 
-def statement_of(evidence: RatesEvidence, sample: Sample) -> Statement:
+def statement_of(evidence: "RatesEvidence", sample: Sample) -> Statement:
     point, error = evidence.point, evidence.point.overall["error"]
     subject = "the predictor" if evidence.predictor else "the fixed network"
     errs = sample.errs_at_most(error.limit)
@@ -75,7 +75,7 @@ def rule_in_words(rule: Rule, sample: Sample) -> str:
     }.get(rule.kind, "")
 
 
-def lines_of(evidence: RatesEvidence, rates: Mapping[str, Rate], sample: Sample) -> list[Line]:
+def lines_of(evidence: "RatesEvidence", rates: "Mapping[str, Rate]", sample: Sample) -> list[Line]:
     """The required rate comes first."""
     rule, measure, lines = evidence.point.rule, sample.measure, []
     required = evidence.at_least.partition("=")[0].replace("accuracy", "error")
@@ -120,7 +120,7 @@ def shortfall_of(at_least: str, rule: Rule, growth: "tuple[Tally, int] | None", 
     ).replace("a accuracy", "an accuracy")
 
 
-def _detail(evidence: RatesEvidence, sample: Sample) -> str:
+def _detail(evidence: "RatesEvidence", sample: Sample) -> str:
     point = evidence.point
     if len(point.overall) == 1 and not point.subgroups:
         return ""

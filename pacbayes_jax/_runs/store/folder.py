@@ -187,14 +187,17 @@ class RunFolder(Folder):
             raise InputError(f"{self.path / 'weights.npz'} is not the file that was certified. {cure}")
         return arrays
 
-    def note_export(self, name: str, digest: str) -> None:
+    def note_export(self, name: str, digest: str, record: Record) -> None:
         """Keeps a file's hash for the page. A folder that cannot be written can still be exported."""
         report = Folder(self.path / "report")
         with contextlib.suppress(InputError, OSError), report.locked(wait=True):
-            report.write_json(_EXPORTS, self.exports() | {name: digest})
+            files = self.exports(record) | {name: digest}
+            report.write_json(_EXPORTS, {"states": record.claims, "files": files})
 
-    def exports(self) -> dict[str, Any]:
-        return Folder(self.path / "report").read_json(_EXPORTS) or {}
+    def exports(self, record: Record) -> dict[str, Any]:
+        """Returns the hashes of the files that state what the record does. A larger search changes that."""
+        noted = Folder(self.path / "report").read_json(_EXPORTS) or {}
+        return noted.get("files", {}) if noted.get("states") == record.claims else {}
 
     def set_damaged_result_aside(self) -> None:
         path = self.path / "result.json"
