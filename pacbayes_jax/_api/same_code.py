@@ -26,7 +26,7 @@ from pacbayes_jax.models import _behaviour
 from pacbayes_jax.models._comparison import Match, compare
 from pacbayes_jax.models._encoders.features import same_signature
 from pacbayes_jax.training import _optimizers
-from pacbayes_jax.training._objectives import traced_objective
+from pacbayes_jax.training._own_parts import UsersOptimizer, traced_objective, users_schedule
 
 _FILE = "given.json"
 
@@ -104,10 +104,10 @@ def _of_network(config: Fields, problem: NetworkProblem) -> dict[str, Any]:
         if not isinstance(stage.optimizer, str):
             path = f"{stage.prefix}optimizer"
             traces[described(path)] = [
-                _optimizers.traced_update(_optimizers.UsersOptimizer(stage.optimizer), config[path])
+                _optimizers.traced_update(UsersOptimizer(stage.optimizer), config[path])
             ]
         if not isinstance(stage.schedule, str):
-            traces[described(f"{stage.prefix}schedule")] = [_optimizers.users_schedule(stage.schedule)]
+            traces[described(f"{stage.prefix}schedule")] = [users_schedule(stage.schedule)]
     if not isinstance(method.posterior.form, str):
         form = frozen(method.posterior.form, prior_around(start.loc, problem))
         traces[

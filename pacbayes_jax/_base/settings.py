@@ -1,7 +1,6 @@
 """Settings as frozen dataclasses, in which each field knows its valid values."""
 
 import dataclasses
-import importlib
 import math
 from collections.abc import Callable, Collection
 from typing import Any, ClassVar, NamedTuple
@@ -71,11 +70,6 @@ def choice(
         lambda value: (takes_code and is_reference(value)) or value in listed(),
         takes_code=takes_code,
     )
-
-
-def imported(module: str, name: str) -> Callable[[], Any]:
-    """Gives one of the package's names when a setting is first checked, so that settings need no JAX."""
-    return lambda: getattr(importlib.import_module(f"pacbayes_jax.{module}"), name)
 
 
 def whole(default: int, least: int, most: float = 2**31 - 1) -> Any:

@@ -30,6 +30,7 @@ def grid_from(
     if get_sweep is None and not axes:
         return []
     in_file = [{}] if get_sweep is None else _file_grid(get_sweep, argument)
+    hyper.refuse_large(len(in_file))
     kept = [
         {path: value for path, value in overrides.items() if path not in axes and path not in overridden}
         for overrides in in_file

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,8 +12,10 @@ from typing import TextIO
 
 from pacbayes_jax._base.allocator import keep_scratch_memory
 from pacbayes_jax._base.errors import InputError, RunError
+from pacbayes_jax._base.out_of_memory import is_out_of_memory
 from pacbayes_jax._base.version import __version__
-from pacbayes_jax._cli.compiled_code import keep_compiled_code
+from pacbayes_jax._cli.compiled_code import keep_compiled_code, mends_cache
+from pacbayes_jax._cli.interrupts import STOPPED, never_lose_interrupts
 from pacbayes_jax._cli.usage import usage
 
 
@@ -23,6 +26,9 @@ def main(argv: list[str] | None = None) -> int:
     if arguments == ["--version"]:
         return _printed(__version__)
 
+    if argv is None:  # The process is the command's own.
+        never_lose_interrupts()
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # An encoder may need the GPU first.
     keep_compiled_code()
     # A program that has imported JAX owns its process. Other commands' memory is planned more tightly.
     if arguments[:1] == ["train"] and "jax" not in sys.modules:
@@ -43,17 +49,27 @@ def main(argv: list[str] | None = None) -> int:
             problem = f"Unknown command {arguments[0]!r}" if arguments else "No command"
             raise InputError(f"{problem}. The commands are {', '.join(commands)}; see pacbayes --help.")
         with _logging_to_stderr(), warnings.catch_warnings():
-            # A cache entry that cannot be read or written costs only time.
-            warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-            warnings.showwarning = lambda message, *_: _complain(f"warning: {message}")
+            warnings.filterwarnings("always", "Error (reading|writing) persistent compilation cache")
+            warnings.showwarning = lambda message, *_: _show_warning(str(message))
             output = commands[arguments[0]](arguments[1:])
     except (InputError, RunError, OSError, MemoryError) as error:
         _complain(str(error) or "Out of memory.")
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        _complain("Stopped. Run the same command to resume.")
+        _complain(STOPPED)
+        return 1
+    except (RuntimeError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
+        cure = "Lower the batch size or the network's size, or free the device"
+        _complain(f"The device ran out of memory. {cure}. {str(error).splitlines()[0]}")
         return 1
     return _printed(output)
+
+
+def _show_warning(message: str) -> None:
+    if not mends_cache(message):  # A cache entry that cannot be read or written costs only time.
+        _complain(f"warning: {message}")
 
 
 def _printed(text: str) -> int:
@@ -82,19 +98,20 @@ def _abandon(stream: TextIO) -> None:
 
 def _single(space: str, arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_run_flags
-    from pacbayes_jax._methods import encoding
     from pacbayes_jax._methods.summary import summary
     from pacbayes_jax._runs import single
     from pacbayes_jax._runs.config.fields import pinned
     from pacbayes_jax._runs.config.spec import Spec
     from pacbayes_jax._runs.sweep.correction import corrected
-    from pacbayes_jax._runs.sweep.runner import dry_run_alone
 
     config, workdir, is_dry, is_print_only = parse_run_flags(arguments, space)
     if is_print_only:
         return _as_stored(workdir)
     spec = Spec(pinned(config))
     if is_dry:
+        from pacbayes_jax._methods import encoding
+        from pacbayes_jax._runs.sweep.runner import dry_run_alone
+
         with encoding.rehearsal() as of_features:
             needs = dry_run_alone(spec, workdir)
         return "\n".join([needs, *of_features])

@@ -121,6 +121,7 @@ def with_features(
         audit.require(record, "The run has an encoder, but result.json has no record of it.")
         _check_sample(encoder, raw, found, folder, audit)
 
+    encoder.release()
     setting, parts = settings.encoder.normalise, (splits.prior, splits.bound_set, splits.test)
     described = EncoderRecord(
         **encoder.identity(),

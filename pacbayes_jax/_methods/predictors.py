@@ -19,8 +19,7 @@ from pacbayes_jax._methods.pac_bayes.weights import distribution, fixed_weights
 from pacbayes_jax._methods.rates.rule import Rule, scores_of
 from pacbayes_jax._methods.settings import Settings
 from pacbayes_jax.certificates import Distribution, Network, sample_outputs
-from pacbayes_jax.certificates._network import outputs_of
-from pacbayes_jax.certificates._predictors import ensemble_probabilities
+from pacbayes_jax.certificates._predictors import ensemble_probabilities, fixed_outputs
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._new_examples import NewExamples, prepared
 from pacbayes_jax.models._comparison import Match
@@ -96,10 +95,10 @@ class NetworkPredictor(Predictor):
         if seed is not None and not 0 <= seed < 2**32:
             raise InputError(f"The seed is {seed}, but must be a whole number from 0 to 2^32 - 1.")
         if predictor == "mean" or not self.posterior.scale:
-            return outputs_of(self.network, self.posterior.loc, x)
+            return fixed_outputs(self.network, self.posterior.loc, x)
         if predictor == "network":
             required_network(self.settings, self.record)
-            return outputs_of(self.network, fixed_weights(self.arrays), x)
+            return fixed_outputs(self.network, fixed_weights(self.arrays), x)
         key = stream_key(
             int(np.random.default_rng().integers(2**32)) if seed is None else seed, Stream.PREDICTION
         )

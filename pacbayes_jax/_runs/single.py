@@ -3,11 +3,9 @@
 import dataclasses
 from pathlib import Path
 
-from pacbayes_jax._base.devices import check_devices
 from pacbayes_jax._base.errors import RunError
 from pacbayes_jax._methods import interface
 from pacbayes_jax._methods.evidence import Record
-from pacbayes_jax._methods.metrics import check_trackers
 from pacbayes_jax._methods.pac_bayes.evidence import NetworkEvidence
 from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax._runs.config.spec import Spec
@@ -34,6 +32,9 @@ def run(spec: Spec, workdir: Path, problem: Problem | None = None) -> Record:
 
 
 def prepared(spec: Spec) -> Problem:
+    from pacbayes_jax._base.devices import check_devices  # Printing a finished run needs no JAX.
+    from pacbayes_jax._methods.metrics import check_trackers
+
     check_trackers(spec.settings.runtime)
     check_devices(spec.settings.runtime.require_accelerator, uses_all=spec.config["space"] == "functions")
     problem = spec.problem()

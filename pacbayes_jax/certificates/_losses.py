@@ -1,7 +1,5 @@
 """Losses into [0, 1], which are what a certificate can bound."""
 
-import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -35,27 +33,6 @@ def zero_one(logits: Any, labels: Any) -> Any:
     is_own = library.arange(logits.shape[1]) == library.asarray(labels)[:, None]
     own = library.where(is_own, logits, -np.inf).max(axis=1, keepdims=True)
     return (own > logits).sum(axis=1) != logits.shape[1] - 1
-
-
-def clipped_absolute_error(limit: float) -> Loss:
-    """Makes the loss min(|output - target|, limit) / limit, for regression.
-
-    Args:
-        limit: The error at which the loss reaches 1. It must be fixed before the examples are seen.
-
-    Returns:
-        A loss for outputs and targets with the same number of values for each example, such as the shapes
-        (examples, 1) and (examples,). It averages over those values. `limit` times a bound on it is a bound
-        on the mean clipped error, in the targets' units.
-    """
-    if not 0 < limit < math.inf:
-        raise InputError(f"limit is {limit!r}, but must be a positive number.")
-    return functools.partial(_clipped_absolute_error, float(limit))
-
-
-def _clipped_absolute_error(limit: float, outputs: jax.Array, targets: jax.Array) -> jax.Array:
-    errors = jnp.abs(outputs.reshape(targets.shape) - targets).reshape(len(targets), -1)
-    return jnp.minimum(errors / limit, 1).mean(axis=1)
 
 
 def of_one_example(loss: Loss, output: Any, target: Any) -> Traced:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
-from scipy import stats
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.data import _numerals as numerals
@@ -51,6 +50,8 @@ def standardised(parts: list[np.ndarray]) -> tuple[TargetScaling, list[np.ndarra
 
 def question_ordered(dataset: Dataset) -> None:
     """Refuses dozens of whole numbers as classes, where they look like a count, an age or a price."""
+    from scipy import stats  # Slow to import.
+
     names, (x, y) = dataset.class_names, dataset.train
     values = numerals.values(texts_of(names), ".")
     if dataset.labels_are_text or np.isnan(values).any():

@@ -9,10 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from pacbayes_jax._base.errors import blaming_user
-from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.bounds._inequalities import confidence_nats
-from pacbayes_jax.training._learnt_objective import LearntObjective
 
 _LAMBDA_MARGIN = 1e-3  # The objective has poles at 0 and 2.
 _LEAST_RISK = 1e-6  # The slope of the kl inversion is infinite at 0.
@@ -104,32 +101,6 @@ def bbb(n: int, *, eta: float = 1.0) -> Objective:
         The objective, in which L is the mean loss.
     """
     return Objective(Partial(_bayes_by_backprop, np.float32(n), np.float32(eta)))
-
-
-def users_objective(function: Callable[..., jax.Array], n: int) -> Objective:
-    """Wraps a function of (loss, KL, n). Whatever it is, it cannot make a certificate false."""
-    return Objective(Partial(traced_objective(function), np.float32(n)))
-
-
-def learnt_objective(given: Any, n: int, batch_size: int) -> Objective:
-    """Wraps a `LearntObjective`, for minibatches of this size."""
-    trace = traced_objective(given, batch_size)
-    return Objective(Partial(trace, np.float32(n)), _parameters=[jax.tree.map(np.float32, given.init())])
-
-
-def traced_objective(function: Any, batch_size: int = 2) -> Traced:
-    if isinstance(function, LearntObjective):
-        with blaming_user(
-            "The objective failed", "It must map (losses, kl, n, parameters) to a scalar, in JAX."
-        ):
-            one, parameters = np.float32(1), [jax.tree.map(np.float32, function.init())]
-            arguments = (one, np.ones(batch_size, np.float32), one, parameters)
-            trace = Traced(lambda n, losses, kl, own: function(losses, kl, n, *own), *arguments)
-            jax.eval_shape(jax.grad(trace, argnums=(1, 2, 3)), *arguments)
-            return trace
-    with blaming_user("The objective failed", "It must map (loss, kl, n) to a scalar, in JAX."):
-        jax.eval_shape(jax.grad(lambda *each: function(*each), argnums=(0, 1)), *np.ones(3, np.float32))
-        return Traced(lambda n, loss, kl, lam: function(loss, kl, n), *np.ones(4, np.float32))
 
 
 def next_lambda(objective: Objective, loss: jax.Array, kl: jax.Array, lam: jax.Array) -> jax.Array:

@@ -64,22 +64,6 @@ def from_optax(name: str) -> Build:
     return build
 
 
-@dataclass(frozen=True)
-class UsersOptimizer:
-    """Holds an optax transformation, or a function from a learning rate to one."""
-
-    given: Any
-
-    def __call__(self, rate: jax.Array, momentum: jax.Array) -> optax.GradientTransformation:
-        return self.given if isinstance(self.given, optax.GradientTransformation) else self.given(rate)
-
-
-def users_schedule(schedule: Callable[..., Any]) -> Traced:
-    cure = "It must map a step count to a factor on the learning rate, as optax's schedules do."
-    with blaming_user("The schedule failed", cure):
-        return Traced(lambda step, _: jnp.float32(schedule(step)).reshape(()), np.int32(0), np.float32(0))
-
-
 def traced_update(build: Build, name: str) -> Traced:
     """Tries the optimiser out."""
 

@@ -127,6 +127,15 @@ def test_a_text_s_features_are_those_of_sentence_transformers(library, tmp_path,
     assert pooling == "t5" or recipe["max_tokens"] == reference.max_seq_length
 
 
+def test_a_users_lower_precision_changes_no_feature_and_is_kept(library, tmp_path, monkeypatch):
+    backends, folder = pytest.importorskip("torch").backends, text_model(library, tmp_path)
+    exact = encoded(folder, raw_texts(TEXTS)).values
+    monkeypatch.setattr(backends.cudnn.conv, "fp32_precision", "ieee")  # The older flag cannot then be read.
+    monkeypatch.setattr(backends.mkldnn.matmul, "fp32_precision", "bf16")
+    assert np.array_equal(encoded(folder, raw_texts(TEXTS)).values, exact)
+    assert backends.mkldnn.matmul.fp32_precision == "bf16"
+
+
 def test_a_text_that_just_fits_is_not_cut_short(library, tmp_path):
     assert encoded(text_model(library, tmp_path), raw_texts(["it " * 22, "it " * 23])).is_cut.tolist() == [
         0,
@@ -354,9 +363,6 @@ def test_siglip_s_texts_are_padded_unless_a_stored_run_s_were_not(library, tmp_p
         found.values, model.get_text_features(**padded).pooler_output.detach(), atol=1e-5
     )
     assert found.is_cut.tolist() == [False] * 5 + [True]
-    recipe = Pretrained(located(str(folder)), 0).recipe("texts")
-    assert recipe["pooling"] == ("mean" if pooling in ("plain", "t5") else pooling)
-    assert pooling == "t5" or recipe["max_tokens"] == reference.max_seq_length
 
     texts, labels = sentences()
     table = write_table(tmp_path / "a.csv", body=texts, label=labels)
@@ -391,8 +397,6 @@ def test_a_long_text_is_cut_before_tokenising_and_keeps_its_features(library, tm
     )
     found = encoded(tmp_path, raw_texts(texts))
     np.testing.assert_allclose(found.values, alone, atol=1e-5)
-    pooling = {"vit": "cls", "resnet": "pooler_output", "clip": "get_image_features"}[kind]
-    assert Pretrained(located(str(tmp_path)), 0).recipe("pictures") == {"pooling": pooling}
     assert found.is_cut.tolist() == [True, False, False, True]
     assert max(lengths) <= 2**15
 

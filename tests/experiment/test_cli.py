@@ -79,7 +79,8 @@ def test_bad_input_gets_one_message_and_leaves_no_folder(tmp_path, capsys, flag,
 def test_a_missing_command_or_config_is_bad_input(arguments, capsys):
     assert pacbayes(*arguments) == 2
     assert re.search(
-        "commands are train, gp, sweep, report, verify, predict|--config is missing", capsys.readouterr().err
+        "commands are train, gp, sweep, certify, report, verify, predict|--config is missing",
+        capsys.readouterr().err,
     )
 
 

@@ -1,5 +1,7 @@
 """What the product makes of the machine: its memory, its devices, its compiled code, and its selftest."""
 
+import errno
+import fcntl
 import os
 import platform
 import re
@@ -9,13 +11,17 @@ import sys
 import jax
 import numpy as np
 import pytest
-from support import pacbayes, small_command
+from support import pacbayes, small_arguments, small_command, sweep_arguments
 
 from pacbayes_jax._base import compiling, memory
 from pacbayes_jax._base.host import host_device
+from pacbayes_jax._methods.pac_bayes import settings
 from pacbayes_jax._selftest import checks
 from pacbayes_jax.certificates import Distribution, NoiseFamily, _monte_carlo, _network
+from pacbayes_jax.certificates._distributions import FAMILIES
+from pacbayes_jax.models._architectures import MODELS
 from pacbayes_jax.training import _recipe
+from pacbayes_jax.training._optimizers import SCHEDULES
 
 JOB = "slurm/job_7/step_0"
 
@@ -65,13 +71,13 @@ def test_a_users_kl_is_in_float64_when_jax_has_no_cpu(monkeypatch):
 @pytest.mark.parametrize(
     ("variables", "found"),
     [
-        ({}, "{cache}/pacbayes_jax/compiled 1000000000"),
+        ({}, "{cache}/pacbayes_jax/compiled -1"),
         ({"JAX_ENABLE_COMPILATION_CACHE": "false"}, "None -1"),
         ({"JAX_COMPILATION_CACHE_DIR": "mine"}, "mine -1"),
         ({"XDG_CACHE_HOME": os.devnull}, "None -1"),
     ],
 )
-def test_the_command_keeps_a_bounded_cache_unless_told_otherwise(tmp_path, variables, found):
+def test_the_command_keeps_a_cache_unless_told_otherwise(tmp_path, variables, found):
     code = """
 from pacbayes_jax._cli.main import main
 main(["unknown"])
@@ -81,6 +87,96 @@ print(config.jax_compilation_cache_dir, config.jax_compilation_cache_max_size)
     environment = without_a_cache() | {"XDG_CACHE_HOME": str(tmp_path)} | variables
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert done.stdout.strip() == found.format(cache=tmp_path)
+
+
+def test_the_cache_is_pruned_by_age_and_loses_an_entry_that_cannot_be_read(tmp_path):
+    folder = tmp_path / "pacbayes_jax" / "compiled"
+    folder.mkdir(parents=True)
+    for age in range(5):
+        (folder / f"old-{age}-cache").write_bytes(bytes(100_000))
+        os.utime(folder / f"old-{age}-cache", (9 - age, 9 - age))
+    code = """
+import sys, warnings
+from pacbayes_jax._cli import main
+def compiles(arguments):
+    import jax
+    return str(jax.jit(lambda x: x + 1)(1))
+main._selftest = compiles
+sys.exit(main.main(["selftest"]))
+"""
+    limits = {"XDG_CACHE_HOME": str(tmp_path), "JAX_COMPILATION_CACHE_MAX_SIZE": "250000"}
+
+    def sizes_after_a_run():
+        done = subprocess.run(
+            [sys.executable, "-c", code], env=without_a_cache() | limits, capture_output=True
+        )
+        assert (done.stdout, done.stderr) == (b"2\n", b"")
+        return {entry.name: entry.stat().st_size for entry in folder.glob("*-cache")}
+
+    whole = sizes_after_a_run()
+    [own] = whole.keys() - {"old-0-cache", "old-1-cache"}
+    (folder / own).write_bytes(b"cut short")
+    sizes_after_a_run()
+    assert sizes_after_a_run()[own] > 100
+
+
+@pytest.mark.parametrize(
+    "swallowing",
+    [
+        "import swallower",
+        "type('Dying', (), {'__del__': lambda self: signal.raise_signal(signal.SIGINT)})()",
+    ],
+    ids=["an import", "a finaliser"],
+)
+def test_ctrl_c_is_never_lost(tmp_path, swallowing):
+    (tmp_path / "swallower.py").write_text(
+        "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\nexcept BaseException:\n    pass\n"
+    )
+    code = f"""
+import signal, sys
+from pacbayes_jax._cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def selftest(arguments):
+    {swallowing}
+    return "went on"
+main._selftest = selftest
+sys.exit(main.main())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code, "selftest"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (1, "") and done.stderr.startswith("pacbayes: Stopped.")
+
+
+def test_a_device_that_runs_out_of_memory_gets_a_message(tmp_path, monkeypatch, capsys):
+    def full(*arguments):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 GB.")
+
+    monkeypatch.setattr(_recipe, "_compiled_block", full)
+    assert pacbayes(*small_arguments(tmp_path)) == 1
+    assert "The device ran out of memory. Lower the batch size" in capsys.readouterr().err
+
+
+def test_a_file_system_without_flock_is_refused_and_gets_no_marker(tmp_path, monkeypatch, capsys):
+    def unsupported(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    assert pacbayes(*small_arguments(tmp_path)) == 2
+    assert "supports flock" in capsys.readouterr().err
+
+
+def test_a_huge_grid_is_refused_before_it_is_listed(tmp_path, capsys):
+    values = ",".join(map(str, range(1, 1001)))
+    assert (
+        pacbayes(*sweep_arguments(tmp_path, dict.fromkeys(("seed", "data.seed", "train.steps"), values))) == 2
+    )
+    assert "more than 10,000 runs" in capsys.readouterr().err
+
+
+def test_the_names_that_a_config_offers_are_those_that_ship():
+    assert (set(settings.NOISES), set(settings.SCHEDULES)) == (set(FAMILIES), set(SCHEDULES))
+    assert set(settings.MODELS) == set(MODELS)
 
 
 LIBC, LIBC_VERSION = platform.libc_ver()

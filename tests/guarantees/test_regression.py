@@ -124,7 +124,7 @@ def test_a_table_is_trained_verified_predicted_and_exported(tmp_path, rows, caps
 
     assert pacbayes("export", workdir, f"--output={tmp_path / 'model.onnx'}") == 0
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    [exported] = session.run(["prediction"], {name: rows[name].to_numpy() for name in "abc"})
+    [exported] = session.run(["prediction"], {name: rows[name].to_numpy(float) for name in "abc"})
     np.testing.assert_allclose(exported, predicted, rtol=1e-6)
     assert pacbayes("predict", workdir, f"--input={tmp_path / 'rows.csv'}", "--probabilities") == 2
 

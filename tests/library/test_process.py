@@ -102,6 +102,19 @@ def test_a_second_fit_of_the_same_model_compiles_nothing(model, compilations):
     assert not compilations
 
 
+@pytest.mark.parametrize("noise", ["gaussian", "laplace"])
+def test_predicting_at_a_new_batch_size_compiles_nothing(noise, compilations):
+    fitted, many = fit(linen.Dense(2), noise=noise), np.tile(X, (25, 1))
+    labels = fitted.network.predict(many)
+    assert np.mean(fitted.predict(many) == labels) > 0.9
+    fitted.predict(X[:9]), fitted.network.predict(X[:9])
+    compilations.clear()
+    for size in (1, 33, 200, 4500):
+        assert len(fitted.predict(many[:size])) == size
+        assert np.array_equal(fitted.network.predict(many[:size]), labels[:size])
+    assert not compilations
+
+
 def test_a_second_sweep_and_a_second_kernel_bound_compile_nothing(compilations):
     x = np.random.default_rng(0).random((60, 4))
 

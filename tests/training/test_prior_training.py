@@ -14,7 +14,8 @@ from pacbayes_jax.certificates._network import Examples
 from pacbayes_jax.models import shipped
 from pacbayes_jax.models._images import Augmentation, centred_grid, resampled
 from pacbayes_jax.training._noise import noise_pool
-from pacbayes_jax.training._optimizers import SCHEDULES, Optimizer, UsersOptimizer, from_optax, users_schedule
+from pacbayes_jax.training._optimizers import SCHEDULES, Optimizer, from_optax
+from pacbayes_jax.training._own_parts import UsersOptimizer, users_schedule
 from pacbayes_jax.training._recipe import PlainLearner, Recipe, Run, advance, initial_state
 
 KEY, RATE, MOMENTUM, DECAY = jax.random.key(0), 0.1, 0.8, 0.3

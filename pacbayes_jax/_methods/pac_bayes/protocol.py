@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 
 from pacbayes_jax import training
 from pacbayes_jax._base import user_code
+from pacbayes_jax._base.host import host_device
 from pacbayes_jax._methods.pac_bayes.networks import family_for
 from pacbayes_jax._methods.pac_bayes.settings import PacBayesSettings, Prior, Train
 from pacbayes_jax._methods.problem import Problem
@@ -21,7 +22,6 @@ from pacbayes_jax.certificates._network import examples_of
 from pacbayes_jax.models._names import scale_factors
 from pacbayes_jax.training import _optimizers
 from pacbayes_jax.training._driver import Stage
-from pacbayes_jax.training._objectives import learnt_objective, users_objective
 from pacbayes_jax.training._recipe import PlainLearner, PosteriorLearner, Recipe, Run
 from pacbayes_jax.training._sampling import TrainingData, example_weights, weighted
 
@@ -93,7 +93,8 @@ class NetworkProblem(Problem):
 
 
 def initial_weights(problem: NetworkProblem) -> Weights:
-    weights = jax.device_get(problem.network.init(problem.stream(Stream.INITIALISATION)))
+    with jax.default_device(host_device()):  # A TPU rounds its normals too differently for `verify`.
+        weights = jax.device_get(problem.network.init(problem.stream(Stream.INITIALISATION)))
     model = problem.method.model
     gain = 1 if model.pretrained else model.init_gain
     return {name: array * gain if name.endswith("kernel") else array for name, array in weights.items()}
@@ -151,6 +152,8 @@ def main_stage(problem: NetworkProblem, centre: Weights, data: TrainingData) -> 
 def objective_for(problem: NetworkProblem) -> training.Objective | None:
     method, levels, n = problem.method, problem.settings.certificate, problem.n
     if user_code.is_users(method.objective):
+        from pacbayes_jax.training._own_parts import learnt_objective, users_objective
+
         if isinstance(own := with_arguments(method), training.LearntObjective):
             return learnt_objective(own, n, min(method.train.batch_size, len(problem.bound_set.y)))
         return users_objective(own, n)
@@ -181,12 +184,16 @@ def has_learnt_objective(method: PacBayesSettings) -> bool:
 
 def optimizer_for(stage: Prior | Train) -> _optimizers.Optimizer:
     if user_code.is_users(stage.optimizer):
-        build: Any = _optimizers.UsersOptimizer(user_code.load(stage.optimizer))
+        from pacbayes_jax.training._own_parts import UsersOptimizer
+
+        build: Any = UsersOptimizer(user_code.load(stage.optimizer))
         _optimizers.traced_update(build, user_code.name_of(stage.optimizer))
     else:
         build = _optimizers.from_optax(stage.optimizer)
     if user_code.is_users(stage.schedule):
-        schedule: Any = _optimizers.users_schedule(user_code.load(stage.schedule))
+        from pacbayes_jax.training._own_parts import users_schedule
+
+        schedule: Any = users_schedule(user_code.load(stage.schedule))
     else:
         schedule = _optimizers.SCHEDULES[stage.schedule]
     if isinstance(stage, Prior):

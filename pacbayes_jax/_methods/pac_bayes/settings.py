@@ -7,7 +7,6 @@ from typing import Any
 from pacbayes_jax._base.settings import (
     Section,
     choice,
-    imported,
     keywords,
     number,
     setting,
@@ -19,15 +18,23 @@ from pacbayes_jax._base.user_code import is_reference, is_users
 from pacbayes_jax._methods.rates.settings import Rates
 
 OBJECTIVES = ("pb_quad", "pb_lambda", "pb_kl", "pb_classic", "bbb", "sgd", "pb_quad_as_published")
-_SCHEDULES = imported("training._optimizers", "SCHEDULES")
-_is_in_optax = imported("training._optimizers", "is_in_optax")
+# These are spelt out, so that a config can be checked without importing JAX.
+NOISES = ("gaussian", "laplace")
+SCHEDULES = ("constant", "cosine", "warmup_cosine")
+MODELS = ("mlp", "cnn", "small_cnn", "cnn_bn", "histograms", "aligned_histograms", "colour_histograms")
+
+
+def _is_optimizer(name: str) -> bool:
+    if name == "adam" or is_reference(name):
+        return True
+    from pacbayes_jax.training._optimizers import is_in_optax
+
+    return is_in_optax(name)
 
 
 def _optimizer() -> Any:
     expected = "module:function, or the name of an optax optimiser, such as sgd, adam or lion"
-    return setting(
-        "sgd", expected, lambda value: _is_in_optax()(value) or is_reference(value), takes_code=True
-    )
+    return setting("sgd", expected, _is_optimizer, takes_code=True)
 
 
 def _are_widths(widths: tuple[Any, ...]) -> bool:
@@ -37,7 +44,7 @@ def _are_widths(widths: tuple[Any, ...]) -> bool:
 @dataclass(frozen=True)
 class Model(Section):
     prefix = "model."
-    name: Any = choice("mlp", imported("models._architectures", "MODELS"), takes_code=True)
+    name: Any = choice("mlp", MODELS, takes_code=True)
     hidden: tuple[int, ...] = setting(
         (600, 600, 600), "a tuple of positive widths, such as (600,600)", _are_widths
     )
@@ -58,7 +65,7 @@ class Prior(Section):
     batch_size: int = whole(256, 1)
     learning_rate: float = number(0.05, 1e-30)
     momentum: float = share(0.9)
-    schedule: Any = choice("cosine", _SCHEDULES, takes_code=True)
+    schedule: Any = choice("cosine", SCHEDULES, takes_code=True)
     optimizer: Any = _optimizer()
     weight_decay: float = number(0.0, 0)
     dropout: float = share(0.0)
@@ -80,7 +87,7 @@ class Train(Section):
     batch_size: int = whole(256, 1)
     learning_rate: float = number(0.005, 0)
     momentum: float = share(0.95)
-    schedule: Any = choice("cosine", _SCHEDULES, takes_code=True)
+    schedule: Any = choice("cosine", SCHEDULES, takes_code=True)
     optimizer: Any = _optimizer()
     in_prior_units: bool = switch(False)
     softplus: bool = switch(False)
@@ -109,7 +116,7 @@ class Fixed(Section):
 class PacBayesSettings(Section):
     objective: Any = choice("pb_quad", OBJECTIVES, takes_code=True)
     objective_args: Mapping[str, Any] = keywords()
-    noise: Any = choice("gaussian", imported("certificates._distributions", "FAMILIES"), takes_code=True)
+    noise: Any = choice("gaussian", NOISES, takes_code=True)
     model: Model = field(default_factory=Model)
     prior: Prior = field(default_factory=Prior)
     posterior: Form = field(default_factory=Form)

@@ -47,7 +47,8 @@ class Folder:
             self.path.mkdir(parents=True, exist_ok=True)
             if not os.access(self.path, os.W_OK | os.X_OK):
                 raise PermissionError(0, "Permission denied")
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=wait)
+            # A marker file in place of flock would outlive a holder that died on another node.
+            lock = filelock.FileLock(self.path / ".lock", fallback_to_soft=False).acquire(blocking=wait)
         except filelock.Timeout as error:
             raise InputError(
                 f"Another process is running in {self.path}. Wait for it, or choose another --workdir."

@@ -11,6 +11,7 @@ import jax
 
 from pacbayes_jax._base.errors import InputError, RunError
 from pacbayes_jax._base.machine import this_machine
+from pacbayes_jax._base.out_of_memory import is_out_of_memory
 from pacbayes_jax._methods.interface import recorded
 from pacbayes_jax._methods.pac_bayes.capacity import layout_for
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
@@ -99,7 +100,7 @@ def _ran_in_memory(job: Job, chunk: list[Spec], problem: NetworkProblem, layout:
     except MemoryError:
         return False
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+        if not is_out_of_memory(error):
             raise
         return False
     return True

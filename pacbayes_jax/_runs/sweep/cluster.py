@@ -61,9 +61,7 @@ def _dispatch(client: Any, jobs: Sequence[Job], after_chunk: Callable[[int], obj
     if not client.nthreads():
         _log.info("Waiting for a worker to join the cluster")
         client.wait_for_workers(1)
-    machine = client.submit(
-        _machine, jobs[0].members[0].config["runtime.require_accelerator"], pure=False
-    ).result()
+    machine = _started(client, jobs[0].members[0].config["runtime.require_accelerator"])
     waiting = [part for job in jobs for part in _split(job, machine, len(client.nthreads()))]
     running: dict[Any, Job] = {}
     workers = client.nthreads()
@@ -83,6 +81,16 @@ def _dispatch(client: Any, jobs: Sequence[Job], after_chunk: Callable[[int], obj
         for future in [future for future in running if future.done()]:
             future.result()
             after_chunk(len(running.pop(future).members))
+
+
+def _started(client: Any, require_accelerator: bool) -> Machine:
+    """Asks each worker as it joins, since a pod's devices start only once all of its hosts start them."""
+    asked: dict[str, Any] = {}
+    while not (answers := [future for future in asked.values() if future.done()]):
+        for worker in client.nthreads().keys() - asked.keys():
+            asked[worker] = client.submit(_machine, require_accelerator, pure=False, workers=[worker])
+        time.sleep(_POLL_SECONDS / 5)
+    return answers[0].result()
 
 
 def _split(job: Job, machine: Machine, workers: int) -> list[Job]:

@@ -1,22 +1,36 @@
 """The `hyper` that a config's `get_sweep` receives. A grid is a list of overrides, one for each run."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._runs.config.fields import Fields
+
+MOST_RUNS = 10_000
+
+
+def refuse_large(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise InputError(
+            f"The grid has more than {MOST_RUNS:,} runs, which is the most that a sweep takes. Sweep fewer "
+            "fields or values, or a random subset of the grid."
+        )
 
 
 def sweep(field: str, values: Iterable[Any]) -> list[Fields]:
     """One run for each value."""
     if isinstance(values, str):
         raise TypeError(f"the values of {field} must be a list, such as [{values!r}]")
-    return [{field: value} for value in values]
+    refuse_large(len(listed := list(itertools.islice(values, MOST_RUNS + 1))))
+    return [{field: value} for value in listed]
 
 
 def product(*grids: Any) -> list[Fields]:
     """Every combination of one run from each grid."""
-    return [_merged(parts) for parts in itertools.product(*_listed(grids))]
+    refuse_large(math.prod(map(len, listed := _listed(grids))))
+    return [_merged(parts) for parts in itertools.product(*listed)]
 
 
 def zipit(*grids: Any) -> list[Fields]:

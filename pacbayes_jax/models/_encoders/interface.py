@@ -58,6 +58,9 @@ class Encoder(abc.ABC):
         """Says how its features are taken, such as by which pooling, where that is not its own affair."""
         return {}
 
+    def release(self) -> None:  # noqa: B027  Few encoders hold any.
+        """Gives up its share of an accelerator's memory, until it next encodes."""
+
     def known_share(self, texts: Iterable[str]) -> float:
         """Returns the share of a text's characters that it has tokens for, on average, if that is known."""
         return 1.0

@@ -77,6 +77,11 @@ class Pretrained(Encoder):
         steps = {"unit_length": is_rescaled, "lower_case": reader.is_lower_case, "padded": self._pads}
         return found | {name: True for name, applies in steps.items() if applies}
 
+    def release(self) -> None:
+        if "_model" in vars(self) and self._model.device.type != "cpu":
+            self._model.cpu()
+            required("torch").accelerator.empty_cache()
+
     def _running(self, kind: str) -> contextlib.AbstractContextManager[None]:
         self._check_kind(kind)
         cure = "Name a vision or text model that transformers can run, or give a function of your own."
@@ -113,10 +118,9 @@ class Pretrained(Encoder):
         torch, features, by_shape = required("torch"), dict[int, np.ndarray](), dict[Any, list[int]]()
         for row, each in enumerate(inputs):
             by_shape.setdefault(tuple(array.shape for array in each.values()), []).append(row)
-        device = self._model.device
+        device = self._model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu").device
         place = "cpu" if device.type == "cpu" else "accelerator"
-        # Convolutions on a GPU would otherwise round to TF32.
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.inference_mode(), _full_precision(torch.backends):
             for (shape, *_), rows in by_shape.items():
                 size = max(1, _TOKENS_AT_ONCE[place] // shape[0]) if is_text else _PICTURES_AT_ONCE[place]
                 for part in in_parts(rows, size):
@@ -161,7 +165,7 @@ class Pretrained(Encoder):
             raise InputError(f"The encoder {self.name} lacks the weights {lacking[0]}. Use another model.")
         if report["missing_keys"]:
             model.pooler = None
-        return model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu").eval()
+        return model.eval()
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
@@ -181,6 +185,20 @@ class Pretrained(Encoder):
 
 
 pretrained = functools.lru_cache(2)(Pretrained)  # A sweep asks for the same model many times.
+
+
+@contextlib.contextmanager
+def _full_precision(backends: Any) -> Iterator[None]:
+    """Products and convolutions may otherwise round to TF32 or bfloat16."""
+    parts = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv]
+    before = [part.fp32_precision for part in parts]
+    try:
+        for part in parts:
+            part.fp32_precision = "ieee"
+        yield
+    finally:
+        for part, precision in zip(parts, before, strict=True):
+            part.fp32_precision = precision
 
 
 @contextlib.contextmanager

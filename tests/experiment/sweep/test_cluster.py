@@ -207,3 +207,33 @@ def test_a_worker_refuses_another_version_or_a_folder_that_it_cannot_see(tmp_pat
         cluster._work(job, "old")
     with pytest.raises(InputError, match="shared file system"):
         cluster._work(job, pacbayes_jax.__version__)
+
+
+def test_a_pod_whose_devices_start_only_together_runs_a_sweep(local, tmp_path):
+    """Two processes of one JAX job stand in for a pod's hosts."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def join_job(dask_worker):
+        import jax
+
+        jax.config.update("jax_cpu_collectives_implementation", None)
+        jax.distributed.initialize(
+            address,
+            2,
+            int(dask_worker.name),
+            coordinator_bind_address=address,
+            cluster_detection_method="deactivate",
+        )
+
+    with (
+        distributed.LocalCluster(n_workers=2, **LOOPBACK) as hosts,
+        distributed.Client(hosts, set_as_default=False) as connection,
+    ):
+        connection.run(join_job)
+        assert (
+            pacbayes(*sweep_arguments(tmp_path, GRID, CELLS), f"--scheduler={hosts.scheduler_address}") == 0
+        )
+        assert set(connection.run(lambda: sys.modules["jax"].process_count()).values()) == {2}
+    assert_same_tables(local, tmp_path)

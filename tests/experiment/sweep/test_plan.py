@@ -68,6 +68,7 @@ def test_which_fields_make_a_new_prior():
         "prior.scale_factors",
         "prior.fraction",
     } | {path for path in DEFAULTS if path.startswith(("model.", "data.", "encoder.")) and path not in unread}
+    data_free |= {"rates.positive", "rates.at_least", "rates.threshold"}  # Each makes another predictor.
     data_free.add("network.method")  # A hold-out bound and a draw are two statements to choose between.
     data_free |= {"prior.learn_scales", "posterior.form"}  # A user's posterior may define its own prior.
     assert prior_id(DEFAULTS | {"posterior.form": "kronecker"}) == prior_id(DEFAULTS)
