@@ -52,7 +52,7 @@ def _spellings(values: list[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for value in dict.fromkeys(values):
         forms = [value, unicodedata.normalize("NFD", value), f"{value}.0" if value.isdecimal() else value]
-        found |= {form: value for each in forms for form in (each, f" {each}", f"{each} ")}
+        found |= {form: value for each in forms for form in (each, f" {each}", f"{each} ", f" {each} ")}
     found |= {value: value for value in values}
     others = ["None", "true", "True", "TRUE", "false", "False", "FALSE"]
     others += [value.removesuffix(".0") for value in values]
