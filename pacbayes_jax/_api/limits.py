@@ -1,5 +1,6 @@
 """What a fixed predictor's result offers of its rates and its operating point."""
 
+import abc
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from pacbayes_jax._methods.rates.evidence import RatesEvidence
 from pacbayes_jax._methods.rates.rule import Rule
 
 
-class Limits:
+class Limits(abc.ABC):
     """The limits that hold together with `bound`.
 
     Attributes:
@@ -31,8 +32,9 @@ class Limits:
             subgroup: {name: rate.limit for name, rate in own.items()} for subgroup, own in subgroups.items()
         }
 
+    @abc.abstractmethod
     def predict(self, x: Any) -> np.ndarray:
-        raise NotImplementedError
+        """Answers for new examples, at the operating point."""
 
     def interval(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """Gives a regression's certified intervals.

@@ -47,7 +47,7 @@ def scored_in_file(settings: Settings) -> Scored:
         )
     inputs = examples.train.x
     if origin.file:
-        return _by_model(settings, dataclasses.replace(examples, names=list(inputs.names)), inputs)
+        return _by_model(settings, examples, inputs)
     place = position(
         origin.score or origin.prediction, cells.names, "score" if origin.score else "prediction"
     )
@@ -109,6 +109,11 @@ def _by_model(settings: Settings, examples: Dataset, x: Any) -> Scored:
     if not settings.method.predictor.file:
         raise InputError(f"{settings.data.path} holds no columns, so it needs --model. Or give a table.")
     model = _model(settings)
+    if isinstance(x, Cells):
+        by = examples.subgroups.column if examples.subgroups else None
+        if by in x.names and model.width == len(x.names) - 1:  # The subgroups are then no input.
+            x = x.without(x.names.index(by))
+        examples = dataclasses.replace(examples, names=list(x.names))
     return scored(examples, *fixed_outputs(model, model.prepared(x)), settings)
 
 

@@ -169,6 +169,12 @@ def test_an_interval_travels_too_and_weights_beside_the_file_count(certify, tmp_
     assert pacbayes("verify", f"--workdir={tmp_path / 'run'}") == 1
 
 
+def test_the_subgroups_column_need_be_no_input_of_a_model(certify, tmp_path, capsys):
+    [model, _] = linear_file(tmp_path / "model.onnx", [[1, 0], [0, 0]], "Identity")
+    assert certify(model, "--by=site", table=TABLE.iloc[:, :4]) == 0
+    assert predicted(tmp_path, capsys).label.tolist() == TABLE.call.tolist()
+
+
 def test_arrays_in_a_file(tmp_path):
     flags = linear_file(tmp_path / "model.onnx", [[0, 1], [0, 0]], "Identity")[:1]
     np.savez(tmp_path / "rows.npz", x=TABLE[["a", "b"]], y=Y)

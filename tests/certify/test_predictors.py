@@ -44,6 +44,12 @@ def test_the_limits_are_the_binomial_ones_at_shared_levels():
     assert found.threshold is None and "never saw these examples" in str(found)
 
 
+@pytest.mark.parametrize("names", [["False", "True"], ["007", "1.10"]])
+def test_subgroups_are_printed_as_they_are_spelt(names):
+    printed = str(certify(as_given, SCORES > 0.5, Y, by=np.resize(names, 2000)))
+    assert all(f"\n{name} " in printed for name in names)
+
+
 def test_the_threshold_is_the_last_that_passes_and_specificity_pays_nothing_for_it():
     found = certify(as_given, SCORES, Y, at_least={"sensitivity": 0.9})
     positives = SCORES[Y == 1]
@@ -58,6 +64,14 @@ def test_the_threshold_is_the_last_that_passes_and_specificity_pays_nothing_for_
         certify(as_given, SCORES, Y, at_least={"sensitivity": 0.9}, num_predictors=9).threshold
         < found.threshold
     )
+
+
+@pytest.mark.parametrize("size", [2, 3, 9, 30])
+def test_a_handful_of_rows_gets_true_if_wide_limits(size):
+    y = np.arange(size) % 2
+    table = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=size), "a": y, "id": range(size)})
+    found = certify(lambda x: x.a, table, y, by=pd.cut(np.zeros(size), [-1, 1]))
+    assert found.bound == pytest.approx(1 - 0.005 ** (1 / size)) and list(found.subgroups) == ["(-1, 1]"]
 
 
 def test_the_positive_class_may_come_first():
@@ -138,6 +152,7 @@ def test_a_regression_gets_the_betting_limit_and_an_interval():
 def test_a_predictor_that_reads_its_batch_is_run_alone_and_a_random_one_is_refused():
     found = certify(lambda x: x > np.median(x), SCORES, Y)
     assert found.limits["sensitivity"] == 0 and "one example at a time" in " ".join(found.notes)
+    assert "one example at a time" in " ".join(certify(lambda x: x > np.quantile(x, 0.999), SCORES, Y).notes)
     assert certify(lambda x: SCORES > 0.5, X, Y).bound == certify(as_given, SCORES > 0.5, Y).bound
     with pytest.raises(ValueError, match="other outputs each time"):
         certify(lambda x: np.random.default_rng().random(len(x)), X, Y, threshold=0.5)

@@ -25,6 +25,7 @@ class Model(NamedTuple):
     runs_alone: bool = False  # Whether each example gets a call of its own.
     prepared: Callable[[Any], Any] = lambda x: x  # From a whole table to what `call` takes.
     columns: tuple[str, ...] = ()  # Those of a table that it reads, if it knows.
+    width: int | None = None  # Otherwise, how many it reads, if it knows that.
 
     def outputs(self, x: Any) -> np.ndarray:
         if self.runs_alone:
@@ -51,12 +52,18 @@ def fixed_outputs(model: Model, x: Any) -> tuple[Model, np.ndarray]:
             f"The predictor gave outputs of shape {outputs.shape} for {size:,} examples, so their length is "
             "wrong. It must give one prediction, or one row of scores, for each example."
         )
-    probes, alone = probes_of(x), model._replace(runs_alone=True)
-    one_by_one = alone.outputs(probes)
-    ignores_its_input = one_by_one.shape[1:] == outputs.shape != outputs.shape[1:]
-    if ignores_its_input or not differing(one_by_one, outputs[: len(one_by_one)]):
+    # A rare answer is what a rule such as "the top 5% of the batch" would change.
+    first_other = int((outputs != outputs[0]).reshape(size, -1).any(axis=1).argmax())
+    rows, alone = [*range(min(size, _PROBES)), first_other], model._replace(runs_alone=True)
+
+    def one_by_one() -> np.ndarray:
+        return np.concatenate([alone.outputs(rows_of(x, row, row + 1)) for row in rows])
+
+    found = one_by_one()
+    ignores_its_input = size > 1 and found.shape[1:] == outputs.shape
+    if ignores_its_input or not differing(found, outputs[rows]):
         return model, outputs
-    if differing(one_by_one, alone.outputs(probes)):
+    if differing(found, one_by_one()):
         raise InputError(
             f"The predictor {model.name} gives other outputs each time, so it is no fixed predictor. Turn "
             "its dropout or its sampling off. Of a trained run, give .network."

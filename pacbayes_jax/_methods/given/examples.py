@@ -18,6 +18,7 @@ from pacbayes_jax._methods.interface import Arrays
 from pacbayes_jax._methods.rates.evidence import Described, RatesEvidence
 from pacbayes_jax._methods.settings import Settings
 from pacbayes_jax.data._arrays import network_inputs
+from pacbayes_jax.data._cautions import lookalike_warnings
 from pacbayes_jax.data._dataset import Dataset, Labelled, Subgroups
 from pacbayes_jax.data._dependence import signs_in
 from pacbayes_jax.data._dependence.sign import Sign
@@ -54,7 +55,12 @@ def scored(examples: Dataset, model: Model, outputs: np.ndarray, settings: Setti
     predictor = described(model, outputs, examples.class_names, bool(settings.data.classes))
     classes = with_predictors_classes(examples.class_names, predictor) if examples.classes else ()
     answers = read_outputs(outputs, predictor, classes, settings.method)
-    notes = (*examples.notes, *unknown_labels_notes(outputs, answers, classes), *[_ALONE] * model.runs_alone)
+    notes = (
+        *examples.notes,
+        *lookalike_warnings(classes),
+        *unknown_labels_notes(outputs, answers, classes),
+        *[_ALONE] * model.runs_alone,
+    )
     fields: dict[str, Any] = vars(examples) | {
         "class_names": classes,
         "classes": len(classes),

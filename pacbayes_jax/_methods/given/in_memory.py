@@ -50,7 +50,7 @@ def examples_in_memory(x: Any, y: Any, groups: Any, by: Any, data: Data) -> Data
         raise InputError(
             f"by has shape {np.shape(by)}, but must give a subgroup for each of {size:,} examples."
         )
-    is_column = hasattr(by, "isna")
+    is_column = hasattr(by, "iloc")
     texts = frames.column_texts(by) if is_column else as_text(np.asarray(by))
     return dataclasses.replace(examples, subgroups=subgroups_of(texts, data.by))
 

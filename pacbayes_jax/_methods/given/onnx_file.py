@@ -38,6 +38,7 @@ def onnx_model(
         file.mixes_rows,
         file.feed,
         tuple(file.columns or ()),
+        None if file.columns else _size_of(file.inputs[0]),
     )
 
 
@@ -57,7 +58,7 @@ class OnnxFile:
             for weights in beside:  # Those in a file beside it are part of the predictor too.
                 digest.update(weights.raw_data)
             self._session = runtime.session(self.model.SerializeToString())
-        self.hash, self._inputs = f"sha256:{digest.hexdigest()}", self._session.get_inputs()
+        self.hash, self.inputs = f"sha256:{digest.hexdigest()}", self._session.get_inputs()
         self.metadata, self._reading = self._session.get_modelmeta().custom_metadata_map, reading
         self._types = {
             each.name: onnx.helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type)
@@ -66,8 +67,8 @@ class OnnxFile:
         # Dynamic quantisation takes its scale from the whole batch.
         self.mixes_rows = any(node.op_type.startswith("DynamicQuantize") for node in self.model.graph.node)
         self._by_column = json.loads(self.metadata.get("inputs", "{}"))
-        if len(self._inputs) > 1 and not self._by_column:
-            self._by_column = {each.name: each.name for each in self._inputs}
+        if len(self.inputs) > 1 and not self._by_column:
+            self._by_column = {each.name: each.name for each in self.inputs}
         self.columns = (
             list(self._by_column.values()) or json.loads(self.metadata.get("columns", "0")) or columns
         )
@@ -81,10 +82,7 @@ class OnnxFile:
     def width(self, output: str) -> int | None:
         """Returns the number of scores for each example, if the file declares it."""
         [declared] = (each for each in self._session.get_outputs() if each.name == output)
-        is_fixed = declared.type.startswith("tensor") and all(
-            isinstance(size, int) for size in declared.shape[1:]
-        )
-        return int(np.prod(declared.shape[1:])) if is_fixed else None
+        return _size_of(declared)
 
     def run(self, output: str, feed: dict[str, np.ndarray]) -> np.ndarray:
         def call(batch: dict[str, np.ndarray]) -> np.ndarray:
@@ -93,17 +91,17 @@ class OnnxFile:
             found = [list(row.values()) for row in found] if isinstance(found, list) else found
             return np.reshape(found, (length_of(batch), -1))
 
-        return in_batches(call, feed, 1 if self._inputs[0].shape[:1] == [1] else BATCH)
+        return in_batches(call, feed, 1 if self.inputs[0].shape[:1] == [1] else BATCH)
 
     def feed(self, x: Any) -> dict[str, np.ndarray]:
         """`x` is a table, an array, or a dictionary of arrays by the inputs' names."""
         if isinstance(x, Cells) or column_names(x) is not None:
             x = self._from_table(x if isinstance(x, Cells) else frames.cells_of(x, "x"))
-        elif len(self._inputs) == 1 and not (isinstance(x, Mapping) and len(x) > 1):
-            x = {self._inputs[0].name: next(iter(x.values())) if isinstance(x, Mapping) else x}
+        elif len(self.inputs) == 1 and not (isinstance(x, Mapping) and len(x) > 1):
+            x = {self.inputs[0].name: next(iter(x.values())) if isinstance(x, Mapping) else x}
         elif not isinstance(x, Mapping):  # Rows whose columns have no names.
             x = dict(zip(self._by_column, np.asarray(x).T, strict=False))
-        return {each.name: self._fitting(each, x) for each in self._inputs}
+        return {each.name: self._fitting(each, x) for each in self.inputs}
 
     def _fitting(self, wanted: Any, arrays: Mapping[str, Any]) -> np.ndarray:
         if wanted.name not in arrays:
@@ -127,7 +125,7 @@ class OnnxFile:
             raise InputError("This ONNX file takes encoded rows. Export it again, without --encoded.")
         if self.columns:
             cells = cells.with_columns(required_columns(self.columns, cells.names, cells.source))
-        names = list(self._by_column) or [self._inputs[0].name] * len(cells.names)
+        names = list(self._by_column) or [self.inputs[0].name] * len(cells.names)
         numeric = cells.with_columns(
             place for place, name in enumerate(names) if self._types[name].kind != "O"
         )
@@ -148,6 +146,14 @@ class OnnxFile:
             if self._by_column
             else {names[0]: np.column_stack(columns)}
         )
+
+
+def _size_of(declared: Any) -> int | None:
+    """Returns the numbers in one example of an input or an output, if that is fixed."""
+    is_fixed = declared.type.startswith("tensor") and all(
+        isinstance(size, int) for size in declared.shape[1:]
+    )
+    return int(np.prod(declared.shape[1:])) if is_fixed else None
 
 
 def _is_exact(array: np.ndarray, kind: np.dtype) -> bool:

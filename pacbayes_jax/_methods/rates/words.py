@@ -1,6 +1,7 @@
 """A fixed predictor's limits, in words that need no PAC-Bayes."""
 
 import math
+import textwrap
 from collections.abc import Mapping
 from decimal import ROUND_FLOOR, Decimal
 from typing import TYPE_CHECKING, NamedTuple
@@ -132,12 +133,15 @@ def _detail(evidence: "RatesEvidence", sample: Sample) -> str:
     text = "\n".join([f"With the same probability, and all together{rows}:", *shown])
     if not point.subgroups:
         return text
-    table = [[ascii(name) if not name.isprintable() else name] for name in point.subgroups]
+    table = [
+        [textwrap.fill(name if name.isprintable() else ascii(name), _LONGEST_NAME)]
+        for name in point.subgroups
+    ]
     for row, rates in zip(table, point.subgroups.values(), strict=True):
         lines = lines_of(evidence, rates, sample)
         row += [line.limit for line in lines]
     headings = [evidence.by, *(f"{line.title.replace(_TITLES['npv'], 'npv')}\n{line.side}" for line in lines)]
-    laid_out = tabulate(table, headings, disable_numparse=True, maxcolwidths=[_LONGEST_NAME])
+    laid_out = tabulate(table, headings, disable_numparse=True)
     return f"{text}\n\nAnd together with those, in each subgroup:\n\n{laid_out}"
 
 

@@ -178,6 +178,8 @@ def pinned(config: Fields) -> Fields:
 
 def refuse_unread(paths: Iterable[str], space: str) -> None:
     """Refuses fields that were set on purpose, and would otherwise be ignored in silence."""
+    if space == "predictor":
+        raise InputError("space is 'predictor', which no config runs. Use pacbayes certify, or remove it.")
     for path in paths:
         if (other := field_of(path).space) in ("", space):
             continue
