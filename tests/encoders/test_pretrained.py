@@ -1,5 +1,6 @@
 """Hugging Face models: tiny ones that are made here, and the two real defaults."""
 
+import functools
 import json
 import shutil
 import subprocess
@@ -127,11 +128,13 @@ def test_a_text_s_features_are_those_of_sentence_transformers(library, tmp_path,
     assert pooling == "t5" or recipe["max_tokens"] == reference.max_seq_length
 
 
-def test_a_users_lower_precision_changes_no_feature_and_is_kept(library, tmp_path, monkeypatch):
+def test_a_users_lower_precision_changes_no_feature_and_is_kept(library, tmp_path, request):
     backends, folder = pytest.importorskip("torch").backends, text_model(library, tmp_path)
     exact = encoded(folder, raw_texts(TEXTS)).values
-    monkeypatch.setattr(backends.cudnn.conv, "fp32_precision", "ieee")  # The older flag cannot then be read.
-    monkeypatch.setattr(backends.mkldnn.matmul, "fp32_precision", "bf16")
+    # With the first, PyTorch's older flag cannot be read.
+    for part, precision in ((backends.cudnn.conv, "ieee"), (backends.mkldnn.matmul, "bf16")):
+        request.addfinalizer(functools.partial(setattr, part, "fp32_precision", part.fp32_precision))
+        part.fp32_precision = precision
     assert np.array_equal(encoded(folder, raw_texts(TEXTS)).values, exact)
     assert backends.mkldnn.matmul.fp32_precision == "bf16"
 
