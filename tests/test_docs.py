@@ -114,6 +114,8 @@ def bounds_left_by(namespace):
         for each in value.runs.values() if isinstance(value, pacbayes_jax.Sweep) else [value]:
             if isinstance(each, pacbayes_jax.Fitted):
                 yield each.bound, each.test_error["stochastic"], guessing_error(each)
+            elif isinstance(each, pacbayes_jax.Certified):
+                yield each.bound, each.certificate.point.overall["error"].measured, each.baseline
             elif isinstance(each, pacbayes_jax.Result):
                 yield each.bound, each.certificate.test_error, each.baseline
     if certificate := namespace.get("certificate"):
