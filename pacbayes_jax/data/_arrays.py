@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from PIL import Image
 from scipy import sparse
@@ -53,6 +52,10 @@ def as_array(x: Any, source: str) -> np.ndarray:
 
 def widened(array: np.ndarray) -> np.ndarray:
     """Returns floats of fewer than 32 bits, such as bfloat16, as float32, which holds them exactly."""
+    if array.dtype.isbuiltin == 1 and array.dtype != np.float16:
+        return array
+    import ml_dtypes  # Slow to import.
+
     try:
         return array.astype(np.float32) if ml_dtypes.finfo(array.dtype).bits < 32 else array
     except ValueError:

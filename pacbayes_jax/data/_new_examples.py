@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy import stats
 
 from pacbayes_jax._base.errors import InputError, warn
 from pacbayes_jax.data import _array_files as array_files
@@ -95,13 +94,19 @@ def _strange_columns(counts: Mapping[str, int], rows: int, usual: Unknown) -> tu
     for name, share in usual.shares.items():
         count, before = counts[name], round(share * usual.rows)
         is_far = count / rows - share > max(0.05, share * (1 - share))
-        if is_far and stats.hypergeom.sf(count - 1, rows + usual.rows, count + before, rows) < _BY_CHANCE:
+        if is_far and _chance_of_so_many(count, rows, before, usual.rows) < _BY_CHANCE:
             doubts.append(
                 f"in column {name!r}, {count / rows:.0%} of these rows have a value that is unknown, missing "
                 f"or out of range, against {share:.0%} of the bound examples, so they are another kind of "
                 "data"
             )
     return tuple(doubts)
+
+
+def _chance_of_so_many(count: int, rows: int, before: int, rows_before: int) -> float:
+    from scipy import stats  # Slow to import.
+
+    return stats.hypergeom.sf(count - 1, rows + rows_before, count + before, rows)
 
 
 def _plain_numbers(path: Path, inputs: InputFormat) -> np.ndarray:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from ml_dtypes import bfloat16
 
 from pacbayes_jax._base.code_hashes import code_hash
 from pacbayes_jax._base.user_code import is_named_code, is_users
@@ -53,6 +52,10 @@ def result(stored: Json, config: Json, header: Json) -> dict[str, Any]:
 
 def arrays(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """NumPy saves bfloat16 as raw bytes."""
+    if not any(each.dtype == "V2" for each in stored.values()):
+        return dict(stored)
+    from ml_dtypes import bfloat16  # Slow to import.
+
     return {name: each.view(bfloat16) if each.dtype == "V2" else each for name, each in stored.items()}
 
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
-from scipy import stats
 
 from pacbayes_jax.data import _numerals as numerals
 from pacbayes_jax.data._dependence.identifiers import words_of
@@ -89,6 +88,8 @@ def _numbers(column: pa.Array) -> np.ndarray | None:
 
 def _are_alike(values: np.ndarray, shuffled: np.ndarray) -> bool | None:
     """Returns None for a column that cannot tell: a coarse one, or one that only counts the time."""
+    from scipy import stats  # Slow to import.
+
     ranks = stats.rankdata(values, nan_policy="omit")
     if len(np.unique(ranks[~np.isnan(ranks)])) <= 30:
         return None
