@@ -9,6 +9,7 @@ from scipy import special
 
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax.gp import _tiles
+from pacbayes_jax.gp._marginal.cavity_means import settled_means
 from pacbayes_jax.gp._marginal.checkpoint import Checkpoint, EpState
 from pacbayes_jax.gp._marginal.gaussian import (
     COLUMNS_AT_ONCE,
@@ -24,12 +25,11 @@ from pacbayes_jax.gp._marginal.gaussian import (
 from pacbayes_jax.gp._marginal.orthant import Orthant
 
 MOST_SWEEPS = 300
-_DAMPING = 0.7
-_WARM_DAMPING = 0.9  # Sites that start nearly right can take longer steps.
 _TOLERANCE = 5e-3  # Of each marginal's moments, in its own deviations. ln P errs by its square.
 # A smaller problem only supplies a start, so it is solved roughly, and given up early.
 _ROUGH_TOLERANCE = 0.1
 _MOST_ROUGH_SWEEPS = 20
+_SMALLEST_START = 200
 
 
 def expectation_propagation(
@@ -75,8 +75,8 @@ def _iterate(
                 return Approximation(gaussian, value, sweep, converged)
             # Sites that say nearly the same thing overshoot together, and the next step turns back.
             overshot = step @ last_step < -0.6 * (last_step @ last_step)
-            longest = _WARM_DAMPING if is_warm else _DAMPING
-            damping = damping * 0.6 if overshot else min(longest, damping * 1.2)
+            damping = damping * 0.6 if overshot else min(1.0, damping * 1.2)
+            wanted = _matching(settled_means(gaussian, problem.centre), variance, counts)
             state = EpState(sweep + 1, _between(sites, wanted, damping), is_warm, damping, step, value)
 
 
@@ -85,21 +85,22 @@ def _start(problem: Orthant) -> EpState:
 
     That half is solved here, and never taken from another run, so a result does not depend on what else ran.
     """
-    spans = _tiles.spans(len(problem.scale))
-    if len(spans) > 2:
-        smaller = problem.prefix(spans[len(spans) // 2].start)  # Whole tiles need no new compiled code.
+    m, spans = len(problem.scale), _tiles.spans(len(problem.scale))
+    if len(spans) > 2 or m >= 2 * _SMALLEST_START:
+        # Whole tiles need no new compiled code.
+        smaller = problem.prefix(spans[len(spans) // 2].start if len(spans) > 2 else m // 2)
         with contextlib.suppress(NotConverged):
             rough = _iterate(smaller, _start(smaller), Checkpoint(None, smaller), False, is_rough=True)
             if rough.converged:
                 sites = _extended(problem, rough.gaussian)
-                return EpState(1, sites, True, _WARM_DAMPING, np.zeros(len(problem.scale)), math.inf)
+                return EpState(1, sites, True, 1.0, np.zeros(m), math.inf)
     return _cold_start(problem)
 
 
 def _cold_start(problem: Orthant) -> EpState:
     m = len(problem.scale)
     sites = _matching(problem.centre, np.ones(m), ~problem.is_repeat)
-    return EpState(1, sites, False, _DAMPING, np.zeros(m), math.inf)
+    return EpState(1, sites, False, 1.0, np.zeros(m), math.inf)
 
 
 def _extended(problem: Orthant, known: Gaussian) -> Sites:
