@@ -1,6 +1,5 @@
 """The function-space sections of benchmark.py, mostly on MNIST. GPy and Dask come with the dev extra."""
 
-import copy
 import functools
 import logging
 import math
@@ -64,7 +63,7 @@ def alternating(contestants: dict[str, Callable[[], Any]]) -> tuple[dict[str, fl
 
 
 def gp_kernel() -> None:
-    print("The 4-layer CNN's kernel, float64 (target: 3 x neural-tangents at 1e-8; aim 10 x)")
+    print("The 4-layer CNN's kernel, float64 (target: 12 x neural-tangents at 1e-8; aim 20 x)")
     x, _ = first_images(512)
     rows, columns = x[:256], x[256:]
     ours: Any = kernel_for("cnn", KernelSettings(), x)
@@ -90,7 +89,7 @@ def gp_kernel() -> None:
 def gp_marginal() -> None:
     import GPy  # Slow to import.
 
-    print("ln P at m = 2,000, FC kernel, sigmas 10, probit (targets: EP 3 x faster than GPy; SMC 1 x EP)")
+    print("ln P at m = 2,000, FC kernel, sigmas 10, probit (targets: EP 7 x faster than GPy; SMC 1 x EP)")
     x, y = first_images(2000)
     kernel = np.asarray(kernel_for("fc", KernelSettings(1, 10.0, 10.0), x).gram(x, x[:0], Workspace()).train)
 
@@ -103,12 +102,12 @@ def gp_marginal() -> None:
         arguments = (Given(1, 1.0, None, "given"), np.zeros((len(y), 1)), GPy.likelihoods.Bernoulli())
         return float(np.squeeze(inference.inference(*arguments, y[:, None] * 1.0)[1]))
 
-    guide = methods.approximate(
-        orthant.orthant_of(kernel, orthant.signs(y), "probit", orthant.JITTER), "ep", False
-    )
+    problem = orthant.orthant_of(kernel, orthant.signs(y), "probit", orthant.JITTER)
+    guide = methods.approximated(problem, "ep", False)
 
     def smc_alone() -> float:
-        return methods.unbiased(copy.deepcopy(guide), methods.PARTICLES, 0, False)
+        inference = methods.Inference("smc", *problem.noise, methods.PARTICLES, 0)
+        return methods.sampled(problem, guide, inference, 0, False).log_estimate
 
     seconds, values = alternating(
         {

@@ -7,6 +7,9 @@ import numpy as np
 from scipy import special, stats
 from sklearn.datasets import load_digits
 
+from pacbayes_jax._runs.config.fields import completed, flattened
+from pacbayes_jax._runs.config.spec import Spec
+from pacbayes_jax.configs import gp_mnist
 from pacbayes_jax.gp._marginal import operations, orthant
 
 SMALL = {
@@ -32,6 +35,10 @@ def gp_arguments(workdir, overrides=None, grid=None):
     ]
 
 
+def problem_for(overrides=None):
+    return Spec(completed(flattened(gp_mnist.get_config().to_dict()) | SMALL | (overrides or {}))).problem()
+
+
 def running_on(path):
     """Forces the algebra onto the "host" or, at any size and even on a CPU, onto JAX's "device"."""
     forced = operations.Host() if path == "host" else operations.Device(jax.local_devices()[0])
@@ -42,6 +49,13 @@ def digits(count, start=0):
     data = load_digits()
     rows = np.random.default_rng(0).permutation(len(data.target))[start : start + count]
     return data.images[rows, ..., None] / 16, data.target[rows] >= 5
+
+
+def digit_classes(count):
+    """Flat images, and all ten classes."""
+    data = load_digits()
+    rows = np.random.default_rng(0).permutation(len(data.target))[:count]
+    return data.data[rows] / 16, data.target[rows]
 
 
 def one_factor(m):

@@ -72,17 +72,43 @@ def function_space_bound(
     delta_mc: float,
     num_priors: int,
     is_learnt: bool = False,
+    tree_nats: float = 0.0,
 ) -> FunctionSpaceBound:
     """`rigorous` says that exp(log_estimate) is unbiased. A choice among priors divides both deltas.
 
     A learnt prior gets the sharper form, which spends delta + gamma in one use of Markov's inequality.
+    The classes' tree is chosen before the particles are drawn, so the limit on P owes nothing for it.
     """
     check_levels(delta, gamma, delta_mc, num_priors)
     used = markov_lower_limit(log_estimate, delta_mc, num_priors) if rigorous else min(log_estimate, 0.0)
-    bound = _theorem(used, m, math.log(num_priors) - math.log(delta) - math.log(gamma))
+    bound = _theorem(used, m, math.log(num_priors) + tree_nats - math.log(delta) - math.log(gamma))
     if is_learnt:
-        bound = min(1.0, -math.expm1((used - math.log(num_priors) + math.log(delta + gamma)) / m) * _ROUND_UP)
+        bound = _by_markov(used, m, delta + gamma, math.log(num_priors) + tree_nats)
     return FunctionSpaceBound(bound, rigorous, m, used, log_estimate, delta, gamma, delta_mc, num_priors)
+
+
+def particle_bound(
+    log_estimate: float,
+    m: int,
+    *,
+    delta: float,
+    gamma: float,
+    delta_mc: float,
+    num_priors: int,
+    tree_nats: float = 0.0,
+) -> float:
+    """Bounds the error of a particle from the same run as the estimate Z, at the whole level."""
+    check_levels(delta, gamma, delta_mc, num_priors)
+    return _by_markov(min(log_estimate, 0.0), m, delta + gamma + delta_mc, math.log(num_priors) + tree_nats)
+
+
+def log_trees(classes: int) -> float:
+    """Returns ln((2K - 3)!!), which counts the binary trees that have K classes at their leaves."""
+    return math.fsum(map(math.log, range(1, 2 * classes - 2, 2)))
+
+
+def _by_markov(log_marginal: float, m: int, level: float, choice_nats: float) -> float:
+    return min(1.0, -math.expm1((log_marginal - choice_nats + math.log(level)) / m) * _ROUND_UP)
 
 
 def _theorem(log_marginal: float, m: int, confidence_nats: float) -> float:

@@ -13,11 +13,11 @@ def peak_bytes(
     """Adds up the kernel, a triangle to factorise, the test columns, the particles, and the examples.
 
     The kernel is a triangle too, unless it `is_whole`, as a user's own matrix is. `m` counts a learnt
-    prior's examples too, and that prior has a kernel and test columns of its own.
+    prior's examples too, and that prior has a kernel of its own.
     """
     matrices = (m * m if is_whole else triangle_size(m)) + triangle_size(m)
     if prior_size:
-        matrices += triangle_size(m - prior_size) + (m - prior_size) * test_size
+        matrices += triangle_size(m - prior_size)
     numbers = matrices + m * (test_size + particles + _STRIP_COLUMNS) + (m + test_size) * example_size
     return int(8 * numbers + _LIBRARIES_BYTES)
 

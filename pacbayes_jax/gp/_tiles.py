@@ -1,4 +1,4 @@
-"""A symmetric matrix that keeps one triangle, in square tiles."""
+"""A symmetric matrix that keeps one triangle, in square tiles, and views of some of its examples."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -64,6 +64,19 @@ class Symmetric:
     def diagonal(self) -> np.ndarray:
         return np.concatenate([row[-1].diagonal() for row in self.tiles])
 
+    def take(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Copies any rows and columns. In ascending order, those of one tile stand together."""
+        orders = np.argsort(rows), np.argsort(columns)
+        taken, of_columns = np.empty((len(rows), len(columns)), order="F"), self._by_tile(columns[orders[1]])
+        for i, down, within_i in self._by_tile(rows[orders[0]]):
+            for j, across, within_j in of_columns:
+                tile = self.tiles[i][j] if j <= i else self.tiles[j][i].T
+                taken[down, across] = tile[np.ix_(within_i, within_j)]
+        for axis, order in enumerate(orders):
+            if np.any(np.diff(order) < 0):
+                taken = taken.T.take(np.argsort(order), axis=1 - axis).T
+        return taken
+
     def set_rows(self, start: int, values: np.ndarray) -> None:
         """Stores the rows from `start` on, as far as the diagonal. Call `mirror` after the last of them."""
         stop = start + len(values)
@@ -78,9 +91,43 @@ class Symmetric:
         for *_, tile in self.tiles:
             np.copyto(tile.T, tile.copy(order="F"), where=np.tri(len(tile), k=-1, dtype=bool))
 
+    def _by_tile(self, ascending: np.ndarray) -> list[tuple[int, slice, np.ndarray]]:
+        """Returns each tile that some indices meet, which of them do, and where within that tile."""
+        edges = np.searchsorted(ascending, [*(span.start for span in self.spans), len(self)])
+        parts = enumerate(map(slice, edges, edges[1:]))
+        return [(i, part, ascending[part] - i * self._step) for i, part in parts if part.start < part.stop]
+
     def _cut(self, part: slice) -> Iterator[tuple[int, slice]]:
         """Yields each tile that a range meets, and where it does so within that tile."""
         start, stop, _ = part.indices(len(self))
         for index in range(start // self._step, -(-stop // self._step)):
             first = index * self._step
             yield index, slice(max(start - first, 0), min(stop - first, self._step))
+
+
+class Selection:
+    """Some examples of a symmetric matrix, in any order. It is read as `Symmetric` is, and stores nothing."""
+
+    def __init__(self, matrix: "Matrix", rows: np.ndarray) -> None:
+        self._matrix: np.ndarray | Symmetric = matrix._matrix if isinstance(matrix, Selection) else matrix
+        self._rows: np.ndarray = matrix._rows[rows] if isinstance(matrix, Selection) else rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: tuple[slice, slice]) -> np.ndarray:
+        matrix, rows, columns = self._matrix, self._rows[index[0]], self._rows[index[1]]
+        if isinstance(matrix, Symmetric):
+            return matrix.take(rows, columns)
+        # A user's matrix may be symmetric only up to rounding, so its lower triangle stands for both.
+        return matrix[np.maximum.outer(rows, columns), np.minimum.outer(rows, columns)]
+
+    def diagonal(self) -> np.ndarray:
+        return self._matrix.diagonal()[self._rows]
+
+
+Matrix = np.ndarray | Symmetric | Selection
+
+
+def selected(matrix: Matrix, rows: np.ndarray) -> Matrix:
+    return matrix if np.array_equal(rows, np.arange(len(matrix))) else Selection(matrix, rows)

@@ -46,7 +46,8 @@ def test_every_confidence_term_is_charged():
     log_z = gp.log_marginal_likelihood(fc_kernel(X), Y, method="smc", seed=3).value
     nats = -log_z + math.log(5 / 0.04) + math.log(120) + math.log(5 / 0.02) + math.log(1 / 0.03)
     assert result.rigorous
-    assert result.bound == pytest.approx(1 - math.exp(-nats / 119), abs=1e-6)
+    assert result.posterior_bound == pytest.approx(1 - math.exp(-nats / 119), abs=1e-6)
+    assert result.bound == pytest.approx(1 - math.exp((log_z - math.log(5 / 0.09)) / 120), abs=1e-6)
 
 
 def test_a_kernel_fn_a_numpy_function_and_a_matrix_give_their_kernels_bound():
@@ -94,7 +95,7 @@ def test_the_test_error_is_that_of_exact_posterior_draws(likelihood):
         y_test=y[6:],
         likelihood=likelihood,
     )
-    assert result.test_error == pytest.approx(exact, abs=0.01)
+    assert result.posterior_test_error == pytest.approx(exact, abs=0.01)
 
 
 def test_the_bound_holds_as_often_as_it_says_where_the_true_error_is_known():
@@ -108,7 +109,7 @@ def test_the_bound_holds_as_often_as_it_says_where_the_true_error_is_known():
         result = gp.certify(
             kernel, angles, np.cos(angles) > 0, seed=seed, particles=30, progress=False, **levels
         )
-        failures += result.bound < error
+        failures += result.posterior_bound < error
         slack.append(math.log((np.pi - np.ptp(folded)) / (2 * np.pi)) - result.log_marginal)
     assert failures <= stats.binom.ppf(0.999, trials, 0.15)
     assert np.mean(np.array(slack) < 0) <= 0.05  # The lower limit is one,
@@ -145,7 +146,15 @@ def test_contradictory_rows_are_named_and_probit_accepts_them():
         ("cnn", {"x": IMAGES}, "at least 9 x 9"),
         ("alexnet", {}, "vgg16"),
         (None, {}, "Cannot use a NoneType"),
-        ("fc", {"y": np.arange(120) % 3}, "more than two classes"),
+        ("fc", {"y": X[:, 20]}, "fractions or missing"),
+        ("fc", {"y": np.full(120, 7)}, "only one class"),
+        ("fc", {"y": np.arange(120) % 3, "classes": [0, 1]}, "y holds 2, which is none of the classes"),
+        ("fc", {"classes": [0, 1, 1]}, "different labels"),
+        ("fc", {"kind": "ntk", "draws": 4}, "have an NTK"),
+        (rbf_kernel, {"kind": "ntk"}, "have an NTK"),
+        ("fc", {"kind": "tangent"}, "nngp, ntk"),
+        ("histograms", {}, "needs images"),
+        ("colour_histograms", {"x": IMAGES}, "3 channels"),
         ("fc", {"y": Y[:5]}, "one example for each"),
         ("fc", {"x": np.where(np.arange(120)[:, None] == 4, np.nan, X)}, "NaN or infinity, first in row 4"),
         ("fc", {"x_test": X}, "both"),

@@ -49,7 +49,15 @@ def test_a_start_from_the_first_half_reaches_the_same_value_with_less_work():
     (warm, sizes), cold = solved(), solved_from_cold()
     assert sorted(set(sizes)) == [80, 160, M]
     assert warm.converged and warm.log_marginal == pytest.approx(cold.log_marginal, abs=2e-3)
-    assert sum((size / M) ** 3 for size in sizes) < 0.7 * cold.iterations
+    assert sum((size / M) ** 3 for size in sizes) < 4.5 < cold.iterations - 1
+
+
+def test_settling_the_means_between_sweeps_reaches_the_same_value_in_fewer(monkeypatch):
+    settled = solved_from_cold()
+    monkeypatch.setattr(ep, "settled_means", lambda gaussian, centre: gaussian.cavities()[0])
+    plain = solved_from_cold()
+    assert settled.log_marginal == pytest.approx(plain.log_marginal, abs=2e-3)
+    assert settled.iterations < 0.7 * plain.iterations
 
 
 def test_a_first_half_of_one_class_changes_nothing():
@@ -65,7 +73,7 @@ def test_a_first_half_of_one_class_changes_nothing():
 )
 def test_a_start_that_fails_gives_way_to_the_cold_one(monkeypatch, sites):
     monkeypatch.setattr(_tiles, "TILE", 140)
-    monkeypatch.setattr(ep, "MOST_SWEEPS", 20)
+    monkeypatch.setattr(ep, "MOST_SWEEPS", solved_from_cold().iterations)
     monkeypatch.setattr(ep, "_extended", lambda *_: sites)
     approximation, _ = solved()
     assert approximation.converged

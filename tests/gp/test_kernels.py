@@ -11,13 +11,15 @@ import numpy as np
 import pytest
 from gp_support import digits, fc_kernel, image_kernel
 
-from pacbayes_jax.gp import _tiles
-from pacbayes_jax.gp._kernels import choice
+from pacbayes_jax.gp import _tiles, load_stax
+from pacbayes_jax.gp._kernels import choice, products
 from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, float64_devices
 from pacbayes_jax.gp._kernels.architectures import Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 from pacbayes_jax.gp._kernels.fused_cnn import fused_cnn_kernel
 from pacbayes_jax.gp._kernels.gram import Workspace
+from pacbayes_jax.gp._marginal.operations import Device
+from pacbayes_jax.models._histograms import histogram_features
 from pacbayes_jax.models._initialisers import Drawing
 
 IMAGES = np.random.default_rng(0).normal(size=(9, 10, 11, 2))  # Signed, so correlations are too.
@@ -45,6 +47,41 @@ def test_image_kernels_match_the_closed_form(name, fan_in):
     settings = KernelSettings(depth=3, sigma_w=1.3, sigma_b=0.2, fan_in=fan_in)
     gram = kernel_for(name, settings, IMAGES).gram(IMAGES[:6], IMAGES[6:], Workspace())
     assert_gram(gram, image_kernel(name, IMAGES, 3, 1.3, 0.2, fan_in), 6, rtol=1e-11)
+
+
+def test_the_ntk_is_the_closed_form_and_never_shares_the_nngps_cache(tmp_path):
+    x, stax = IMAGES.reshape(9, -1), load_stax()
+    first = 1.3**2 * x @ x.T / x.shape[1] + 0.2**2
+    angle = np.arccos(np.clip(first / np.sqrt(np.outer(first.diagonal(), first.diagonal())), -1, 1))
+    nngp = fc_kernel(x, 1, 1.3, 0.2)
+    expected = {"nngp": nngp, "ntk": nngp + 1.3**2 * first * (np.pi - angle) / (2 * np.pi)}
+    for source in ("fc", stax.serial(stax.Dense(1, 1.3, 0.2), stax.Relu(), stax.Dense(1, 1.3, 0.2))[2]):
+        for kind, whole in expected.items():
+            kernel = kernel_for(source, KernelSettings(1, 1.3, 0.2, kind=kind), x)
+            assert_gram(kernel.gram(x[:6], x[6:], Workspace(tmp_path)), whole, 6, rtol=1e-7)
+
+
+def test_the_cnns_ntk_equals_neural_tangents():
+    network = Architecture("cnn", 3, 1.3, 0.2)
+    with jax.enable_x64(True):
+        ours = jax.jit(functools.partial(fused_cnn_kernel, network, is_ntk=True))(IMAGES[:4], IMAGES)
+        theirs = jax.jit(stax_kernel(network, "ntk"))(IMAGES[:4], IMAGES)
+    np.testing.assert_allclose(ours[:, 4:], theirs[:, 4:], rtol=1e-11)
+    np.testing.assert_allclose(
+        ours, theirs, rtol=1e-7
+    )  # At a correlation of 1, an angle has half the digits.
+
+
+def test_the_kernel_on_fixed_features_is_a_function_of_their_cosine():
+    x = digits(70)[0]
+    features = np.asarray(jax.jit(histogram_features, static_argnums=1)(x, True), float)
+    whole = np.exp(1.4**2 * (features @ features.T - 1))
+    kernel = kernel_for("aligned_histograms", KernelSettings(sigma_w=1.4), x)
+    assert_gram(kernel.gram(x[:66], x[66:], Workspace()), whole, 66, rtol=1e-4)
+    np.testing.assert_allclose(kernel.across(x[:5], x[66:], Workspace())[0], whole[:5, 66:], rtol=1e-4)
+    coloured = np.random.default_rng(0).random((3, 12, 12, 3))
+    matrix = kernel_for("colour_histograms", KernelSettings(), coloured).gram(coloured, x[:0], Workspace())[0]
+    assert matrix.diagonal() == pytest.approx(1) and np.exp(-2) < matrix[:1, 1:].max() < 1
 
 
 @pytest.mark.parametrize("sigma_b", [1.0, 0.0])
@@ -117,15 +154,21 @@ def test_sampled_kernels_converge_to_analytic_ones_and_know_their_error(name):
     assert_gram(gram, exact, 6, rtol=0.06)
 
 
-@pytest.mark.parametrize("width", [200, 4200])
-def test_a_sampled_kernel_is_the_mean_product_of_its_features_across_tiles(monkeypatch, width):
+@pytest.mark.parametrize(("width", "path"), [(200, "host"), (4200, "host"), (200, "device")])
+def test_a_sampled_kernel_is_the_mean_product_of_its_features_across_tiles(monkeypatch, width, path):
     """Narrow draws are added in groups, of which the last is short. Wide ones are added in parts."""
     monkeypatch.setattr(_tiles, "TILE", 16)
+    if path == "device":
+        monkeypatch.setattr(products, "operations_for", lambda *_: Device(jax.local_devices()[0]))
     x, _ = digits(60)
     kernel = kernel_for("fc", KernelSettings(1, 1.3, 0.2, width=width, draws=4), x)
     features = np.hstack([kernel._features(kernel._weights(draw), x) for draw in range(4)], dtype=float)
     whole = 1.3**2 * features @ features.T / (4 * width) + 0.2**2
     assert_gram(kernel.gram(x[:41], x[41:], Workspace()), whole, 41, rtol=1e-6)
+    cross, variance = kernel.across(x[:41], x[41:], Workspace())
+    np.testing.assert_allclose(
+        np.vstack([cross, variance]), [*whole[:41, 41:], whole.diagonal()[41:]], rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("name", ["cnn", "resnet"])

@@ -11,10 +11,12 @@ from support import pacbayes, read_json
 
 import pacbayes_jax
 from pacbayes_jax import gp
-from pacbayes_jax.bounds._realizable import function_space_bound
 from pacbayes_jax.gp import _learnt_prior, _tiles
+from pacbayes_jax.gp._certificate import certificate_from, restated
 from pacbayes_jax.gp._kernels.gram import Gram
-from pacbayes_jax.gp._marginal import methods
+from pacbayes_jax.gp._marginal import methods, orthant
+from pacbayes_jax.gp._marginal.methods import Inference
+from pacbayes_jax.gp._solving import solved
 
 LEVELS = {"delta": 0.01, "gamma": 0.01, "delta_mc": 0.01, "num_priors": 1}
 
@@ -28,9 +30,8 @@ def sample(count, seed=0):
     return x, np.where(x[:, 0] + x[:, 1] * x[:, 2] > 0, 1.0, -1.0)
 
 
-def problem(x, y, size, x_test, likelihood="step"):
-    gram = Gram(kernel(x, x), kernel(x, x_test), np.ones(len(x_test)))
-    return _learnt_prior.problem_of(gram, y, size, likelihood, 1e-8, False)
+def learnt(x, y, size, likelihood="step"):
+    return _learnt_prior.learnt_on(orthant.orthant_of(kernel(x, x), y, likelihood, 1e-8), size, False)
 
 
 def textbook_posterior(x, y, points, noise=0.0):
@@ -54,34 +55,31 @@ def textbook_posterior(x, y, points, noise=0.0):
 @pytest.mark.parametrize("likelihood", ["step", "probit"])
 def test_the_prior_is_textbook_ep_and_p_is_its_orthant_probability(monkeypatch, likelihood, path):
     monkeypatch.setattr(_tiles, "TILE", 4)
-    (x, y), (x_test, _), noise = sample(27), sample(5, 1), float(likelihood == "probit")
+    (x, y), noise = sample(27), float(likelihood == "probit")
     with running_on(path):
-        found = problem(x, y, 18, x_test, likelihood)
-    mean, covariance = textbook_posterior(x[:18], y[:18], np.concatenate([x[18:], x_test]), noise)
-    np.testing.assert_allclose(
-        np.r_[found.orthant.centre / found.orthant.scale, found.test_mean], mean, atol=0.01
-    )
-    np.testing.assert_allclose(np.c_[found.gram.train[:, :], found.gram.cross], covariance[:9], atol=0.005)
-    np.testing.assert_allclose(found.gram.test_variance, np.diag(covariance)[9:], atol=0.005)
+        _, found = learnt(x, y, 18, likelihood)
+    mean, covariance = textbook_posterior(x[:18], y[:18], x[18:], noise)
+    np.testing.assert_allclose(found.centre / found.scale, mean, atol=0.01)
+    np.testing.assert_allclose(found.kernel[:, :], covariance, atol=0.005)
 
-    signed = covariance[:9, :9] * np.outer(y[18:], y[18:]) + noise * np.eye(9)
-    exact = stats.multivariate_normal(-y[18:] * mean[:9], signed, seed=0).logcdf(np.zeros(9))
+    signed = covariance * np.outer(y[18:], y[18:]) + noise * np.eye(9)
+    exact = stats.multivariate_normal(-y[18:] * mean, signed, seed=0).logcdf(np.zeros(9))
     for method, leeway in (("ep", 0.03), *[("laplace", 0.3)] * (likelihood == "probit")):
-        assert methods.approximate(found.orthant, method, False).log_marginal == pytest.approx(
-            exact, abs=leeway
-        )
-    guide = methods.approximate(found.orthant, "smc", False)
-    assert methods.unbiased(guide, 20_000, 0, False) == pytest.approx(exact, abs=0.03)
+        assert methods.approximated(found, method, False).log_estimate == pytest.approx(exact, abs=leeway)
+    guide, inference = (
+        methods.approximated(found, "smc", False),
+        Inference("smc", likelihood, 1e-8, 20_000, 0),
+    )
+    assert methods.sampled(found, guide, inference, 0, False).log_estimate == pytest.approx(exact, abs=0.03)
 
 
 def test_the_prior_is_bit_identical_whatever_the_bound_examples_are():
-    (x, y), (other_x, other_y), (probes, _) = sample(60), sample(60, 1), sample(9, 2)
+    (x, y), (other_x, other_y) = sample(60), sample(60, 1)
     other_x[:40], other_y[:40] = x[:40], y[:40]
-    first, second = problem(x, y, 40, probes), problem(other_x, other_y, 40, probes)
-    assert first.test_mean.tobytes() == second.test_mean.tobytes()
-    assert first.gram.test_variance.tobytes() == second.gram.test_variance.tobytes()
+    first, second = (np.array(learnt(*each, 40)[0]) for each in ((x, y), (other_x, other_y)))
+    assert first.tobytes() == second.tobytes()
     other_y[0] *= -1
-    assert not np.allclose(problem(other_x, other_y, 40, probes).test_mean, first.test_mean)
+    assert not np.allclose(learnt(other_x, other_y, 40)[0], first)
 
 
 def test_the_bound_is_the_sharper_form_on_the_other_examples():
@@ -90,10 +88,9 @@ def test_the_bound_is_the_sharper_form_on_the_other_examples():
     found, plain = (gp.certify(kernel, x, y, prior_fraction=share, **options) for share in (0.4, 0))
     assert (found.m, found.prior_size, plain.m, plain.prior_size) == (180, 120, 300, 0)
     nats = -found.log_estimate + math.log(3 / 0.01) + math.log(3 / 0.02)
-    assert found.bound == pytest.approx(1 - math.exp(-nats / 180), rel=1e-9)
-    assert found.test_error == pytest.approx(
-        plain.test_error, abs=0.01
-    )  # Both have learnt from every example.
+    assert found.posterior_bound == pytest.approx(1 - math.exp(-nats / 180), rel=1e-9)
+    # Both have learnt from every example.
+    assert found.posterior_test_error == pytest.approx(plain.posterior_test_error, abs=0.01)
     assert not found.assumptions
 
 
@@ -107,37 +104,20 @@ def test_what_would_give_no_bound_is_refused(fraction, message):
 
 @pytest.mark.slow
 def test_coverage_and_a_prior_that_saw_the_bound_examples_is_caught():
-    """The labels are coins and the points recur, so the posterior's draws and their errors can be had."""
+    """The labels are coins and the test set is the whole population, so the true error is known."""
     levels, rng = LEVELS | {"delta": 0.05, "gamma": 0.05, "delta_mc": 0.05}, np.random.default_rng(0)
     points, failures = 3 * rng.normal(size=(400, 3)), {"honest": 0, "leaking": 0}
-    truth = rng.choice([-1.0, 1.0], 400)
+    whole, truth = kernel(points, points), rng.integers(0, 2, 400)
     for trial in range(60):
-        rows = rng.integers(0, 400, 50)
+        rows, inference = rng.integers(0, 400, 50), Inference("smc", "step", 1e-8, 200, trial, 0.5)
         for name, used in (("honest", rows), ("leaking", np.tile(rows[25:], 2))):
-            found = problem(points[used], truth[used], 25, points)
-            value = methods.unbiased(methods.approximate(found.orthant, "smc", False), 200, trial, False)
-            bound = function_space_bound(value, 25, rigorous=True, is_learnt=True, **levels).bound
-            failures[name] += error_of_a_draw(rng, found, truth[used[25:]], truth) > bound
+            gram = Gram(whole[np.ix_(used, used)], whole[used], np.ones(400))
+            found = certificate_from(
+                gram, solved(gram.train, truth[used], 2, inference), truth, inference, levels
+            )
+            failures[name] += found.test_error > found.bound
     assert failures["honest"] <= stats.binom.isf(1e-3, 60, 0.15)
     assert failures["leaking"] >= 50
-
-
-def error_of_a_draw(rng, found, labels, truth):
-    """Draws the bound examples' values by Gibbs sampling, and then each point's value given those."""
-    covariance = found.gram.train[:, :] + 1e-4 * np.eye(len(labels))
-    mean, precision, values = (
-        found.orthant.centre / found.orthant.scale,
-        np.linalg.inv(covariance),
-        labels * 0.5,
-    )
-    for i in np.tile(np.arange(len(labels)), 20):
-        deviation = precision[i, i] ** -0.5
-        middle = values[i] - precision[i] @ (values - mean) / precision[i, i]
-        edge = max(stats.norm._cdf(labels[i] * middle / deviation), 1e-300)
-        values[i] = middle - labels[i] * deviation * stats.norm._ppf(edge * rng.random())
-    gain = found.gram.cross.T @ precision
-    variance = np.maximum(found.gram.test_variance - np.sum(gain * found.gram.cross.T, axis=1), 0)
-    return np.mean(np.sign(rng.normal(found.test_mean + gain @ (values - mean), variance**0.5)) != truth)
 
 
 @pytest.mark.slow
@@ -146,19 +126,21 @@ def test_the_command_a_sweep_and_verify(tmp_path, capsys):
     common = ["--config=gp_mnist", *(f"--config.{each}" for each in settings)]
     assert pacbayes("sweep", *common, f"--workdir={tmp_path}/sweep", "--sweep=gp.prior_fraction=0,0.5") == 0
     assert pacbayes("verify", f"--workdir={tmp_path}/sweep") == 0
-    [learnt] = (
+    [taught] = (
         run.certificate
         for run in pacbayes_jax.load(tmp_path / "sweep").runs.values()
         if run.certificate.m == 150
     )
-    nats = -learnt.log_estimate + math.log(2 / 0.01) + math.log(2 / 0.02)
-    assert learnt.bound == pytest.approx(1 - math.exp(-nats / 150), rel=1e-9)
+    nats = -taught.log_estimate + math.log(2 / 0.01) + math.log(2 / 0.02)
+    assert taught.posterior_bound == pytest.approx(1 - math.exp(-nats / 150), rel=1e-9)
 
     assert pacbayes("gp", *common, f"--workdir={tmp_path}/run", "--config.gp.prior_fraction=0.5") == 0
     assert pacbayes("verify", f"--workdir={tmp_path}/run") == 0
     assert "learnt again, on its 150 examples alone" in " ".join(capsys.readouterr().out.split())
     result = read_json(tmp_path / "run" / "result.json")
-    forged = function_space_bound(result["log_estimate"] + 12, 150, rigorous=True, is_learnt=True, **LEVELS)
+    forged = restated(
+        pacbayes_jax.load(tmp_path / "run").certificate, log_estimate=result["log_estimate"] + 12
+    )
     for changes in (vars(forged), {"m": 300}, {"prior_size": 0}):
         (tmp_path / "run" / "result.json").write_text(json.dumps(result | changes))
         assert pacbayes("verify", f"--workdir={tmp_path}/run") == 1
@@ -170,4 +152,4 @@ def test_the_reference_value_on_mnist(real_data):
     rows = np.argsort(np.random.RandomState(0).permutation(3000))  # The seed's shuffle then undoes this.
     found = gp.certify("fc", x[rows] / 255, y[rows] >= 5, depth=1, prior_fraction=2 / 3, progress=False)
     assert found.log_approximation == pytest.approx(-212.3, abs=0.2)
-    assert found.bound == pytest.approx(0.20, abs=0.005)
+    assert found.posterior_bound == pytest.approx(0.20, abs=0.005)

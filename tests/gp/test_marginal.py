@@ -63,7 +63,7 @@ def test_probit_estimates_and_predictions_agree_with_gpy(method):
         float(np.squeeze(peer.log_likelihood())), abs=2e-3
     )
     problem = orthant.orthant_of(kernel[:100, :100], orthant.signs(y[:100]), "probit", 1e-8)
-    ours = methods.approximate(problem, method, shows_progress=False).gaussian
+    ours = with_sites(problem, methods.approximated(problem, method, False).sites, problem.new_work())
     mean, variance = predict(problem, ours, kernel[:100, 100:], np.diag(kernel)[100:])
     peer_mean, peer_variance = peer.predict_noiseless(flat[100:])
     np.testing.assert_allclose(mean, peer_mean[:, 0], atol=0.02)
@@ -82,8 +82,10 @@ def test_the_reference_values_on_mnist(real_data, m, sigma, likelihood, by_ep, b
 
 
 @pytest.mark.parametrize(("block", "tile"), [(128, 128), (3, 128), (2, 5)])
-def test_smc_is_unbiased_even_with_three_particles_and_poor_sites(monkeypatch, block, tile):
-    """Short blocks and tiles make resampling cross borders. The mean of ln Z shows the test's power."""
+def test_smc_is_unbiased_and_properly_weighted_even_with_three_particles_and_poor_sites(
+    monkeypatch, block, tile
+):
+    """Short blocks and tiles make resampling cross borders. Three wrong uses show the test's power."""
     m, rng, resamplings = 8, np.random.default_rng(0), []
     systematic = smc._systematic
     monkeypatch.setattr(smc, "_BLOCK", block)
@@ -91,14 +93,22 @@ def test_smc_is_unbiased_even_with_three_particles_and_poor_sites(monkeypatch, b
     monkeypatch.setattr(smc, "_systematic", lambda *args: resamplings.append(1) or systematic(*args))
     problem = orthant.orthant_of(exchangeable(m), np.ones(m), "step", 1e-12)
     sites = Sites(np.linspace(0.05, 0.3, m), np.linspace(1, -2, m))
-    logs = np.array(
-        [smc.log_estimate(with_sites(problem, sites, problem.new_work()), 3, rng, False) for _ in range(4000)]
-    )
+    runs = [smc.sample(with_sites(problem, sites, problem.new_work()), 3, rng, False) for _ in range(4000)]
+    logs, particles = map(np.array, zip(*runs, strict=True))
     ratios = np.exp(logs) * (m + 1)
     error = stats.sem(ratios)
     assert abs(ratios.mean() - 1) < 3.5 * error < 0.08
     assert logs.mean() + math.log(m + 1) < -6 * error
+    assert ratios.reshape(-1, 4).max(axis=1).mean() > 1 + 20 * error  # The best of four runs.
     assert len(resamplings) > 500
+
+    # Each coordinate is (t + e) / sqrt(2), and given the common t their signs are independent.
+    normal = stats.norm()
+    of_t = normal.expect(lambda t: normal.cdf(t) ** (m - 1) * (t * normal.cdf(t) + normal.pdf(t)))
+    exact, weighted = of_t * (m + 1) / math.sqrt(2), ratios[:, None] * particles
+    assert np.all(particles > 0)
+    assert np.all(np.abs(weighted.mean(axis=0) - exact) < 3.5 * stats.sem(weighted))
+    assert abs(particles.mean() - exact) > 6 * stats.sem(particles.mean(axis=1))  # Without its Z.
 
 
 def test_only_smc_has_a_lower_limit_and_it_is_markovs():

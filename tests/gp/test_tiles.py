@@ -64,6 +64,17 @@ def test_one_triangle_reads_as_the_whole_matrix():
     assert sum(tile.size for row in tiled.tiles for tile in row) == _tiles.triangle_size(M)
 
 
+@pytest.mark.parametrize("stored", [in_tiles, np.tril])
+def test_a_selection_reads_as_those_rows_and_columns(stored):
+    rng, whole = np.random.default_rng(0), np.tril(KERNEL) + np.tril(KERNEL, -1).T
+    rows, order = np.flatnonzero(rng.random(M) < 0.7), rng.permutation(40)
+    some = _tiles.Selection(stored(KERNEL), rows)
+    for view, listed in ((some, rows), (_tiles.Selection(some, order), rows[order])):
+        for part in np.s_[:, :], np.s_[3:9, 10:40]:
+            assert np.array_equal(view[part], whole[np.ix_(listed, listed)][part])
+        assert np.array_equal(view.diagonal(), whole.diagonal()[listed])
+
+
 def test_each_step_of_the_algebra_equals_that_on_the_whole_matrix(either_path):
     rng = np.random.default_rng(0)
     scale, vector, columns = rng.normal(size=M), rng.normal(size=M), rng.normal(size=(M, 30))
@@ -77,6 +88,7 @@ def test_each_step_of_the_algebra_equals_that_on_the_whole_matrix(either_path):
     assert_close(lower.times(vector), factor @ vector)
     assert_close(lower.times(vector, flip=True), factor.T @ vector)
     assert_close(lower.squared_lengths(columns, scale), ((factor * scale @ columns) ** 2).sum(axis=0))
+    assert_close(lower.solve_columns(columns, scale), linalg.solve(factor, scale[:, None] * columns))
     for axis in (0, 1):
         assert_close(lower.off_diagonal_squares(axis), (np.tril(factor, -1) ** 2).sum(axis))
     lower.invert()

@@ -72,8 +72,7 @@ class AnalyticKernel:
             return self._gives(x[rows], x_test, stored)
 
         def variances(rows: slice) -> np.ndarray:
-            tiles = [x_test[rows][part] for part in blocks(rows.stop - rows.start, self._tile)]
-            return np.concatenate([np.diag(self._block(tile, tile)) for tile in tiles])
+            return self._variances(x_test[rows])
 
         def are_variances(rows: slice, stored: np.ndarray) -> bool:
             return self._gives_variances(x_test[rows], stored)
@@ -94,6 +93,12 @@ class AnalyticKernel:
                     gram.test_variance[rows] = values
         train.mirror()
         return gram
+
+    def across(self, x: np.ndarray, new: np.ndarray, workspace: Workspace) -> tuple[np.ndarray, np.ndarray]:
+        return self._block(x, new), self._variances(new)
+
+    def _variances(self, x: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.diag(self._block(x[part], x[part])) for part in blocks(len(x), self._tile)])
 
     def _gives(self, rows: np.ndarray, columns: np.ndarray, stored: np.ndarray) -> bool:
         """Says whether stored values are this kernel's. They are, unless a subclass cannot trust its key."""
@@ -155,6 +160,6 @@ def _matrix_between(pairwise: Pairwise, rows: jax.Array, columns: jax.Array) -> 
     return pairwise(rows, columns)
 
 
-def nngp_of(kernel_fn: Callable[..., Any]) -> Pairwise:
+def pairwise_of(kernel_fn: Callable[..., Any], kind: str) -> Pairwise:
     """Turns a neural-tangents `kernel_fn` into a function of two batches."""
-    return functools.partial(kernel_fn, get="nngp")
+    return functools.partial(kernel_fn, get=kind)

@@ -4,10 +4,11 @@ import warnings
 from typing import Any, NamedTuple
 
 from pacbayes_jax._base.errors import InputError
-from pacbayes_jax.gp._kernels.analytic import Pairwise, nngp_of
+from pacbayes_jax.gp._kernels.analytic import Pairwise, pairwise_of
 from pacbayes_jax.gp._kernels.stax import load_stax
 
 ANALYTIC = ("fc", "cnn", "resnet")
+KINDS = ("nngp", "ntk")
 FAN_INS = ("channels", "filter")
 RESIDUAL_FILTER = 3
 
@@ -49,7 +50,7 @@ def require_images(name: str, shape: tuple[int, ...]) -> None:
         )
 
 
-def stax_kernel(network: Architecture) -> Pairwise:
+def stax_kernel(network: Architecture, kind: str = "nngp") -> Pairwise:
     stax = load_stax()
 
     def dense() -> Any:
@@ -60,7 +61,7 @@ def stax_kernel(network: Architecture) -> Pairwise:
         return stax.Conv(1, (width, width), padding=padding, W_std=std, b_std=network.sigma_b)
 
     if network.name == "fc":
-        kernel = nngp_of(stax.serial(*[dense(), stax.Relu()] * network.depth, dense())[2])
+        kernel = pairwise_of(stax.serial(*[dense(), stax.Relu()] * network.depth, dense())[2], kind)
         return lambda x1, x2: kernel(x1.reshape(len(x1), -1), x2.reshape(len(x2), -1))
     if network.name == "cnn":
         layers = [layer for each in network.filters() for layer in (convolution(*each), stax.Relu())]
@@ -68,7 +69,7 @@ def stax_kernel(network: Architecture) -> Pairwise:
         same = convolution(RESIDUAL_FILTER, "SAME")
         branches = stax.parallel(stax.Identity(), stax.serial(stax.Relu(), same))
         layers = [same, *[stax.FanOut(2), branches, stax.FanInSum()] * network.depth, stax.Relu()]
-    kernel = nngp_of(stax.serial(*layers, stax.Flatten(), dense())[2])
+    kernel = pairwise_of(stax.serial(*layers, stax.Flatten(), dense())[2], kind)
 
     def quietly(x1: Any, x2: Any) -> Any:
         with warnings.catch_warnings():

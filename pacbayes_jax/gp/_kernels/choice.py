@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import joblib
 import numpy as np
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.signatures import parameters_of
-from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, float64_devices, nngp_of
-from pacbayes_jax.gp._kernels.architectures import ANALYTIC, Architecture, stax_kernel
+from pacbayes_jax.gp._kernels.analytic import AnalyticKernel, float64_devices, pairwise_of
+from pacbayes_jax.gp._kernels.architectures import ANALYTIC, KINDS, Architecture, stax_kernel
 from pacbayes_jax.gp._kernels.cache import short_hash
 from pacbayes_jax.gp._kernels.flax_features import random_network
 from pacbayes_jax.gp._kernels.fused_cnn import fused_cnn_kernel, pairs_at_once
 from pacbayes_jax.gp._kernels.gram import Kernel
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO, KerasNetwork
 from pacbayes_jax.gp._kernels.networks import FINITE, FiniteNetwork
+from pacbayes_jax.gp._kernels.radial import FEATURES, FeatureKernel, RadialKernel
 from pacbayes_jax.gp._kernels.sampled import RandomNetwork, SampledKernel
 from pacbayes_jax.gp._kernels.stax import load_stax
 from pacbayes_jax.gp._kernels.users_function import users_kernel
@@ -31,7 +31,7 @@ from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 from pacbayes_jax.models._modules import is_module
 
 NETWORKS = (*FINITE, *ZOO)
-SHIPPED = (*NETWORKS, "rbf")
+SHIPPED = (*NETWORKS, "rbf", *FEATURES)
 
 _LARGEST_TILES = {"fc": 256, "cnn": 128, "resnet": 32}
 _TILE_BYTES = 800e6
@@ -48,6 +48,7 @@ class KernelSettings(NamedTuple):
     draws: int = 0
     seed: int = 0
     drawing: Drawing = DRAWINGS[0]
+    kind: str = "nngp"
 
     def architecture(self, name: str) -> Architecture:
         return Architecture(name, int(self.depth), float(self.sigma_w), float(self.sigma_b), self.fan_in)
@@ -58,28 +59,28 @@ class ShippedFunction:
     """An architecture's analytic kernel, as a function that equals any other for the same architecture."""
 
     network: Architecture
+    kind: str
 
     def __call__(self, x1: jax.Array, x2: jax.Array) -> jax.Array:
         if self.network.name == "cnn":
-            return fused_cnn_kernel(self.network, x1, x2)
-        return stax_kernel(self.network)(x1, x2)
-
-
-@dataclasses.dataclass(frozen=True)
-class RadialFunction:
-    """exp(-sigma_w^2 times the mean squared difference), which suits an encoder's features."""
-
-    sigma_w: float
-
-    def __call__(self, x1: jax.Array, x2: jax.Array) -> jax.Array:
-        rows, columns = (each.reshape(len(each), -1) for each in (x1, x2))
-        squares = jnp.sum(rows**2, axis=1)[:, None] + jnp.sum(columns**2, axis=1) - 2 * rows @ columns.T
-        return jnp.exp(-(self.sigma_w**2) * jnp.maximum(squares, 0) / rows.shape[1])
+            return fused_cnn_kernel(self.network, x1, x2, self.kind == "ntk")
+        return stax_kernel(self.network, self.kind)(x1, x2)
 
 
 def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
     """Makes the kernel that `source` names or is. Only the shape and type of `x` are read."""
     _check(settings)
+    is_kernel_fn = (
+        callable(source)
+        and not is_module(source)
+        and any(each.name == "get" for each in parameters_of(source))
+    )
+    is_analytic = isinstance(source, str) and source in ANALYTIC and not settings.draws
+    if settings.kind == "ntk" and not (is_analytic or is_kernel_fn):
+        raise InputError(
+            f"Only {', '.join(ANALYTIC)} without draws, and a neural-tangents kernel_fn, have an NTK here. "
+            "Use one of those, or leave the kind at nngp."
+        )
     if isinstance(source, str):
         return _shipped(source, settings, x)
     key = {"name": "the user's", "source": _file_hash(source)}
@@ -90,8 +91,13 @@ def kernel_for(source: Any, settings: KernelSettings, x: np.ndarray) -> Kernel:
             f"Cannot use a {type(source).__name__} as a kernel. Give a shipped kernel's name, a function of "
             "two batches, a Flax module, or a function from `rngs` to an NNX module."
         )
-    is_kernel_fn = any(parameter.name == "get" for parameter in parameters_of(source))
-    return users_kernel(nngp_of(source) if is_kernel_fn else source, key, x.shape[1:])
+    pairwise = pairwise_of(source, settings.kind) if is_kernel_fn else source
+    return users_kernel(pairwise, _with_kind(key, settings), x.shape[1:])
+
+
+def _with_kind(key: dict[str, Any], settings: KernelSettings) -> dict[str, Any]:
+    """The default kind is no part of a cache's key."""
+    return key if settings.kind == "nngp" else key | {"kind": settings.kind}
 
 
 def _file_hash(source: Any) -> str:
@@ -107,8 +113,9 @@ def _shipped(name: str, settings: KernelSettings, x: np.ndarray) -> Kernel:
     if name not in SHIPPED:
         raise InputError(f"There is no kernel {name!r}. The shipped ones are: {', '.join(SHIPPED)}.")
     if name == "rbf":
-        function = RadialFunction(float(settings.sigma_w))
-        return AnalyticKernel(function, {"name": name, "sigma_w": function.sigma_w}, _LARGEST_TILES["fc"])
+        return RadialKernel(float(settings.sigma_w))
+    if name in FEATURES:
+        return FeatureKernel(name, float(settings.sigma_w), x.shape[1:])
     if name in ZOO:
         keras = KerasNetwork(name, x.shape[1:])
         key = {"name": name, "keras": importlib.metadata.version("keras")}
@@ -121,7 +128,8 @@ def _shipped(name: str, settings: KernelSettings, x: np.ndarray) -> Kernel:
             load_stax()  # A missing extra is refused before any work starts.
         tile, tile_bytes = _tile(architecture, x.shape[1:])
         threads = _threads(tile_bytes) if name == "cnn" else 1
-        return AnalyticKernel(ShippedFunction(architecture), key, tile, tile_bytes, threads)
+        function = ShippedFunction(architecture, settings.kind)
+        return AnalyticKernel(function, _with_kind(key, settings), tile, tile_bytes, threads)
     build = functools.partial(FiniteNetwork, architecture, x.shape[1:], settings.width, True)
     return _sampled(random_network(build, x, settings.drawing), key | {"width": settings.width}, settings)
 
@@ -157,6 +165,8 @@ def _sampled(
 
 
 def _check(settings: KernelSettings) -> None:
+    if settings.kind not in KINDS:
+        raise InputError(f"kind is {settings.kind!r}, but must be one of: {', '.join(KINDS)}.")
     for name, value, least in (("depth", settings.depth, 1), ("draws", settings.draws, 0)):
         if not (isinstance(value, numbers.Integral) and int(value) >= least):
             raise InputError(f"{name} is {value!r}, but must be a whole number from {least} up.")

@@ -32,6 +32,9 @@ class Kernel(Protocol):
 
     def gram(self, x: np.ndarray, x_test: np.ndarray, workspace: Workspace) -> Gram: ...
 
+    def across(self, x: np.ndarray, new: np.ndarray, workspace: Workspace) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the matrix between `x` and `new`, and the variances of `new`, which is never cached."""
+
     def cache_bytes(self, m: int, test_size: int) -> int: ...
 
 

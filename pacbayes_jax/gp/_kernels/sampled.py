@@ -16,7 +16,7 @@ from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax._base.tracing import Traced, call_compiled
 from pacbayes_jax.gp._kernels import cache
 from pacbayes_jax.gp._kernels.gram import Gram, Workspace, padded
-from pacbayes_jax.gp._tiles import Symmetric, blocks
+from pacbayes_jax.gp._kernels.products import Products
 from pacbayes_jax.models._unseeded import unseeded_arrays, unseeded_assumption
 
 _log = logging.getLogger(__name__)
@@ -87,6 +87,13 @@ class SampledKernel:
         return 4 * (m + test_size) * self.draws(m) * self._network.width
 
     def gram(self, x: np.ndarray, x_test: np.ndarray, workspace: Workspace) -> Gram:
+        return self._moments(x, x_test, workspace, is_whole=True)
+
+    def across(self, x: np.ndarray, new: np.ndarray, workspace: Workspace) -> tuple[np.ndarray, np.ndarray]:
+        return self._moments(x, new, workspace._replace(shows_progress=False), is_whole=False)[1:3]
+
+    def _moments(self, x: np.ndarray, x_test: np.ndarray, workspace: Workspace, is_whole: bool) -> Gram:
+        """Unless it `is_whole`, it leaves the examples' own matrix empty, and caches nothing of `x_test`."""
         m, draws, width = len(x), self.draws(len(x)), self._network.width
         key = {**self._key, "seed": self._seed}
         if self._is_users:
@@ -96,7 +103,10 @@ class SampledKernel:
             key["operations"] = [trace.digest for trace in traces]
             if any(trace.calls_python for trace in traces):
                 workspace = workspace._replace(cache=None)
-        sides = [(0, x, cache.example_digests(x)), (m, x_test, cache.example_digests(x_test))]
+        sides = [
+            (0, x, cache.example_digests(x), workspace.cache),
+            (m, x_test, cache.example_digests(x_test), workspace.cache if is_whole else None),
+        ]
 
         def write_features(draw: int, target: np.ndarray) -> None:
             """Writes one draw's features for the training examples, and below them for the test examples."""
@@ -106,12 +116,12 @@ class SampledKernel:
                 return self._features(weights(), examples[rows])
 
             part = key | {"part": f"draw {draw}"}
-            for first, examples, digests in sides:
+            for first, examples, digests, root in sides:
                 of_side = functools.partial(compute, examples)
-                for rows, values in cache.strips(workspace.cache, part, digests, _STRIP_ROWS, of_side):
+                for rows, values in cache.strips(root, part, digests, _STRIP_ROWS, of_side):
                     target[first:][rows] = values
 
-        train, cross, variance = Symmetric(m), np.zeros((m, len(x_test))), np.zeros(len(x_test))
+        products, variance = Products(m, len(x_test), is_whole), np.zeros(len(x_test))
         probed, at_once = min(m, _PROBED), math.ceil(_COLUMNS_AT_ONCE / width)
         squares = np.zeros((probed, probed))
         waiting = np.empty((m + len(x_test), at_once * width))  # Squares may be too small for float32.
@@ -124,10 +134,10 @@ class SampledKernel:
             squares += (features[:probed] @ features[:probed].T) ** 2
             if filled == waiting.shape[1] or draw == draws - 1:
                 own, test = np.split(waiting[:, :filled], [m])
-                _add_products(train, cross, own, test)
+                products.add(own, test)
                 variance += np.einsum("ij,ij->i", test, test)
-        train.mirror()
-        error = _relative_standard_error(train[:probed, :probed], squares, draws)
+        train, cross = products.sums()
+        error = _relative_standard_error(train[:probed, :probed], squares, draws) if is_whole else None
         for moments in (*itertools.chain(*train.tiles), cross, variance):
             moments *= self._sigma_w**2 / (draws * width)
             moments += self._sigma_b**2
@@ -163,16 +173,6 @@ class SampledKernel:
             if batch.dtype not in self._precise:
                 self._precise[batch.dtype] = self._trace(weights, batch)
             return call_compiled(self._precise[batch.dtype], weights, batch)
-
-
-def _add_products(train: Symmetric, cross: np.ndarray, own: np.ndarray, test: np.ndarray) -> None:
-    """Adds the products of the examples' features, one tile at a time."""
-    for part in blocks(own.shape[1], 8 * _COLUMNS_AT_ONCE):
-        for rows, tiles in zip(train.spans, train.tiles, strict=True):
-            for columns, tile in zip(train.spans, tiles, strict=False):
-                tile += (own[columns, part] @ own[rows, part].T).T  # The transpose has the tile's order.
-            for columns in blocks(len(test), train.spans[0].stop):
-                cross[rows, columns] += own[rows, part] @ test[columns, part].T
 
 
 def _relative_standard_error(total: np.ndarray, squares: np.ndarray, draws: int) -> float:

@@ -92,8 +92,7 @@ def predict(
     for columns in blocks(len(variance), COLUMNS_AT_ONCE):
         mean[columns] = np.einsum("i,ij->j", weights * gaussian.residual, cross[:, columns])
         explained[columns] = gaussian.inverse_factor.squared_lengths(cross[:, columns], weights)
-    noise = problem.noisy(variance) - variance
-    return mean, np.maximum(variance - explained, 0) + noise
+    return mean, np.maximum(variance - explained, 0) + problem.noise.variance(variance)
 
 
 def hazard(z: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def laplace(problem: Orthant, shows_progress: bool) -> Approximation:
         signed, product = labels * vector, np.zeros(m)
         for rows, columns in itertools.product(work.spans, repeat=2):
             product[rows] += np.einsum("ij,j->i", problem.kernel[rows, columns], signed[columns])
-        return labels * product + problem.jitter * variance * vector
+        return labels * product + problem.noise.jitter * variance * vector
 
     def objective(weights: np.ndarray, g: np.ndarray) -> float:
         return float(special.log_ndtr(g).sum() - weights @ (g - centre) / 2)
@@ -43,7 +43,7 @@ def laplace(problem: Orthant, shows_progress: bool) -> Approximation:
             slope = hazard(g)
             curvature = np.maximum(slope * (g + slope), NO_PRECISION)
             root, target = np.sqrt(curvature), g + 1 / (g + slope)
-            problem.fill(work, root * deviation, 1 + curvature * variance * (1 + problem.jitter))
+            problem.fill(work, root * deviation, 1 + curvature * variance * (1 + problem.noise.jitter))
             factorise(work)
             log_marginal = objective(weights, g) - float(np.log(work.diagonal()).sum())
 

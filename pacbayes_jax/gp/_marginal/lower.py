@@ -93,6 +93,16 @@ class Lower:
                     result[target] -= self._ops.times(result[source], self.tiles[i][j], flip)
         return result
 
+    def solve_columns(self, columns: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """Returns the inverse of L times (scale * column) on the host, for each of a few columns."""
+        ops, ones, solved = self._ops, np.ones(columns.shape[1]), list[Tile]()
+        for rows, (*row, triangle) in zip(self.spans, self.tiles, strict=True):
+            part = ops.scaled(columns[rows], scale[rows], ones)
+            for tile, earlier in zip(row, solved, strict=True):
+                part = ops.minus_product(part, tile, earlier, False, False)
+            solved.append(ops.solve_tile(part, triangle, False))
+        return np.concatenate(solved)
+
     def squared_lengths(self, columns: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """Returns the squared length of L (scale * column), for each of a few columns."""
         parts = self._negative_products(columns, scale)

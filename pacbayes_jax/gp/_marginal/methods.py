@@ -1,5 +1,6 @@
 """Computes ln P by the method that was asked for, and marks it as an estimate or as rigorous."""
 
+import hashlib
 import math
 import numbers
 import warnings
@@ -12,7 +13,14 @@ import numpy as np
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.bounds._realizable import markov_lower_limit
 from pacbayes_jax.gp._marginal import ep, laplace, smc
-from pacbayes_jax.gp._marginal.gaussian import MORE_NOISE, Approximation, NotConverged
+from pacbayes_jax.gp._marginal.gaussian import (
+    MORE_NOISE,
+    NO_PRECISION,
+    Gaussian,
+    NotConverged,
+    Sites,
+    with_sites,
+)
 from pacbayes_jax.gp._marginal.orthant import JITTER, LIKELIHOODS, Orthant, orthant_of, signs
 
 METHODS = ("smc", "ep", "laplace")
@@ -20,6 +28,7 @@ PARTICLES = 1000
 
 _USUAL_SHORTFALL = 10.0  # In nats. Where the particles suffice, SMC and EP differ by a few.
 _SMC_STREAM = 1  # Keeps the particles apart from all else that the same seed drives.
+_SITE_STEPS = 2**11  # For each power of two.
 
 
 class Inference(NamedTuple):
@@ -45,6 +54,17 @@ class Inference(NamedTuple):
         for name, value, least in (("particles", self.particles, 1), ("seed", self.seed, 0)):
             if not (isinstance(value, numbers.Integral) and least <= int(value) < 2**32):
                 raise InputError(f"{name} is {value!r}, but must be a whole number from {least} to 2^32 - 1.")
+
+
+class Estimate(NamedTuple):
+    """What is kept of one orthant. The defaults are those of an orthant without any examples."""
+
+    sites: Sites
+    log_estimate: float = 0.0
+    log_approximation: float = 0.0
+    converged: bool = True
+    iterations: int = 0
+    particle: np.ndarray = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -102,20 +122,23 @@ def log_marginal_likelihood(
         ValueError: The input is bad, and the message says how.
         RuntimeError: "ep" or "laplace" did not converge. "smc" is valid even then, and only warns.
     """
-    Inference(method, likelihood, jitter, particles, seed).check()
+    inference = Inference(method, likelihood, jitter, particles, seed)
+    inference.check()
     if not 0 < delta_mc < 1:
         raise InputError(f"delta_mc is {delta_mc!r}, but must be above 0 and below 1.")
-    approximation = approximate(orthant_of(K, signs(y), likelihood, jitter), method, shows_progress=False)
-    value, rigorous = approximation.log_marginal, method == "smc"
+    problem, rigorous = orthant_of(K, signs(y), likelihood, jitter), method == "smc"
+    found = approximated(problem, method, shows_progress=False)
     if rigorous:
-        value = unbiased(approximation, particles, seed, shows_progress=False)
-    lower = markov_lower_limit(value, delta_mc) if rigorous else None
-    return LogMarginal(value, lower, method, rigorous, approximation.converged, approximation.iterations)
+        found = sampled(problem, found, inference, 0, shows_progress=False)
+    lower = markov_lower_limit(found.log_estimate, delta_mc) if rigorous else None
+    return LogMarginal(found.log_estimate, lower, method, rigorous, found.converged, found.iterations)
 
 
-def approximate(
+def approximated(
     problem: Orthant, method: str, shows_progress: bool, ep_checkpoint: Path | None = None
-) -> Approximation:
+) -> Estimate:
+    if not len(problem.scale):
+        return Estimate(Sites(np.empty(0), np.empty(0)))
     if method == "laplace":
         name, approximation = "Laplace", laplace.laplace(problem, shows_progress)
     else:
@@ -127,7 +150,8 @@ def approximate(
         if method != "smc":
             raise NotConverged(f"{trouble}. Use the method smc, which is valid even so, or raise the jitter.")
         warnings.warn(f"{trouble}. The bound holds, but may be loose.", RuntimeWarning, stacklevel=3)
-    return approximation
+    gaussian, value, iterations, converged = approximation
+    return Estimate(gaussian.sites, value, value, converged, iterations)
 
 
 def shortfall_notes(log_estimate: float, log_approximation: float) -> list[str]:
@@ -136,14 +160,38 @@ def shortfall_notes(log_estimate: float, log_approximation: float) -> list[str]:
         return []
     return [
         f"The particles put ln P {shortfall:,.0f} nats below EP's estimate, so the bound holds but may be "
-        "loose. The kernel may be nearly singular: give a sampled one more draws, or raise the jitter."
+        "loose. Use more particles. If the kernel is nearly singular, raise its draws or the jitter."
     ]
 
 
-def unbiased(approximation: Approximation, particles: int, seed: int, shows_progress: bool) -> float:
-    """Returns the logarithm of an unbiased estimate of P. It overwrites the approximation's matrix."""
-    rng = np.random.default_rng([seed, _SMC_STREAM])
-    value = smc.log_estimate(approximation.gaussian, particles, rng, shows_progress)
+def sampled(
+    problem: Orthant, guide: Estimate, inference: Inference, node: int, shows_progress: bool
+) -> Estimate:
+    """Adds an unbiased estimate of P, and a particle from the same run. Any sites give a valid pair.
+
+    Sites that were chosen in sight of the random numbers would not, so those follow from the sites' hash.
+    The sites are rounded first, so that the last digits of EP do not change the particles.
+    """
+    if not len(problem.scale):
+        return guide
+    fractions, exponents = np.frexp(guide.sites)
+    sites = np.ldexp(np.rint(fractions * _SITE_STEPS) / _SITE_STEPS, exponents)
+    digest = int.from_bytes(hashlib.sha256(sites.astype("<f8").tobytes()).digest())
+    rng = np.random.default_rng([inference.seed, _SMC_STREAM, node, digest])
+    # On a nearly singular kernel, the early values decide the late ones. A sign that is likely to be wrong
+    # then kills most particles, so the strongest sites go first, while their values are still free.
+    order = np.argsort(-sites[0], kind="stable")
+    gaussian = with_sites(problem.reordered(order), Sites(*sites[:, order]), problem.new_work())
+    if not _keeps_digits(gaussian, problem.centre[order]):
+        raise NotConverged(f"The sites are too extreme for SMC in float64. {MORE_NOISE}")
+    value, particle = smc.sample(gaussian, inference.particles, rng, shows_progress)
     if not math.isfinite(value):
         raise NotConverged(f"SMC lost all precision. {MORE_NOISE}")
-    return value
+    return guide._replace(sites=Sites(*sites), log_estimate=value, particle=particle[np.argsort(order)])
+
+
+def _keeps_digits(gaussian: Gaussian, centre: np.ndarray) -> bool:
+    """SMC divides each site out again. Far beyond EP's range, the rounding of that could inflate Z."""
+    precision, mean = gaussian.sites
+    is_near = (precision * mean**2 < 100) & (np.abs(mean) < 1e6 * (1 + np.abs(centre)))
+    return bool(np.all(is_near & (precision > NO_PRECISION / 2) & (gaussian.kept > 1e-8)))

@@ -144,11 +144,12 @@ class Device:
 Operations = Host | Device
 
 
-def operations_for(m: int) -> Operations:
-    """Chooses a GPU if it has room for the triangle, and there is enough work to repay compiling."""
+def operations_for(m: int, columns: int = 0) -> Operations:
+    """Chooses a GPU if it has room for the triangle and some columns, and the work repays compiling."""
     if m <= 2 * _tiles.TILE or (device := jax.local_devices()[0]).platform != "gpu":
         return Host()
     memory = device.memory_stats() or {}
     free = memory.get("bytes_limit", 0) - memory.get("bytes_in_use", 0)
     # The allocator rounds sizes up, and leaves gaps.
-    return Device(device) if 10 * _tiles.triangle_size(m) + _SPARE_DEVICE_BYTES <= free else Host()
+    needed = 10 * (_tiles.triangle_size(m) + m * columns) + _SPARE_DEVICE_BYTES
+    return Device(device) if needed <= free else Host()

@@ -11,15 +11,13 @@ import numpy as np
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.gp._marginal.lower import Lower
 from pacbayes_jax.gp._marginal.operations import Operations, operations_for
-from pacbayes_jax.gp._tiles import Symmetric, blocks
+from pacbayes_jax.gp._tiles import Matrix, Selection, Symmetric, blocks
 
 LIKELIHOODS = ("step", "probit")
 JITTER = 1e-8
 
 _ASYMMETRY = 1e-6  # Of a correlation. It allows for float32.
 _SAME = 1 - 1e-12  # Beyond this correlation, rounding decides whether two examples differ.
-
-Matrix = np.ndarray | Symmetric
 
 
 class Conflict(InputError):
@@ -33,20 +31,33 @@ class Conflict(InputError):
         )
 
 
+class Noise(NamedTuple):
+    """Describes e."""
+
+    likelihood: str
+    jitter: float
+
+    def variance(self, of_f: np.ndarray) -> np.ndarray:
+        return of_f * self.jitter + (self.likelihood == "probit")
+
+    def added_to(self, of_f: np.ndarray) -> np.ndarray:
+        """Returns the variance of f + e."""
+        return of_f * (1 + self.jitter) + (self.likelihood == "probit")
+
+    def within(self, total: np.ndarray) -> np.ndarray:
+        """Returns the variance of e, given that of f + e."""
+        return self.variance(total) / (1 + self.jitter)
+
+
 class Orthant(NamedTuple):
     """Describes C: C[i, j] = scale[i] K[i, j] scale[j], and C[i, i] = 1. Only K's lower triangle is read."""
 
     kernel: Matrix
     scale: np.ndarray  # Each label, over the deviation of its f + e.
     is_repeat: np.ndarray  # Whether an earlier row already imposes the same constraint.
-    likelihood: str
-    jitter: float
+    noise: Noise
     operations: Operations
     centre: np.ndarray  # The mean of each coordinate.
-
-    def noisy(self, variance: np.ndarray) -> np.ndarray:
-        """Returns the variance of f + e, given that of f."""
-        return variance * (1 + self.jitter) + (self.likelihood == "probit")
 
     def new_work(self) -> Lower:
         return Lower(len(self.scale), self.operations)
@@ -60,6 +71,15 @@ class Orthant(NamedTuple):
         scale, is_repeat, centre = self.scale[:size], self.is_repeat[:size], self.centre[:size]
         return self._replace(scale=scale, is_repeat=is_repeat, centre=centre)
 
+    def reordered(self, order: np.ndarray) -> "Orthant":
+        scale, is_repeat, centre = self.scale[order], self.is_repeat[order], self.centre[order]
+        kernel = Selection(self.kernel, order)
+        return self._replace(kernel=kernel, scale=scale, is_repeat=is_repeat, centre=centre)
+
+
+def new_lower(size: int) -> Lower:
+    return Lower(size, operations_for(size))
+
 
 def signs(y: Any) -> np.ndarray:
     labels = np.asarray(y)
@@ -71,15 +91,13 @@ def signs(y: Any) -> np.ndarray:
     if not (set(values) <= {0, 1} or set(values) <= {-1, 1}):
         problem = f"more than two classes ({len(values)})" if len(values) > 2 else f"the labels {values}"
         raise InputError(
-            f"y holds {problem}, but the bound is for binary labels, 0/1 or -1/+1. "
-            "Binarise them by a rule fixed in advance, such as y >= 5."
+            f"y holds {problem}, but one process has binary labels, 0/1 or -1/+1. "
+            "Use gp.certify, which takes any classes."
         )
     return np.where(labels > 0, 1.0, -1.0)
 
 
-def orthant_of(kernel: Any, labels: np.ndarray, likelihood: str, jitter: float) -> Orthant:
-    """Checks that the matrix is a kernel's, and that some function fits the labels (-1/+1)."""
-    m = len(labels)
+def checked_matrix(kernel: Any, m: int, likelihood: str) -> np.ndarray | Symmetric:
     if not isinstance(kernel, Symmetric):
         kernel = np.asarray(kernel, dtype=np.float64)
     if kernel.shape != (m, m):
@@ -87,6 +105,15 @@ def orthant_of(kernel: Any, labels: np.ndarray, likelihood: str, jitter: float) 
             f"The kernel has shape {kernel.shape}, but must be {m} x {m}: a row and a column for each label."
         )
     _check_entries(kernel, likelihood)
+    return kernel
+
+
+def orthant_of(
+    kernel: Any, labels: np.ndarray, likelihood: str, jitter: float, is_checked: bool = False
+) -> Orthant:
+    """Checks that the matrix is a kernel's, and that some function fits the labels (-1/+1)."""
+    m = len(labels)
+    kernel = kernel if is_checked else checked_matrix(kernel, m, likelihood)
     variance = kernel.diagonal()
     deviation = np.sqrt(np.where(variance > 0, variance, 1))
     is_repeat = _compare_rows(kernel, labels / deviation, must_fit=likelihood == "step")
@@ -94,7 +121,7 @@ def orthant_of(kernel: Any, labels: np.ndarray, likelihood: str, jitter: float) 
         kernel = kernel.T  # The same matrix, in the order in which `fill` reads it.
 
     # The probit's unit noise would hide a negative eigenvalue, so this check goes without it.
-    problem = Orthant(kernel, labels, is_repeat, likelihood, jitter, operations_for(m), np.zeros(m))
+    problem = Orthant(kernel, labels, is_repeat, Noise(likelihood, jitter), operations_for(m), np.zeros(m))
     work = problem.new_work()
     work.fill(kernel, 1 / deviation, np.full(m, 1 + jitter))
     if failed_at := work.factorise():
@@ -103,7 +130,16 @@ def orthant_of(kernel: Any, labels: np.ndarray, likelihood: str, jitter: float) 
             f"eigenvalue, even with a jitter of {jitter:g}. If rounding in float32 is the cause, compute it "
             "in float64 or raise the jitter."
         )
-    return problem._replace(scale=labels / np.sqrt(problem.noisy(variance)))
+    return problem._replace(scale=labels / np.sqrt(problem.noise.added_to(variance)))
+
+
+def part_of(whole: Orthant, rows: np.ndarray, labels: np.ndarray) -> Orthant:
+    """Returns the problem of some rows with other labels. A part of a kernel's matrix needs no new check."""
+    kernel, is_repeat = Selection(whole.kernel, rows), np.zeros(len(rows), bool)
+    if whole.noise.likelihood == "step":
+        is_repeat = _compare_rows(kernel, labels / np.sqrt(kernel.diagonal()), must_fit=True)
+    scale = labels * np.abs(whole.scale[rows])
+    return Orthant(kernel, scale, is_repeat, whole.noise, operations_for(len(rows)), whole.centre[rows])
 
 
 def _check_entries(kernel: Matrix, likelihood: str) -> None:

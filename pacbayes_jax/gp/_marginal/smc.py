@@ -1,8 +1,9 @@
-"""An unbiased estimate Z of the orthant probability, by sequential Monte Carlo.
+"""An unbiased estimate Z of the orthant probability, and one point within it, by sequential Monte Carlo.
 
 Stage i targets the prior times the signs of coordinates 1 to i, times the sites of the rest. The first target
 is Gaussian, with a known integral, and the last is the orthant. So Z is unbiased whatever the sites are;
-good sites only lower its variance.
+good sites only lower its variance. A particle drawn by the last weights is properly weighted: for any g, the
+mean of Z g(particle) is the integral of g times the prior over the orthant.
 """
 
 import math
@@ -17,8 +18,10 @@ _RESAMPLE_BELOW = 0.7  # The effective share of the particles.
 _BLOCK = 128
 
 
-def log_estimate(gaussian: Gaussian, particles: int, rng: np.random.Generator, shows_progress: bool) -> float:
-    """Returns ln Z. It overwrites the Gaussian's matrix."""
+def sample(
+    gaussian: Gaussian, particles: int, rng: np.random.Generator, shows_progress: bool
+) -> tuple[float, np.ndarray]:
+    """Returns ln Z and a particle. It overwrites the Gaussian's matrix."""
     # In units of each site's deviation, sites are exp(-(z - centre)^2 / 2) and the covariance is I - B^-1.
     root = np.sqrt(gaussian.sites.precision)
     means, centres = root * gaussian.mean, root * gaussian.sites.mean
@@ -39,7 +42,7 @@ def log_estimate(gaussian: Gaussian, particles: int, rng: np.random.Generator, s
                 # With the site divided out, the conditional is N(cavity, deviation^2 / kept).
                 kept = 1 - deviation**2
                 if not kept > 0:
-                    return math.nan
+                    return math.nan, means
                 cavity, cavity_deviation = centre + (mean - centre) / kept, deviation / math.sqrt(kept)
                 log_mass = special.log_ndtr(cavity / cavity_deviation)
                 log_weights += log_mass + ((mean - centre) ** 2 / kept - math.log(kept)) / 2
@@ -59,7 +62,9 @@ def log_estimate(gaussian: Gaussian, particles: int, rng: np.random.Generator, s
                 noise[moved, columns] = noise[ancestors[moved], columns]
             noise[:, block] = own.T
             bar.update(len(own))
-    return float(log_z + special.logsumexp(log_weights) - math.log(particles))
+    drawn = np.argmax(log_weights + rng.gumbel(size=particles))
+    log_z += special.logsumexp(log_weights) - math.log(particles)
+    return float(log_z), (means + factor.times(noise[drawn])) / root
 
 
 def _systematic(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
