@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from gp_support import SMALL, fc_kernel, gp_arguments
+from gp_support import fc_kernel, gp_arguments, problem_for
 from support import contents, pacbayes, read_json, use_dataset
 
 from pacbayes_jax import gp
@@ -23,10 +23,6 @@ from pacbayes_jax.gp._kernels.choice import KernelSettings, kernel_for
 from pacbayes_jax.gp._marginal import ep
 
 FIXTURES = Path(__file__).parent / "format_1"
-
-
-def problem_for(overrides=None):
-    return Spec(completed(flattened(gp_mnist.get_config().to_dict()) | SMALL | (overrides or {}))).problem()
 
 
 def peak_bytes(config, examples, tested, kernel):
@@ -46,7 +42,8 @@ def test_a_run_states_the_rigorous_bound_and_a_second_command_only_prints_it(tmp
     log_z = gp.log_marginal_likelihood(fc_kernel(inputs.x.astype(float)), inputs.y, particles=100).value
     assert result["log_marginal"] == pytest.approx(log_z - math.log(3 / 0.01), abs=1e-4)
     nats = -result["log_marginal"] + math.log(80 * 3 / 0.01 / 0.01)
-    assert result["bound"] == pytest.approx(1 - math.exp(-nats / 79))
+    assert result["posterior_bound"] == pytest.approx(1 - math.exp(-nats / 79))
+    assert result["bound"] == pytest.approx(1 - math.exp((log_z - math.log(3 / 0.03)) / 80), abs=1e-6)
     fixed = {"format": 1, "m": 80, "rigorous": True, "num_priors": 3, "jitter": 1e-8}
     assert (fixed | dict.fromkeys(("delta", "gamma", "delta_mc"), 0.01)).items() <= result.items()
     assert result["mean_test_error"] < result["test_error"] < result["bound"]
@@ -133,6 +130,9 @@ def test_corruption_is_a_fair_coin_in_both_splits_and_leaves_the_examples_alone(
     for split, tolerance in (("train", 0.04), ("test", 0.08)):
         flipped = [getattr(each, split).y != getattr(clean, split).y for each in (half, whole)]
         assert [each.mean() for each in flipped] == pytest.approx([0.25, 0.5], abs=tolerance)
+    digits = [problem_for(sizes | {"data.binary": False, "data.corruption": share}) for share in (0.0, 1.0)]
+    assert np.mean(digits[0].train.y != digits[1].train.y) == pytest.approx(0.9, abs=0.03)
+    assert np.array_equal(digits[1].train.y < 5, whole.train.y == 0)
     fewer = problem_for({"data.corruption": 0.5})
     assert all(map(np.array_equal, fewer.train, half.train.take(np.arange(80))))
 
@@ -168,6 +168,7 @@ def test_networks_fit_every_label_and_a_stop_loses_only_the_one_in_training(tmp_
     assert sgd["runs"][0] != sgd["runs"][1]
     assert 0 < sgd["test_error"] == pytest.approx(np.mean([run["test_error"] for run in sgd["runs"]]))
     assert sgd["test_error"] < 0.35
+    assert pacbayes("verify", f"--workdir={tmp_path}") == 0  # The particle has outlasted the stop.
     printed = " ".join(capsys.readouterr().out.split())
     assert re.search(r"does not cover .*, nor networks trained by SGD \(mean of 2\)", printed)
 
@@ -222,7 +223,8 @@ def test_a_contradiction_is_named_by_its_rows_in_the_data(tmp_path, monkeypatch,
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        ({"data.binary": False}, "more than two classes (10)"),
+        ({"data.binary": False, "sgd.runs": 1}, "Set sgd.runs to 0"),
+        ({"kernel.name": "rbf", "kernel.kind": "ntk"}, "have an NTK"),
         ({"gp.method": "laplace"}, "probit"),
         ({"kernel.name": "cnn", "kernel.depth": 4}, "at least 9 x 9"),
         ({"kernel.name": "vgg16", "kernel.draws": 2, "data.train_size": 1400}, "at least 3 draws"),
@@ -260,4 +262,4 @@ def test_a_sweep_and_a_kernel_cache_of_format_1_still_open_and_grow(tmp_path, mo
     old = read_json(tmp_path / "gp_sweep" / "runs" / stored[0]["run"] / "result.json")
     new = read_json(tmp_path / "again" / "result.json")
     assert old.keys() <= new.keys()
-    assert new["test_error"] == pytest.approx(old["test_error"], abs=1e-3)
+    assert new["posterior_test_error"] == pytest.approx(old["test_error"], abs=1e-3)

@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Sequence
 
 from pacbayes_jax._methods.evidence import Evidence, Sample, Search
-from pacbayes_jax.bounds._realizable import function_space_bound
+from pacbayes_jax.bounds._realizable import log_trees
 from pacbayes_jax.bounds._statement import Statement, rounded_up
-from pacbayes_jax.gp._certify import KernelCertificate
+from pacbayes_jax.gp._certificate import KernelCertificate, restated
 from pacbayes_jax.gp._marginal.methods import shortfall_notes
 from pacbayes_jax.gp._sgd import SgdRun
 
@@ -39,39 +39,29 @@ class KernelEvidence(Evidence):
         return Search(self.certificate.num_priors)
 
     def paying_for(self, search: Search, sample: Sample) -> "KernelEvidence":
-        found = self.certificate
-        same = {
-            name: getattr(found, name)
-            for name in ("log_estimate", "m", "rigorous", "delta", "gamma", "delta_mc")
-        }
-        bound = function_space_bound(**same, num_priors=search.num_priors, is_learnt=found.prior_size > 0)
-        return dataclasses.replace(self, certificate=dataclasses.replace(found, **dataclasses.asdict(bound)))
+        return dataclasses.replace(self, certificate=restated(self.certificate, num_priors=search.num_priors))
 
     def statements(self, sample: Sample) -> list[Statement]:
-        found = self.certificate
+        found, notes = self.certificate, tuple(self._notes(sample))
         deltas: tuple[float, ...] = (found.delta, found.gamma, found.delta_mc)
-        menu = "were not chosen by comparing runs on them"
-        if found.num_priors > 1:
-            menu = f"are one of {found.num_priors:,} choices fixed in advance"
-        taught, examples = "", "examples"
-        if found.prior_size:
-            taught, examples = f" that {found.prior_size:,} examples taught", "other examples"
-        name = "rigorous bound"
-        claim = (
-            f"a function drawn from the Gaussian process{taught}, given that it fits all {found.m:,} "
-            f"{examples}, misclassifies at most {rounded_up(found.bound):.2%} of new ones. This assumes "
-            "that all are drawn independently from one distribution, and that the kernel and settings "
-            f"{menu}."
-        )
+        name, claim = "rigorous bound", self._claim("a function drawn from", found.bound)
         if not found.rigorous:
             name, deltas = "estimated bound (NOT rigorous)", ()
             claim = (
                 f"{_NAMES[found.method]} only estimates ln P, and may overstate it. "
                 "Set gp.method=smc for a guarantee."
             )
-        notes = tuple(self._notes(sample))
         stated = Statement(name, found.bound, "posterior draw", deltas, claim, notes=notes)
-        return [dataclasses.replace(stated, detail=self._marginal(), test_error=found.test_error)]
+        stated = dataclasses.replace(stated, detail=self._marginal(), test_error=found.test_error)
+        if (bound := found.posterior_bound) is None:
+            return [stated]
+        of_particle = self._claim("the particle, which sequential Monte Carlo drew from", found.bound)
+        claim, terms = self._claim("a function drawn from", bound), f"ln P above {found.log_marginal:,.1f}"
+        theorem = Statement("Theorem 1's bound", bound, "posterior draw", deltas, claim, notes=notes)
+        return [
+            dataclasses.replace(stated, predictor="particle", claim=of_particle),
+            dataclasses.replace(theorem, terms=terms, test_error=found.posterior_test_error),
+        ]
 
     def remarks(self, sample: Sample) -> tuple[str, str]:
         if (of_mean := self.certificate.mean_test_error) is None:
@@ -87,6 +77,19 @@ class KernelEvidence(Evidence):
             self.certificate, assumptions=statements[0].assumptions, notes=statements[0].notes
         )
 
+    def _claim(self, subject: str, bound: float) -> str:
+        found, menu = self.certificate, "were not chosen by comparing runs on them"
+        if found.num_priors > 1:
+            menu = f"are one of {found.num_priors:,} choices fixed in advance"
+        taught, examples = "", "examples"
+        if found.prior_size:
+            taught, examples = f" that {found.prior_size:,} examples taught", "other examples"
+        return (
+            f"{subject} the Gaussian process{taught}, given that it fits all {found.m:,} {examples}, "
+            f"misclassifies at most {rounded_up(bound):.2%} of new ones. This assumes that all are drawn "
+            f"independently from one distribution, and that the kernel and settings {menu}."
+        )
+
     def _marginal(self) -> str:
         found = self.certificate
         state = "converged" if found.converged else "NOT CONVERGED, so the bound may be loose,"
@@ -95,10 +98,15 @@ class KernelEvidence(Evidence):
         if found.rigorous:
             rows += [
                 (found.log_estimate, "estimate by sequential Monte Carlo"),
-                (found.log_marginal, "rigorous lower limit, which the bound uses"),
+                (found.log_marginal, "rigorous lower limit, which Theorem 1 uses"),
             ]
         heading = f"ln P, with the {found.likelihood} likelihood and a jitter of {found.jitter:g}:"
-        return "\n".join([heading, *(f"  {value:10,.1f}  {label}" for value, label in rows)])
+        lines = [heading, *(f"  {value:10,.1f}  {label}" for value, label in rows)]
+        if found.num_classes > 2:
+            cost = f"costs {log_trees(found.num_classes):.1f} nats"
+            chosen = "the prior's examples chose" if found.prior_size else cost
+            lines.append(f"It sums over a tree of the {found.num_classes} classes, which {chosen}.")
+        return "\n".join(lines)
 
     def _notes(self, sample: Sample) -> list[str]:
         found = self.certificate
@@ -109,7 +117,8 @@ class KernelEvidence(Evidence):
                 f"{found.sampling_error:.1%}."
             )
         if sample.corruption:
-            notes.append(f"Errors are against corrupted labels: {sample.corruption:.0%} are fair coins.")
+            random = "fair coins" if found.num_classes == 2 else "random classes"
+            notes.append(f"Errors are against corrupted labels: {sample.corruption:.0%} are {random}.")
         if unfitted := len(self.networks) - len(self.fitted):
             notes.append(
                 f"{unfitted} of {len(self.networks)} networks did not reach zero training "

@@ -21,4 +21,4 @@ class FunctionSpace(FunctionSpaceSettings, Method):
         return outcome_of(problem)
 
     def recheck(self, problem: Any, arrays: Arrays) -> Evidence:
-        return checked(problem)
+        return checked(problem, arrays)

@@ -1,4 +1,4 @@
-"""A function-space run's problem: its examples, their binary labels, and its kernel."""
+"""A function-space run's problem: its examples, their labels, and its kernel."""
 
 import dataclasses
 import math
@@ -14,27 +14,34 @@ from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax._methods.settings import Settings
 from pacbayes_jax._methods.source import Source
 from pacbayes_jax.data._dataset import Labelled
-from pacbayes_jax.data._input_format import InputFormat
+from pacbayes_jax.data._files import kernel_cache
 from pacbayes_jax.gp import _learnt_prior, _memory
-from pacbayes_jax.gp._certify import check_examples, naming_rows
+from pacbayes_jax.gp._certify import check_examples
 from pacbayes_jax.gp._kernels import choice
-from pacbayes_jax.gp._kernels.gram import Kernel
+from pacbayes_jax.gp._kernels.cache import short_hash
+from pacbayes_jax.gp._kernels.gram import Kernel, Workspace
 from pacbayes_jax.gp._kernels.keras_zoo import ZOO
 from pacbayes_jax.gp._marginal.methods import Inference
+from pacbayes_jax.gp._solving import naming_rows
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 from pacbayes_jax.models._modules import is_module
 
 _TEST_ORDER, _TRAIN_COINS, _TEST_COINS = 1, 2, 3  # Streams of data.seed. Never change one.
 _HANDED_ON = ("depth", "sigma_w", "sigma_b", "width")  # To a user's function that asks for them.
+_PROBED = 8
 _KERAS_BYTES = 350e6  # Building and compiling the deepest of its networks, with hundreds of layers.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KernelProblem(Problem):
-    """Labels are -1 or +1. The first `prior_size` examples learn the prior. `rows` index the data set."""
+    """Labels are class numbers. The first `prior_size` examples learn the prior. `rows` index the data set.
+
+    `examples` are the training inputs as the folder keeps them, with bytes still undivided.
+    """
 
     train: Labelled[np.ndarray]
     test: Labelled[np.ndarray]
+    examples: np.ndarray
     rows: np.ndarray
     prior_size: int
     kernel: Kernel
@@ -42,6 +49,10 @@ class KernelProblem(Problem):
     @property
     def method(self) -> FunctionSpaceSettings:
         return self.settings.method
+
+    @property
+    def classes(self) -> int:
+        return max(2, self.dataset.classes)
 
     @property
     def levels(self) -> dict[str, Any]:
@@ -64,6 +75,15 @@ class KernelProblem(Problem):
             needed += int(_KERAS_BYTES + weights * (6 if method.sgd.runs else 2))
         return needed
 
+    def kernel_probes(self, name: str) -> dict[str, Any]:
+        """Returns a few of its values, by which a folder knows a kernel that a Python caller gave."""
+        if not name.startswith(user_code.FROM_PYTHON):
+            return {}
+        x, deciding = self.train.x[:_PROBED], dataclasses.replace(self.method.kernel, name=name)
+        values = self.kernel.across(x, x, Workspace())[0]
+        key = f"kernel.name={name}, {deciding}, seed={self.settings.seed}, {short_hash(x.tobytes())}"
+        return {key: {"hash": None, "state": None, "probes": [(values - values.mean()).ravel().tolist()]}}
+
     def check_memory(self) -> None:
         _memory.require(self.peak_bytes, len(self.train.x))
 
@@ -83,33 +103,43 @@ def prepared(method: FunctionSpaceSettings, source: Source) -> KernelProblem:
         dataclasses.replace(splits, test=splits.test.take(test_order), unencoded=unencoded)
     )
 
-    def with_signs(part: Labelled, places: np.ndarray, total: int, stream: int) -> Labelled:
+    classes = max(2, source.dataset.classes)
+
+    def corrupted(part: Labelled, places: np.ndarray, total: int, stream: int) -> Labelled:
         chance, coin = np.random.RandomState([data.seed, stream]).random_sample((2, total))[:, places]
-        labels = np.where(np.where(chance < data.corruption, coin < 0.5, part.y > 0), 1.0, -1.0)
-        return Labelled(part.x / 255 if part.x.dtype == np.uint8 else part.x, labels)
+        labels = np.where(chance < data.corruption, classes - 1 - (coin * classes).astype(int), part.y)
+        return Labelled(as_inputs(part.x), labels)
 
     rows, problem = splits.bound_indices[order], source.problem(splits)
-    train = with_signs(splits.bound_set.take(order), rows, len(source.dataset.train.y), _TRAIN_COINS)
+    ordered = splits.bound_set.take(order)
+    train = corrupted(ordered, rows, len(source.dataset.train.y), _TRAIN_COINS)
     prior_size = _learnt_prior.prior_size(len(rows), method.gp.prior_fraction)
     if prior_size and not data.shuffle:
-        _learnt_prior.refuse_ordered(
-            np.where(splits.bound_set.y[order] > 0, 1, -1), prior_size, "Set data.shuffle=true."
-        )
+        _learnt_prior.refuse_ordered(ordered.y, prior_size, "Set data.shuffle=true.")
         problem = problem.qualified([_learnt_prior.IN_RANDOM_ORDER])
     inference_of(settings).check()
     with naming_rows(rows):
         check_examples(*train, method.gp.likelihood)
-    kernel, positive = kernel_for(settings, train.x), float(np.mean(train.y > 0))
+    kernel = kernel_for(settings, train.x)
     sample = dataclasses.replace(
         problem.sample.qualified(kernel.check(train.x)),
-        baseline=min(positive, 1 - positive),
+        baseline=float(1 - np.bincount(train.y).max() / len(rows)),
         class_counts=None,
-        inputs=InputFormat(encoder=splits.encoder) if splits.encoder else None,
         corruption=data.corruption,
     )
-    test = with_signs(splits.test, test_order, all_tested, _TEST_COINS)
+    test = corrupted(splits.test, test_order, all_tested, _TEST_COINS)
     problem = dataclasses.replace(problem, sample=sample, surprises=())
-    return KernelProblem.of(problem, train=train, test=test, rows=rows, prior_size=prior_size, kernel=kernel)
+    return KernelProblem.of(
+        problem, train=train, test=test, examples=ordered.x, rows=rows, prior_size=prior_size, kernel=kernel
+    )
+
+
+def as_inputs(x: np.ndarray) -> np.ndarray:
+    return x / 255 if x.dtype == np.uint8 else x
+
+
+def workspace_of(settings: Settings) -> Workspace:
+    return Workspace(kernel_cache(settings.runtime.kernel_cache), settings.runtime.progress)
 
 
 def inference_of(settings: Settings) -> Inference:
@@ -148,10 +178,10 @@ def _check_data(source: Source) -> None:
             "The function-space bound needs independent rows, and cannot respect data.group. Use "
             "pacbayes train, which splits and counts whole groups, or keep one random row of each group."
         )
-    if classes > 2:
+    if classes > 2 and source.settings.method.sgd.runs:
         raise InputError(
-            f"{data.title} has more than two classes ({classes}), but the function-space bound is for binary "
-            "labels. Set data.binary=true to classify the upper half of them against the lower."
+            f"{data.title} has {classes} classes, but the networks that are trained for comparison have one "
+            "output. Set sgd.runs to 0, or data.binary to true."
         )
 
 

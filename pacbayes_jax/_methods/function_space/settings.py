@@ -17,6 +17,7 @@ def _from_gp(module: str, name: str) -> Callable[[], Any]:
 class KernelChoice(Section):
     prefix = "kernel."
     name: Any = choice("cnn", _from_gp("_kernels.choice", "SHIPPED"), takes_code=True)
+    kind: str = choice("nngp", ("nngp", "ntk"))
     depth: int = whole(4, 1, 1000)
     sigma_w: float = number(1.0, 1e-30)
     sigma_b: float = number(1.0, 0)

@@ -23,8 +23,8 @@ def test_the_winner_pays_for_every_kernel_and_repeat(tmp_path):
     assert len(result["best"]) == 2  # The best setting's replicates.
     for best in result["best"]:
         alone = read_json(tmp_path / "runs" / best["run"] / "result.json")
-        nats = -alone["log_estimate"] + math.log(6 / 0.01) + math.log(80 * 6 / 0.01 / 0.01)
-        assert best["certificate"]["bound"] == pytest.approx(1 - math.exp(-nats / 79))
+        nats = -alone["log_estimate"] + math.log(6 / 0.03)
+        assert best["certificate"]["bound"] == pytest.approx(1 - math.exp(-nats / 80))
         assert (best["certificate"]["num_priors"], alone["num_priors"], best["adaptive"]) == (6, 1, False)
 
 
