@@ -3,11 +3,11 @@
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pacbayes_jax._api.arguments import PATHS, is_for_networks, is_method
+from pacbayes_jax._api.arguments import PATHS, Call, Started, is_for_networks, is_method
 from pacbayes_jax._api.fitting import DEFAULTS, start_call
 from pacbayes_jax._api.folders import started_in
 from pacbayes_jax._api.labels import labels_of
@@ -16,6 +16,7 @@ from pacbayes_jax._api.same_code import require_same_code
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.paths import local_path
 from pacbayes_jax._base.user_code import is_named_code
+from pacbayes_jax._methods.settings import Settings
 from pacbayes_jax._runs.config.fields import OPEN, Fields
 from pacbayes_jax._runs.config.identity import group_id, grouped, run_id, varying
 from pacbayes_jax._runs.config.spec import Namer, Spec
@@ -24,6 +25,7 @@ from pacbayes_jax._runs.sweep.plan import checked_swept, plan_of
 from pacbayes_jax._runs.sweep.runner import pending_runs, require_a_result, run_sweep
 
 _ARGUMENTS = {path: name for name, path in PATHS.items()}
+_CODE = ("model.name", "noise", "posterior.form", "encoder.name", "kernel.name")
 _FOLLOWERS = {"seed": "data_seed", "batch_size": "prior_batch_size"}
 
 
@@ -33,6 +35,7 @@ def sweep(
     y: Any,
     grid: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]],
     *,
+    space: str = "weights",
     groups: Any = None,
     workdir: str | os.PathLike[str] | None = None,
     **options: Any,
@@ -40,13 +43,16 @@ def sweep(
     """Fits every setting of a grid, side by side on all devices, and corrects each bound for the search.
 
     Args:
-        model: The network or the `Method`, as for `fit`. A grid may vary it too, under the name "model".
+        model: The network or the `Method`, as for `fit`, or a kernel. A grid may vary it too, under the name
+            "model".
         x: The examples, along the first axis.
         y: One label for each example.
         grid: The values of some of `fit`'s arguments, such as `{"prior_scale": [0.01, 0.03]}`, of which every
             combination is run. Or a list that holds the arguments of each run. Your own hyper-parameters go
             by their paths, such as "model.args.rank", and a `Method`'s by their names. Fix it before you see
             any result.
+        space: "functions" sweeps the function-space bound. `model` is then a kernel, as for `gp.certify`, and
+            the fields of `kernel` and `gp`, such as `sigma_w`, replace the arguments for networks.
         groups: Which rows belong together, as for `fit`. All the runs share them.
         workdir: A local folder, in which the sweep resumes and remembers every run that it was asked for.
             Without one the runs go to a temporary folder, and two calls do not pay for each other.
@@ -59,21 +65,20 @@ def sweep(
         ValueError: The input is bad, and the message says how.
         RuntimeError: Every run diverged.
     """
-    points = _points(grid, options, model)
+    paths_of, settings_of = _arguments_in(space)
+    points = _points(grid, options, paths_of, is_method(model))
     call, namer = start_call(x, y, groups, [options, *points]), Namer()
     temporary = tempfile.TemporaryDirectory(prefix="pacbayes-") if workdir is None else None
     folder = SweepFolder(
         Path(temporary.name) if temporary else local_path(workdir or "", "workdir"), temporary
     )
     started = started_in(folder.path)
-    settings = [
-        call.settings(_merged({"model": model} | options, point), DEFAULTS, started) for point in points
-    ]
+    settings = [settings_of(call, _merged({"model": model} | options, point), started) for point in points]
     specs = [Spec(namer.config_of(each), each, call.dataset) for each in settings]
 
     named = {name for point in points for name in point}
     named |= {follower for name, follower in _FOLLOWERS.items() if name in named and follower not in options}
-    paths = [*varying([spec.config for spec in specs]), *(PATHS.get(name, name) for name in sorted(named))]
+    paths = [*varying([spec.config for spec in specs]), *(paths_of.get(name, name) for name in sorted(named))]
     swept = checked_swept(
         path for path in paths if path != "code" and any(path in spec.config for spec in specs)
     )
@@ -90,10 +95,7 @@ def sweep(
     methods = {spec.id: spec.settings.method for spec in specs if spec.config["method"]}
 
     def supplied(config: Fields) -> Fields:
-        own = {
-            path: code.get(config[path], "")
-            for path in ("model.name", "noise", "posterior.form", "encoder.name")
-        }
+        own = {path: code.get(config[path], "") for path in _CODE}
         own["method"] = methods.get(run_id(config), "")
         hyper_parameters = {path: value for path, value in config.items() if path.startswith(tuple(OPEN))}
         return own | {path: code[value] for path, value in hyper_parameters.items() if value in code}
@@ -101,7 +103,20 @@ def sweep(
     return Sweep(folder, supplied)
 
 
-def _points(grid: Any, options: Mapping[str, Any], model: Any) -> list[dict[str, Any]]:
+def _arguments_in(space: str) -> tuple[Mapping[str, str], Callable[[Call, Any, Started], Settings]]:
+    """Returns each argument's config field, and what makes a run's settings of the arguments."""
+    if space == "weights":
+        return PATHS, lambda call, arguments, started: call.settings(arguments, DEFAULTS, started)
+    if space != "functions":
+        raise InputError(f"space is {space!r}, but must be one of: weights, functions.")
+    from pacbayes_jax._api.kernel_arguments import KERNEL_PATHS, kernel_settings  # Training needs no GP.
+
+    return KERNEL_PATHS, kernel_settings
+
+
+def _points(
+    grid: Any, options: Mapping[str, Any], paths: Mapping[str, str], has_method: bool
+) -> list[dict[str, Any]]:
     """Returns each run's own arguments. A user's hyper-parameter stands under its path."""
     if isinstance(grid, Mapping):
         for name, values in grid.items():
@@ -109,20 +124,22 @@ def _points(grid: Any, options: Mapping[str, Any], model: Any) -> list[dict[str,
                 raise InputError(f"The grid's values of {name} must be a list, such as [{values!r}].")
         grid = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
+    by_path = {path: name for name, path in paths.items()}
+
     def known(name: str) -> str:
-        name = _ARGUMENTS.get(name, name)
+        name = by_path.get(name, name)
         if (
-            is_method(model)
+            has_method
             and name.isidentifier()
             and name != "model"
             and (name not in PATHS or is_for_networks(name))
         ):
             return f"method_args.{name}"
-        if name not in PATHS and not name.startswith(tuple(OPEN)):
+        if name not in paths and not name.startswith(tuple(OPEN)):
             raise InputError(
-                f"The grid names {name!r}, which is none of fit's arguments: {', '.join(PATHS)}."
+                f"The grid names {name!r}, which is none of fit's arguments: {', '.join(paths)}."
             )
-        if name in options and f"{PATHS[name]}." not in OPEN:
+        if name in options and f"{paths[name]}." not in OPEN:
             raise InputError(f"Both the grid and an argument set {name}. Keep one.")
         return name
 

@@ -1,13 +1,19 @@
-"""The function-space bound and the test errors, against whichever of four fields a sweep varies."""
+"""The function-space bound and the test errors, against whichever of four fields a sweep varies.
+
+A grid of two hyper-parameters gets a heat map too.
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from pacbayes_jax._report.figures import (
+    drawable,
     line_with_band,
     new_figure,
     place_legend,
@@ -15,12 +21,13 @@ from pacbayes_jax._report.figures import (
     set_plain_title,
     tick_at,
 )
-from pacbayes_jax._report.names import readable, value_name
+from pacbayes_jax._report.names import field_name, readable, value_name
 from pacbayes_jax._report.spread import Spread
 from pacbayes_jax._report.tables import measures_of
 from pacbayes_jax._runs.config.identity import describe, grouped, varying_settings
 from pacbayes_jax._runs.store.manifest import Entry
 from pacbayes_jax._runs.sweep.selection import Pool
+from pacbayes_jax.bounds._statement import rounded_up
 
 AXES = {
     "corruption": ("data.corruption", "Label corruption"),
@@ -30,8 +37,10 @@ AXES = {
 }
 _LEARNT = "gp.prior_fraction"
 _MOST_PANELS = 12
+_MOST_LABELLED = 8  # Along a side of a heat map.
 _ERRORS = {
-    "GP test error": ("Test error of GP posterior draws (estimate)", "C1", "s"),
+    "Theorem 1": ("The paper's Theorem 1", "C7", "_"),
+    "GP test error": ("Test error of the GP's draw (estimate)", "C1", "s"),
     "SGD test error": ("Test error of SGD-trained networks (estimate)", "C2", "^"),
 }
 
@@ -57,7 +66,7 @@ def against(pools: Sequence[Pool], name: str) -> Figure | None:
     panels = panels[:_MOST_PANELS]
 
     shares = sorted({runs[0].fields[_LEARNT] for each in panels for _, runs in each})
-    figure, axes = new_figure(len(panels), legend_lines=2 + len(shares))
+    figure, axes = new_figure(len(panels), legend_lines=3 + len(shares))
     handles: dict[str, Any] = {}
     for shown, panel in zip(panels, axes, strict=True):
         lines = grouped(sorted(shown, key=_share), _share)
@@ -69,6 +78,48 @@ def against(pools: Sequence[Pool], name: str) -> Figure | None:
     qualify(figure, pools, sum(map(len, panels)), which)
     place_legend(figure, handles)
     return figure
+
+
+def grid(pools: Sequence[Pool]) -> Figure | None:
+    """Draws the bounds of each search in which just two settings vary, both the kernel's or the GP's."""
+    panels = [
+        (pool, paths)
+        for pool in pools
+        if pool.scope == "overall" and any(map(pool.statement, pool.entries))
+        if len(paths := varying_settings([entry.fields for entry in pool.entries])) == 2
+        if all(path.startswith(("kernel.", "gp.")) for path in paths)
+    ][:_MOST_PANELS]
+    if not panels:
+        return None
+    figure, axes = new_figure(len(panels), legend_lines=2)
+    for (pool, paths), panel in zip(panels, axes, strict=True):
+        bound = f"Rigorous bound, at {pool.confidence}" if pool.confidence else "Estimate (not rigorous)"
+        figure.colorbar(_heat_map(panel, pool, paths), label=bound)
+        set_plain_title(panel, readable(pool.entries[0].fields, list(pool.labels)))
+    qualify(figure, pools, sum(len(pool.settings()) for pool, _ in panels), "those in a grid of two settings")
+    return figure
+
+
+def _heat_map(panel: Axes, pool: Pool, paths: list[str]) -> Any:
+    """Each square is one setting's mean over its seeds, and the winner's is framed."""
+    values = [sorted({entry.fields[path] for entry in pool.entries}) for path in paths]
+    bounds = np.full([len(each) for each in values], math.nan)
+    for runs in pool.settings():
+        if (mean := measures_of(pool, runs)["bound"].mean) is None:
+            continue
+        row, column = (each.index(runs[0].fields[path]) for each, path in zip(values, paths, strict=True))
+        bounds[row, column] = mean
+        if runs[0].id == pool.winner()[0].id:
+            panel.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, color="C3", linewidth=2))
+        if max(bounds.shape) <= _MOST_LABELLED:
+            label = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+            panel.text(column, row, f"{rounded_up(mean):f}", ha="center", va="center", fontsize=6, bbox=label)
+    for axis, path, each in zip((panel.yaxis, panel.xaxis), paths, values, strict=True):
+        names = [drawable(value_name(path, value), 12) for value in each]
+        axis.set_ticks(range(len(each)), names, parse_math=False)
+        axis.set_label_text(field_name(path).capitalize())
+    panel.grid(False)
+    return panel.imshow(bounds, origin="lower", aspect="auto")
 
 
 def _share(point: Point) -> float:
@@ -84,7 +135,7 @@ def _place(point: Point, path: str) -> Any:
 
 
 def _draw(panel: Axes, line: list[Point], path: str, number: int, has_errors: bool) -> dict[str, Any]:
-    """Every prior's posterior learns from the same examples, so one line's test errors stand for all."""
+    """Every prior's posterior learns from the same examples, so one line's other figures stand for all."""
     is_named, pool = path == "kernel.name", line[0][0]
     line = line if is_named else sorted(line, key=lambda point: _place(point, path))
     places, measures = [_place(point, path) for point in line], [measures_of(*point) for point in line]
