@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from pacbayes_jax._api.arguments import PATHS, Call, Started, is_for_networks
+from pacbayes_jax._api.arguments import PATHS, Call, Started
 from pacbayes_jax._api.fitting import DEFAULTS
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.settings import rules_of
 from pacbayes_jax._methods.function_space.method import FunctionSpace
 from pacbayes_jax._methods.function_space.settings import KernelChoice, Process, Sgd
 from pacbayes_jax._methods.settings import Settings
+from pacbayes_jax._runs.config.fields import FIELDS
 
 _OWN = {
     prefix + name: section.prefix + name
@@ -27,7 +28,7 @@ _OWN = {
     "kernel_cache": "runtime.kernel_cache",
 }
 KERNEL_PATHS = {
-    name: path for name, path in PATHS.items() if not is_for_networks(name) and name != "method_args"
+    name: path for name, path in PATHS.items() if path in FIELDS and FIELDS[path].space == ""
 } | _OWN
 
 
