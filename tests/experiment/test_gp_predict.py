@@ -58,7 +58,7 @@ def test_the_command_and_load_give_the_predictor_whose_error_is_stated(finished,
         "example,label",
         *map("{},{}".format, range(len(x)), run.predict(x, seed=3)),
     ]
-    assert "the particle" in printed.err and "Theorem 1's bound" not in printed.err
+    assert "the particle" in printed.err and "Posterior bound" not in printed.err
     assert pacbayes(*command, "--predictor=mean") == 0
     assert capsys.readouterr().out.startswith("example,label (not certified)")
     assert (

@@ -56,8 +56,8 @@ class KernelEvidence(Evidence):
         if (bound := found.posterior_bound) is None:
             return [stated]
         of_particle = self._claim("the particle, which sequential Monte Carlo drew from", found.bound)
-        claim, terms = self._claim("a function drawn from", bound), f"ln P above {found.log_marginal:,.1f}"
-        theorem = Statement("Theorem 1's bound", bound, "posterior draw", deltas, claim, notes=notes)
+        claim, terms = self._claim("a function drawn from", bound), "the paper's Theorem 1"
+        theorem = Statement("posterior bound", bound, "posterior draw", deltas, claim, notes=notes)
         return [
             dataclasses.replace(stated, predictor="particle", claim=of_particle),
             dataclasses.replace(theorem, terms=terms, test_error=found.posterior_test_error),
