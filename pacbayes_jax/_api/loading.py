@@ -34,6 +34,7 @@ def load(
     noise: Any = None,
     posterior: Any = None,
     encoder: Any = None,
+    kernel: Any = None,
 ) -> Any:
     """Opens the folder of any finished run, or of a sweep. No pickle is loaded, and no code in it is run.
 
@@ -47,13 +48,14 @@ def load(
         posterior: The run's `Posterior`, if it was your own.
         encoder: The run's encoder, if it was your own function or its folder has moved. Only predicting needs
             it, and any other encoder is refused.
+        kernel: A function-space run's kernel, if it was your own. It is needed and checked in the same way.
 
     Returns:
         A `Fitted` for a trained run, a `Certified` for a given predictor, a `Result` for any other method,
         and a `Sweep` for a sweep.
     """
     code = {"method" if is_method(model) else "model.name": model, "noise": noise, "encoder.name": encoder}
-    code["posterior.form"] = posterior
+    code |= {"posterior.form": posterior, "kernel.name": kernel}
     supplied = {
         name: os.fspath(each) if isinstance(each, os.PathLike) else each
         for name, each in code.items()
@@ -116,7 +118,10 @@ class Sweep:
         plain = pd.DataFrame(rows).map(
             lambda cell: str(cell).removeprefix(FROM_PYTHON) if isinstance(cell, str) else cell
         )
-        return plain.rename(columns={path: name for name, path in PATHS.items()})
+        paths = PATHS
+        if self._entries[0].fields["space"] == "functions":
+            from pacbayes_jax._api.kernel_arguments import KERNEL_PATHS as paths
+        return plain.rename(columns={path: name for name, path in paths.items()})
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OF_THE_WINNER:

@@ -83,11 +83,13 @@ class Result:
         return typed_labels(self._record.sample.inputs or self._predictor.inputs)
 
     def predict(self, x: Any) -> np.ndarray:
-        """Answers for new examples, by the `predict` of your own method."""
+        """Answers for new examples, by the predictor that `bound` covers."""
         return self._answers(x, "own", None)
 
     def save(self, dir: str | os.PathLike[str]) -> None:
-        """Writes a run's folder, for `load`, `pacbayes verify` and `pacbayes predict`. No example is saved.
+        """Writes a run's folder, for `load`, `pacbayes verify` and `pacbayes predict`.
+
+        No example is saved, except by a function-space run, which predicts from them.
 
         Args:
             dir: A local folder, which must not hold another run.
@@ -185,7 +187,17 @@ class Fitted(Result):
         return distribution(self._arrays, which, family or self._predictor.posterior.family)  # type: ignore[attr-defined]
 
 
+class WithParticle(Result):
+    """A function-space run that keeps a predictor."""
+
+    def predict(self, x: Any, *, predictor: str = "particle", seed: int | None = None) -> np.ndarray:
+        """Takes the arguments of `gp.KernelCertificate.predict`."""
+        return self._answers(x, predictor, seed)
+
+
 def result_of(record: Record, origin: Origin) -> Any:
+    if any(each.predictor == "particle" for each in record.statements):
+        return WithParticle(record, origin)
     return (Fitted if isinstance(record.evidence, NetworkEvidence) else Result)(record, origin)
 
 

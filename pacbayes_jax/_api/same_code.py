@@ -35,6 +35,8 @@ def require_same_code(folder: RunFolder | SweepFolder, config: Fields, problem: 
     """Compares the caller's objects with what the folder has recorded of them, and records any new ones."""
     if isinstance(problem, NetworkProblem):
         found, rounding = _of_network(config, problem), problem.network.rounding
+    elif config["space"] == "functions":
+        found, rounding = problem.kernel_probes(config["kernel.name"]), 0  # type: ignore[attr-defined]
     else:
         _require_same_evidence(
             folder.run(run_id(config)) if isinstance(folder, SweepFolder) else folder, problem

@@ -35,7 +35,11 @@ def predict(flags: PredictFlags) -> str:
     predictor, statements = stored_predictor(run, stored_arrays(run)), run.record.statements
     network = next((each for each in statements if each.predictor == "network"), None)
     is_trained = isinstance(predictor, NetworkPredictor)
-    name = flags.predictor or ("network" if network else "stochastic" if is_trained else "own")
+    name = flags.predictor or (
+        "network" if network else "stochastic" if is_trained else statements[0].predictor
+    )
+    if flags.probabilities and statements and statements[0].predictor == "particle":
+        raise InputError("A function-space run gives labels alone. Leave --probabilities out.")
     x, new = predictor.prepared(flags.source, flags.supplied["runtime.progress"])
     outputs = predictor.outputs(x, name, flags.seed)
     if predictor.match is None:

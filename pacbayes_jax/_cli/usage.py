@@ -108,7 +108,8 @@ Usage: pacbayes predict --workdir=DIR --input=FILE [--config=CONFIG] [--predicto
 {_SUPPLIED}
   --input           a table in any format that train reads, an .npz or .npy file, an image or a folder of them
   --predictor       network, the run's one fixed network (the default, if it has one); stochastic, which
-                    draws fresh weights for each example; or one that is not certified: mean or ensemble
+                    draws fresh weights for each example; or one that is not certified: mean or ensemble.
+                    A function-space run has particle (the default), and mean, which is not certified
   --probabilities   adds a column for each class
   --seed            makes the weight draws repeatable
 

@@ -17,6 +17,7 @@ _PREDICTORS = {
     "stochastic": "the stochastic network",
     "prior mean": "the prior's mean network",
     "mean": "the plain network",
+    "particle": "the particle",
     "posterior draw": "a draw from the Gaussian process",
     "given": "the predictor",
     "own": "the method's predictor",

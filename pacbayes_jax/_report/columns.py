@@ -28,7 +28,8 @@ _RUN_COLUMNS = {
     f"network.num_priors network.num_candidates {' '.join(f'holdout.{name}' for name in _OF_A_HOLDOUT)} "
     "data.groups.bound_set seconds.train seconds.certify as_published.mean_objective",
     "functions": "log_marginal m log_approximation log_estimate converged draws sampling_error test_error "
-    "mean_test_error prior_size delta gamma delta_mc num_priors rigorous sgd.test_error sgd.fitted "
+    "mean_test_error posterior_bound posterior_test_error num_classes "
+    "prior_size delta gamma delta_mc num_priors rigorous sgd.test_error sgd.fitted "
     "seconds.kernel seconds.certify seconds.train",
     "own": "seconds.train",
 }
@@ -52,6 +53,7 @@ def of_setting(config: Fields, finished: Sequence[Record], bound: dict[str, Any]
         return {
             "m": found[0].certificate.m if found else None,
             **bound,
+            "Theorem 1": spread([each.certificate.posterior_bound for each in found], is_bound=True),
             "ln P": spread([each.certificate.log_marginal for each in found])._replace(digits=1),
             "GP test error": spread([each.certificate.test_error for each in found]),
             "SGD test error": spread([each.test_error for each in fitted]),

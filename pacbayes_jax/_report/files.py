@@ -58,6 +58,7 @@ def _tables_and_plots(found: Sequence[Pool], cells: Sequence[str]) -> dict[str, 
         contents[f"{name}.{suffix}"] = write(table).encode() if table else None
     if space_of(found[0].entries[0].fields) == "functions":
         drawn = {name: kernel_plots.against(found, name) for name in kernel_plots.AXES}
+        drawn["grid"] = kernel_plots.grid(found)
     else:
         drawn = {"curves": network_plots.curves(found), "prior_scale": network_plots.against_scale(found)}
     for (name, figure), suffix in itertools.product(drawn.items(), ("png", "pdf")):

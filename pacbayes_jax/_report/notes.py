@@ -17,7 +17,7 @@ _CORRECTIONS = {
     "weights": "Each bound is corrected for a search over J priors and C candidates, and is a statement of "
     "its own. Figures are the mean ± standard deviation over the seeds that finished.",
     "functions": "Each bound is corrected for a choice among L runs, and is a statement of its own. It "
-    "covers draws from the GP posterior, not networks trained by SGD. Test errors are estimates. Figures "
+    "covers a draw from the GP, not networks trained by SGD. Test errors are estimates. Figures "
     "are the mean ± standard deviation over seeds, and for SGD over the networks that fitted every label.",
     "own": "Each bound is corrected for a choice among J runs, and is a statement of its own. Figures are "
     "the mean ± standard deviation over the seeds that finished.",

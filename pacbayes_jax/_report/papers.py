@@ -90,6 +90,7 @@ def _function_space(kernel: str, data: str, examples: int, figures: tuple[float,
         "sample. Their bounds are estimates, and their test errors are of networks trained by SGD."
     )
     experiment = {"kernel.name": kernel, **_KERNELS[kernel], "data.name": data, "data.binary": True}
+    experiment |= _defaults("kernel.kind")
     protocol = {"data.train_size": examples, "gp.prior_fraction": 0, "sgd.width": 0}
     return Published(source, _only(_RAW_DATA | experiment), protocol, *figures)
 

@@ -37,12 +37,7 @@ def trained_run(workdir: Path, supplied: Fields, doing: str) -> StoredRun:
         _, winner = selection.sole_winner(selection.pools(SweepFolder(workdir).entries(), ()), workdir)
         _log.info("%s the winner, run %s", doing, winner.id)
         workdir = winner.folder
-    run = corrected_run(workdir, supplied)
-    if space_of(run.config) == "functions":
-        raise InputError(
-            f"{workdir} holds a bound that keeps no predictor. Give a trained run, as pacbayes train makes."
-        )
-    return run
+    return corrected_run(workdir, supplied)
 
 
 def stored_arrays(run: StoredRun) -> Arrays:
@@ -53,6 +48,10 @@ def stored_arrays(run: StoredRun) -> Arrays:
 def stored_predictor(run: StoredRun, arrays: Arrays) -> Predictor:
     """Refuses a model or a noise that gives other outputs than the one that was certified."""
     settings, record = run.settings(needs_task=False), run.record
+    if space_of(run.config) == "functions":
+        from pacbayes_jax._methods.function_space.predicting import function_predictor  # Slow to import.
+
+        return _noting_edits(function_predictor(settings, record, arrays, run.config["code"]))
     if record.sample.inputs is None and space_of(run.config) == "weights":
         record = dataclasses.replace(
             record, sample=dataclasses.replace(record.sample, inputs=migrate.input_format(settings))
@@ -70,6 +69,10 @@ def stored_predictor(run: StoredRun, arrays: Arrays) -> Predictor:
             f"{run.folder.path}, so its code has been edited or is another's. Restore the code, or train "
             "again."
         )
+    return _noting_edits(predictor)
+
+
+def _noting_edits(predictor: Predictor) -> Predictor:
     if (
         predictor.encoder
         and predictor.inputs.encoder

@@ -18,7 +18,7 @@ class Statement:
         name: The kind of bound, such as "risk certificate".
         bound: The upper limit on the predictor's error, or on its mean `loss` in that loss's own units.
         predictor: The predictor that it covers: "stochastic", "network" (the run's fixed network),
-            "given" (one that you already had), "prior mean", "mean" or "posterior draw".
+            "given" (one that you already had), "prior mean", "mean", "particle" or "posterior draw".
         deltas: The chances of failure, which add up. There are none if the figure is only an estimate.
         claim: The statement itself, as it goes on after "With probability at least ...".
         assumptions: What it assumes beyond independent examples, in whole sentences.

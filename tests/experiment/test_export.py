@@ -238,7 +238,7 @@ def test_bad_input_names_its_cause(run, tmp_path, capsys, monkeypatch):
     assert "--output is missing" in refusal(output="")
     assert "ends in .onnx" in refusal(output=run / "weights.npz")
     assert "Cannot write" in refusal(output=other / "model.onnx")
-    assert "keeps no predictor" in refusal(next((FIXTURES / "gp_sweep" / "runs").iterdir()))
+    assert "no network of ours" in refusal(next((FIXTURES / "gp_sweep" / "runs").iterdir()))
 
     without = shutil.copytree(run, tmp_path / "without")
     edit_json(without / "config.json", lambda config: config["network"].update(method="none"))

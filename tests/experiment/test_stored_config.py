@@ -105,7 +105,7 @@ def test_a_function_space_folder_resumes_but_never_says_where_to_write(command, 
     folder, bound = sweep if command == "sweep" else run, read_json(run / "result.json")["bound"]
     unfinish(sweep, run)
     assert pacbayes(command, f"--workdir={folder}") == 0
-    assert read_json(run / "result.json")["bound"] == pytest.approx(bound, abs=0.01)
+    assert read_json(run / "result.json")["posterior_bound"] == pytest.approx(bound, abs=0.01)
     assert not (tmp_path / "x").exists()
 
 

@@ -13,7 +13,7 @@ from table_support import HEADER, people, table_arguments, write_csv
 from pacbayes_jax import gp
 from pacbayes_jax.bounds import Certificate, _realizable
 from pacbayes_jax.bounds._inequalities import after_search
-from pacbayes_jax.gp._marginal import methods
+from pacbayes_jax.gp._marginal import smc
 
 pytestmark = pytest.mark.slow
 
@@ -174,34 +174,40 @@ def test_no_pickle_is_loaded_and_no_code_that_the_folder_names(originals, tmp_pa
     assert "Object arrays cannot be loaded" in capsys.readouterr().err
 
 
+def lower_the_particles(monkeypatch, nats):
+    sample = smc.sample
+    monkeypatch.setattr(smc, "sample", lambda *given: ((found := sample(*given))[0] - nats, found[1]))
+
+
+def state_theorem_1_alone(folder, overstated_by):
+    """Makes a run like one that an earlier release stored."""
+    levels = dict.fromkeys(("delta", "gamma", "delta_mc"), 0.01)
+    estimate = read_json(folder / "result.json")["log_estimate"] + overstated_by
+    forged = _realizable.function_space_bound(estimate, 80, rigorous=True, num_priors=1, **levels)
+    changes = dataclasses.asdict(forged) | {"posterior_bound": None}
+    edit_json(folder / "result.json", lambda result: result.update(changes))
+
+
 def test_a_function_space_bound_is_computed_again(tmp_path, capsys):
     assert pacbayes(*gp_arguments(tmp_path)) == verify(tmp_path) == 0
-    levels = dict.fromkeys(("delta", "gamma", "delta_mc"), 0.01)
-    estimate = read_json(tmp_path / "result.json")["log_estimate"] + 8
-    forged = _realizable.function_space_bound(estimate, 80, rigorous=True, num_priors=1, **levels)
-    edit_json(tmp_path / "result.json", lambda result: result.update(dataclasses.asdict(forged)))
+    state_theorem_1_alone(tmp_path, 8)
     assert verify(tmp_path) == 1
     assert "below the stated lower limit" in capsys.readouterr().err
 
 
 def test_noisy_particles_refute_no_honest_bound_and_confirm_no_forged_one(tmp_path, capsys, monkeypatch):
     assert pacbayes(*gp_arguments(tmp_path)) == 0
-    unbiased = methods.unbiased
-    monkeypatch.setattr(methods, "unbiased", lambda *arguments: unbiased(*arguments) - 30)
+    state_theorem_1_alone(tmp_path, 0)
+    lower_the_particles(monkeypatch, 30)
     assert verify(tmp_path) == 2
     assert "neither confirmed nor refuted" in " ".join(capsys.readouterr().err.split())
-
-    levels = dict.fromkeys(("delta", "gamma", "delta_mc"), 0.01)
-    estimate = read_json(tmp_path / "result.json")["log_estimate"] + 8
-    forged = _realizable.function_space_bound(estimate, 80, rigorous=True, num_priors=1, **levels)
-    edit_json(tmp_path / "result.json", lambda result: result.update(dataclasses.asdict(forged)))
+    state_theorem_1_alone(tmp_path, 8)
     assert verify(tmp_path) == 1
 
 
 @pytest.mark.parametrize(("shortfall", "is_noted"), [(0, False), (30, True)])
 def test_particles_that_end_far_below_ep_get_a_note(tmp_path, capsys, monkeypatch, shortfall, is_noted):
-    unbiased = methods.unbiased
-    monkeypatch.setattr(methods, "unbiased", lambda *arguments: unbiased(*arguments) - shortfall)
+    lower_the_particles(monkeypatch, shortfall)
     assert pacbayes(*gp_arguments(tmp_path)) == 0
     assert ("nats below EP" in " ".join(capsys.readouterr().out.split())) == is_noted
     with pytest.warns(UserWarning, match="nats below EP") if is_noted else contextlib.nullcontext():

@@ -7,6 +7,7 @@ from typing import Any
 
 from pacbayes_jax._base import user_code
 from pacbayes_jax._base.settings import plain
+from pacbayes_jax._methods.function_space.settings import FunctionSpaceSettings
 from pacbayes_jax._methods.given.settings import GivenSettings
 from pacbayes_jax._methods.own_method import hyper_parameters, with_hyper_parameters
 from pacbayes_jax._methods.pac_bayes.method import PacBayes
@@ -89,6 +90,8 @@ class Namer:
         method = settings.method
         if isinstance(method, PacBayes):
             return pinned(completed(self._fields(settings) | self._fields(method)))
+        if isinstance(method, FunctionSpaceSettings):
+            return pinned(completed(self._fields(settings) | self._fields(method) | {"space": "functions"}))
         if isinstance(method, GivenSettings):
             return pinned(completed(self._fields(settings) | self._fields(method) | {"space": "predictor"}))
         own = {"method": self.name(type(method))} | self._keywords("method_args.", hyper_parameters(method))

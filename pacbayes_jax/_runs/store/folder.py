@@ -29,7 +29,8 @@ PAGE = "certificate.html"
 
 _EXPORTS = "exports.json"
 _OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "weights.npz", "result.json", "sweep.json")
-_SCRATCH = ("partial.json", "ep.npz")  # Of a function-space run, until it has finished.
+# Of a function-space run, until it has finished.
+_SCRATCH = ("partial.json", "partial.npz", "ep.npz", "ep.[0-9]*.npz")
 
 
 class Malformed(InputError):
@@ -179,8 +180,8 @@ class RunFolder(Folder):
         if arrays:
             self.write_weights(arrays)
         self.write_json("result.json", records.written(record, space_of(config)))
-        for name in _SCRATCH:
-            (self.path / name).unlink(missing_ok=True)
+        for path in [path for pattern in _SCRATCH for path in self.path.glob(pattern)]:
+            path.unlink(missing_ok=True)
 
     def intact_weights(self, record: Record, cure: str = "Restore it.") -> Arrays:
         arrays = self.read_weights(cure)
