@@ -196,9 +196,10 @@ class WithParticle(Result):
 
 
 def result_of(record: Record, origin: Origin) -> Any:
-    if any(each.predictor == "particle" for each in record.statements):
-        return WithParticle(record, origin)
-    return (Fitted if isinstance(record.evidence, NetworkEvidence) else Result)(record, origin)
+    if isinstance(record.evidence, NetworkEvidence):
+        return Fitted(record, origin)
+    has_particle = any(each.predictor == "particle" for each in record.statements)
+    return (WithParticle if has_particle else Result)(record, origin)
 
 
 def config_of(settings: Any) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from pacbayes_jax._runs.config.fields import OPEN, Fields
 from pacbayes_jax._runs.config.identity import group_id, grouped, run_id, varying
 from pacbayes_jax._runs.config.spec import Namer, Spec
 from pacbayes_jax._runs.store.manifest import SweepFolder
+from pacbayes_jax._runs.sweep import hyper
 from pacbayes_jax._runs.sweep.plan import checked_swept, plan_of
 from pacbayes_jax._runs.sweep.runner import pending_runs, require_a_result, run_sweep
 
@@ -122,7 +123,8 @@ def _points(
         for name, values in grid.items():
             if isinstance(values, str) or not isinstance(values, Iterable):
                 raise InputError(f"The grid's values of {name} must be a list, such as [{values!r}].")
-        grid = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+        grid = hyper.product([hyper.sweep(name, values) for name, values in grid.items()])
+    hyper.refuse_large(len(grid := list(itertools.islice(grid, hyper.MOST_RUNS + 1))))
 
     by_path = {path: name for name, path in paths.items()}
 

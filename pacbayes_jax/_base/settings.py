@@ -60,14 +60,17 @@ def setting(default: Any, expected: str | Callable[[], str], *more: Any, **optio
 
 
 def choice(
-    default: str, choices: Collection[str] | Callable[[], Collection[str]], takes_code: bool = False
+    default: str,
+    choices: Collection[str] | Callable[[], Collection[str]],
+    takes_code: bool = False,
+    usual: Collection[str] = (),
 ) -> Any:
-    """Choices that are slow to import come from a function, which the default never calls."""
+    """Choices that are slow to import come from a function, which the default and the `usual` never call."""
     listed = choices if callable(choices) else lambda: choices
     return setting(
         default,
         lambda: f"{'module:function, or ' if takes_code else ''}one of: {', '.join(listed())}",
-        lambda value: (takes_code and is_reference(value)) or value in listed(),
+        lambda value: value in usual or (takes_code and is_reference(value)) or value in listed(),
         takes_code=takes_code,
     )
 

@@ -7,12 +7,14 @@ import platform
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from support import pacbayes, small_arguments, small_command, sweep_arguments
 
+import pacbayes_jax
 from pacbayes_jax._base import compiling, memory
 from pacbayes_jax._base.host import host_device
 from pacbayes_jax._methods.pac_bayes import settings
@@ -172,6 +174,17 @@ def test_a_huge_grid_is_refused_before_it_is_listed(tmp_path, capsys):
         pacbayes(*sweep_arguments(tmp_path, dict.fromkeys(("seed", "data.seed", "train.steps"), values))) == 2
     )
     assert "more than 10,000 runs" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="more than 10,000 runs"):
+        pacbayes_jax.sweep("mlp", np.zeros((99, 2)), np.arange(99) % 2, {"seed": range(10**9)})
+
+
+def test_printing_a_finished_run_needs_no_jax():
+    folder = Path(__file__).parent / "format_1" / "finished"
+    code = f"import sys; from pacbayes_jax._cli.main import main; main(['train', '--workdir={folder}'])"
+    done = subprocess.run(
+        [sys.executable, "-c", f"{code}; sys.exit('jax' in sys.modules)"], capture_output=True
+    )
+    assert done.returncode == 0 and b"bound to quote" in done.stdout, done.stderr
 
 
 def test_the_names_that_a_config_offers_are_those_that_ship():

@@ -16,7 +16,8 @@ def _from_gp(module: str, name: str) -> Callable[[], Any]:
 @dataclass(frozen=True)
 class KernelChoice(Section):
     prefix = "kernel."
-    name: Any = choice("cnn", _from_gp("_kernels.choice", "SHIPPED"), takes_code=True)
+    # The shipped configs for networks name these two, and printing such a run should not start JAX.
+    name: Any = choice("cnn", _from_gp("_kernels.choice", "SHIPPED"), takes_code=True, usual=("fc", "rbf"))
     kind: str = choice("nngp", ("nngp", "ntk"))
     depth: int = whole(4, 1, 1000)
     sigma_w: float = number(1.0, 1e-30)

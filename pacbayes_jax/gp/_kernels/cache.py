@@ -71,7 +71,9 @@ def _opened(root: Path, key: Mapping[str, Any], examples: np.ndarray) -> Iterato
     with contextlib.ExitStack() as stack:
         with _explaining_write_errors(root):
             folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(folder / f".{_stem(examples, 0)}.lock"))
+            stack.enter_context(
+                filelock.FileLock(folder / f".{_stem(examples, 0)}.lock", fallback_to_soft=False)
+            )
             if not (folder / "key.json").exists():
                 (folder / "key.json").write_bytes(about)  # Only for people to read.
         yield folder
