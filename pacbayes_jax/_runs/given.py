@@ -56,7 +56,7 @@ def scored_in_file(settings: Settings) -> Scored:
     # Predictions follow the labels, as an identifier would, so the checks of dependence must not see them.
     others = inputs.with_columns(index for index, each in enumerate(inputs.names) if each != name)
     unread = {other: column for other, column in examples.unread.items() if other != name}
-    others = others if others.names else dataclasses.replace(others, names=("",), columns=(_numbered(cells),))
+    others = others if others.names else dataclasses.replace(others, names=("",), columns=(_constant(cells),))
     examples = dataclasses.replace(
         examples, train=examples.train._replace(x=others), unread=unread, names=[name]
     )
@@ -162,6 +162,6 @@ def _column(cells: Cells, place: int, settings: Settings) -> np.ndarray:
     return numbers / 100 if unit == "%" and settings.method.predictor.score else numbers
 
 
-def _numbered(cells: Cells) -> Any:
+def _constant(cells: Cells) -> Any:
     """Stands in for the inputs of a file that has none, so that its ignored columns are still checked."""
     return cells_of_arrays({"": np.zeros(len(cells), int)}, "").columns[0]
