@@ -146,8 +146,7 @@ def _with_own_rates(record: Record, problem: NetworkProblem, scores: Scores) -> 
     """The file is a fixed predictor in itself, so its threshold and limits come from its own outputs."""
     assert isinstance(record.evidence, NetworkEvidence) and record.evidence.rates
     stated = record.evidence.rates
-    size = min(size for size in stated.points if size >= stated.num_priors)
-    found = Question.of(problem, problem.method.rates).evidence(scores, searches=[size])
+    found = Question.of(problem, problem.method.rates).evidence(scores, searches=[stated.paid_for])
     rates = dataclasses.replace(found, num_priors=stated.num_priors)
     return dataclasses.replace(record, evidence=dataclasses.replace(record.evidence, rates=rates))
 

@@ -8,10 +8,10 @@ from pacbayes_jax._base import user_code
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._methods.settings import Data
 from pacbayes_jax._methods.task import Classification, Task
+from pacbayes_jax.bounds._groups import example_weights
 from pacbayes_jax.certificates._losses import Loss
 from pacbayes_jax.data._input_format import InputFormat
 from pacbayes_jax.data._splits import Splits
-from pacbayes_jax.training._sampling import example_weights
 
 
 def baseline_of(task: Task, splits: Splits) -> float | None:

@@ -38,11 +38,3 @@ def minibatch(key: jax.Array, data: TrainingData, batch_size: int) -> Examples:
         return data.take(jnp.searchsorted(data.thresholds, bits, side="right", method="scan_unrolled"))
     rows = jnp.arange(size) if batch_size >= size else jax.random.randint(key, (batch_size,), 0, size)
     return data.take(rows)
-
-
-def example_weights(labels: np.ndarray, groups: np.ndarray | None, balances: bool) -> np.ndarray | None:
-    """Makes every group count the same, and then, if asked, every class. None means equal weights."""
-    if groups is None and not balances:
-        return None
-    weights = np.ones(len(labels)) if groups is None else 1 / np.bincount(groups)[groups]
-    return weights / np.bincount(labels, weights)[labels] if balances else weights

@@ -6,8 +6,9 @@ import pytest
 from scipy import stats
 
 from pacbayes_jax import certificates, models
+from pacbayes_jax.bounds._groups import example_weights
 from pacbayes_jax.certificates._network import examples_of
-from pacbayes_jax.training._sampling import example_weights, minibatch, weighted
+from pacbayes_jax.training._sampling import minibatch, weighted
 
 pytestmark = pytest.mark.slow
 

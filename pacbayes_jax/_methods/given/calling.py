@@ -29,16 +29,14 @@ class Model(NamedTuple):
 
     def outputs(self, x: Any) -> np.ndarray:
         if self.runs_alone:
-            return np.stack([self._called(rows_of(x, row, row + 1), True) for row in range(length_of(x))])
-        return self._called(x, False)
+            return np.concatenate([self._called(rows_of(x, row, row + 1)) for row in range(length_of(x))])
+        return self._called(x)
 
-    def _called(self, x: Any, is_one_row: bool) -> np.ndarray:
+    def _called(self, x: Any) -> np.ndarray:
         """Axes of length 1 are dropped, since predictors differ in which of those they keep."""
         with blaming_user(f"The predictor {self.name} failed", "It must be fitted, and take a batch like x."):
             found = self.call(x)
             outputs = np.asarray(found.detach().cpu() if hasattr(found, "detach") else found)
-        if is_one_row:
-            return outputs.squeeze()
         if length_of(x) == 1:
             return outputs.squeeze()[None]
         return outputs.squeeze(tuple(axis for axis, size in enumerate(outputs.shape) if axis and size == 1))

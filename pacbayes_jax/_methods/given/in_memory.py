@@ -60,9 +60,7 @@ def _checkable(x: Any) -> Any:
     x = frames.as_frame(x, "text") if arrays.are_texts(x) else x
     if arrays.column_names(x) is not None:
         numbers = frames.numbers_of(x, "x")
-        x = frames.cells_of(x, "x") if numbers is None else numbers
-        if numbers is None:
-            return x
+        return frames.cells_of(x, "x") if numbers is None else numbers
     try:
         array = arrays.as_array(x, "x") if not sparse.issparse(x) else _sketch(x)
     except (InputError, TypeError, RuntimeError):

@@ -16,6 +16,7 @@ from pacbayes_jax._methods.rates.measuring import Question
 from pacbayes_jax._methods.rates.rechecking import check_outputs, check_rates
 from pacbayes_jax._methods.rates.rule import scores_of
 from pacbayes_jax._methods.source import Source
+from pacbayes_jax.bounds._groups import example_weights
 from pacbayes_jax.data._cautions import classes_assumption, subgroups_assumption
 from pacbayes_jax.data._dependence import independence
 from pacbayes_jax.data._input_format import InputFormat
@@ -86,8 +87,8 @@ class GivenPredictor(GivenSettings, Method):
 
 
 def _baseline(examples: Scored, max_error: float) -> float:
-    y, groups = examples.train.y, examples.groups
-    weights = None if groups is None else 1 / np.bincount(groups)[groups]
+    y = examples.train.y
+    weights = example_weights(y, examples.groups, balances=False)
     if max_error:
         return float(np.average(np.minimum(np.abs(y - np.median(y)), max_error), weights=weights))
     totals = np.bincount(y, weights)

@@ -2,13 +2,13 @@
 
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
 from pacbayes_jax.bounds._draw_plans import Choice
+from pacbayes_jax.bounds._groups import example_weights
 from pacbayes_jax.bounds._inequalities import draw_bound
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._draws import Draws
 from pacbayes_jax.certificates._network import examples_of
 from pacbayes_jax.certificates._search import Goal, best_draw
 from pacbayes_jax.training._driver import Trained
-from pacbayes_jax.training._sampling import example_weights
 
 
 def search_goal(problem: NetworkProblem) -> Goal:

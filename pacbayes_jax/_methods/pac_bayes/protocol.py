@@ -16,6 +16,7 @@ from pacbayes_jax._methods.pac_bayes.networks import family_for
 from pacbayes_jax._methods.pac_bayes.settings import PacBayesSettings, Prior, Train
 from pacbayes_jax._methods.problem import Problem
 from pacbayes_jax._methods.rates.settings import Rates
+from pacbayes_jax.bounds._groups import example_weights
 from pacbayes_jax.certificates import Distribution, Loss, Network
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._network import examples_of
@@ -23,7 +24,7 @@ from pacbayes_jax.models._names import scale_factors
 from pacbayes_jax.training import _optimizers
 from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._recipe import PlainLearner, PosteriorLearner, Recipe, Run
-from pacbayes_jax.training._sampling import TrainingData, example_weights, weighted
+from pacbayes_jax.training._sampling import TrainingData, weighted
 
 _FEW_EXAMPLES = 100
 _FEATURES_ROUNDING = 1e-4  # How far features that another device computed may move a logit, relatively.

@@ -15,11 +15,12 @@ from scipy import special
 from pacbayes_jax._methods.pac_bayes import protocol
 from pacbayes_jax._methods.pac_bayes.linear_centre import can_be_linear, linear_weights
 from pacbayes_jax._methods.pac_bayes.protocol import NetworkProblem
+from pacbayes_jax.bounds._groups import example_weights
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._network import examples_of, outputs_of
 from pacbayes_jax.training._driver import Observer, Pace, Trained, train
 from pacbayes_jax.training._grid import Layout
-from pacbayes_jax.training._sampling import example_weights, weighted
+from pacbayes_jax.training._sampling import weighted
 
 _log = logging.getLogger(__name__)
 

@@ -57,8 +57,13 @@ class RatesEvidence(Evidence):
 
     @property
     def point(self) -> Point:
+        return self.points[self.paid_for]
+
+    @property
+    def paid_for(self) -> int:
+        """The size of the smallest search that has a point, and covers `num_priors`."""
         if larger := [size for size in self.points if size >= self.num_priors]:
-            return self.points[min(larger)]
+            return min(larger)
         raise InputError(
             f"These rates were certified for a search among at most {max(self.points):,} predictors, not "
             f"{self.num_priors:,}. Run the sweep in a new folder, and declare certificate.num_priors."

@@ -15,6 +15,7 @@ from typing import Any
 from pacbayes_jax._base.allocator import keep_freed_memory
 from pacbayes_jax._base.devices import check_devices
 from pacbayes_jax._base.errors import InputError, RunError
+from pacbayes_jax._base.extras import from_extra
 from pacbayes_jax._base.machine import Machine, this_machine
 from pacbayes_jax._base.version import __version__
 from pacbayes_jax._runs.config.fields import pinned
@@ -33,10 +34,7 @@ Dispatch = Callable[[Sequence[Job], Callable[[int], object]], None]
 
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[Dispatch]:
-    try:
-        import distributed
-    except ImportError as error:
-        raise InputError("--scheduler needs an extra. In the clone, run: pip install '.[cluster]'") from error
+    distributed = from_extra("cluster", "--scheduler", "distributed")
     try:
         distributed.comm.get_address_host_port(address)  # A client that meets a malformed one hangs on exit.
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -2,21 +2,14 @@
 
 import contextlib
 import functools
-import importlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.extras import from_extra
 
-
-def required(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"A Hugging Face encoder needs an extra ({error}). In the clone, run: pip install '.[encoders]'"
-        ) from error
+required = functools.partial(from_extra, "encoders", "A Hugging Face encoder")
 
 
 def cached_folder(name: str, revision: str) -> Path | None:

@@ -1,20 +1,13 @@
 """ONNX Runtime on a CPU. Both it and onnx are an extra."""
 
-import importlib
+import functools
 from typing import Any
 
-from pacbayes_jax._base.errors import InputError
+from pacbayes_jax._base.extras import from_extra
 
 _FATAL_ONLY = 4  # ONNX Runtime would log the errors that it also raises.
 
-
-def required(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"An ONNX file needs an extra ({error}). In the clone, run: pip install '.[export]'"
-        ) from error
+required = functools.partial(from_extra, "export", "An ONNX file")
 
 
 def session(content: bytes) -> Any:
