@@ -16,7 +16,7 @@ from pacbayes_jax._methods.given.outputs import read_outputs
 from pacbayes_jax._methods.given.settings import GivenSettings
 from pacbayes_jax._methods.rates.evidence import Described, RatesEvidence
 from pacbayes_jax._methods.rates.rechecking import differing
-from pacbayes_jax._methods.rates.rule import scores_of
+from pacbayes_jax._methods.rates.rule import NO_CLASS, scores_of
 from pacbayes_jax.data._arrays import column_names
 from pacbayes_jax.data._tables.headings import with_columns
 
@@ -63,11 +63,13 @@ class Certified(Result, Limits):
         if column_names(x) is not None and not model.columns:
             x = with_columns(x, inputs.names, "x")
         outputs = model.outputs(model.prepared(x))
-        if inputs.classes and outputs.ndim == 1 and not self._settings.needs_scores:
-            return (
-                outputs.astype(self.classes.dtype) if model.hash and not inputs.labels_are_text else outputs
-            )
+        gives_labels = inputs.classes and outputs.ndim == 1 and not self._settings.needs_scores
+        if gives_labels and not model.hash:
+            return outputs
+        # An ONNX file may spell numbers or Booleans as text, so its labels are looked up among the classes.
         found = read_outputs(outputs, self._described, inputs.classes, self._settings)
+        if gives_labels and (found == NO_CLASS).any():
+            return outputs
         answers = self._rule.answers(scores_of(found, self._described.gives_logits))
         return self._rule.labels(answers, self.classes) if inputs.classes else answers
 

@@ -16,6 +16,7 @@ from scipy import special
 from support import pacbayes, read_json
 
 import pacbayes_jax
+from pacbayes_jax.models._onnx import additions
 
 SCORES, Y = sample(0, 1200)
 TABLE = pd.DataFrame(
@@ -173,6 +174,14 @@ def test_the_subgroups_column_need_be_no_input_of_a_model(certify, tmp_path, cap
     [model, _] = linear_file(tmp_path / "model.onnx", [[1, 0], [0, 0]], "Identity")
     assert certify(model, "--by=site", table=TABLE.iloc[:, :4]) == 0
     assert predicted(tmp_path, capsys).label.tolist() == TABLE.call.tolist()
+
+
+def test_a_files_labels_come_back_as_the_booleans_that_they_spell(tmp_path):
+    linear_file(path := tmp_path / "model.onnx", [[0, 1], [0, 0]], "Identity")
+    additions.give_label(model := onnx.load(path), "out", ["False", "True"], True, None, None)
+    onnx.save(model, path)
+    x = TABLE[["a", "b"]].to_numpy()
+    assert pacbayes_jax.certify(path, x, Y == 1).predict(x).tolist() == (TABLE.a > 0).tolist()
 
 
 def test_arrays_in_a_file(tmp_path):
