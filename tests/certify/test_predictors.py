@@ -158,6 +158,11 @@ def test_a_predictor_that_reads_its_batch_is_run_alone_and_a_random_one_is_refus
         certify(lambda x: np.random.default_rng().random(len(x)), X, Y, threshold=0.5)
 
 
+def test_predicted_names_that_are_given_as_x_are_no_copies():
+    y = np.char.add("a long class name ", np.random.default_rng(0).integers(0, 77, 3000).astype(str))
+    assert not certify(as_given, y.tolist(), y).notes
+
+
 def test_ties_and_chance_repeats_are_no_copies_but_oversampled_rows_are():
     assert certify(as_given, (300 * SCORES).round() / 300, Y, threshold=0.5).bound < 0.2
     scores, y = sample(0, 400_000)

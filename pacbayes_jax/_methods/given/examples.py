@@ -22,7 +22,9 @@ from pacbayes_jax.data._cautions import lookalike_warnings
 from pacbayes_jax.data._dataset import Dataset, Labelled, Subgroups
 from pacbayes_jax.data._dependence import signs_in
 from pacbayes_jax.data._dependence.sign import Sign
+from pacbayes_jax.data._tables.cells import Cells
 from pacbayes_jax.data._tables.headings import required_columns
+from pacbayes_jax.data._texts import as_text
 
 _ALONE = (
     "The predictor was given one example at a time, since its outputs may depend on the rest of a batch. The "
@@ -46,7 +48,9 @@ class Scored(Dataset):
 def scored(examples: Dataset, model: Model, outputs: np.ndarray, settings: Settings) -> Scored:
     """`examples.train.x` is None for inputs that no check of dependence can read."""
     examples = _as_read_by(model, examples)
-    has_inputs = examples.train.x is not None and not _are_the_outputs(examples.train.x, outputs)
+    # An ignored column may show dependence, whatever the inputs are.
+    is_bare = not examples.unread and _are_the_outputs(examples.train.x, outputs)
+    has_inputs = examples.train.x is not None and not is_bare
     if has_inputs and model.trained_on and model.trained_on in _fingerprints(examples):
         raise InputError(
             f"{model.name} comes from a run on these very examples, so a bound on them would be false. Give "
@@ -109,7 +113,9 @@ def _as_read_by(model: Model, examples: Dataset) -> Dataset:
 
 
 def _are_the_outputs(x: Any, outputs: np.ndarray) -> bool:
-    """Scores that are given as `x` may be tied, as a tree's are, and are then no copies of examples."""
+    """Predictions that are given as `x` repeat, and are then no copies of examples."""
+    if isinstance(x, Cells):
+        return len(x.columns) == outputs.ndim == 1 and x.columns[0].equals(as_text(outputs))
     is_alike = isinstance(x, np.ndarray) and x.size == outputs.size and outputs.dtype.kind in "biuf"
     return is_alike and np.array_equal(x.ravel(), outputs.astype(x.dtype).ravel())
 
