@@ -80,6 +80,14 @@ def test_what_cannot_work_is_refused_before_training(options, message):
         pacbayes_jax.fit("mlp", X, Y, **QUICK | RATES | options | {"prior_steps": 10**9})
 
 
+def test_the_test_rows_choose_no_threshold():
+    options = QUICK | RATES | {"test_fraction": 0.2}
+    is_tested = np.isin(np.arange(1500), np.random.RandomState(0).permutation(1500)[1200:])
+    first, second = (pacbayes_jax.fit("mlp", X, y, **options).network for y in (Y, Y.mask(is_tested, "well")))
+    assert (first.threshold, first.limits) == (second.threshold, second.limits)
+    assert first.test_error != second.test_error
+
+
 def test_a_requirement_that_the_network_misses_is_said_and_keeps_the_run():
     with pytest.warns(UserWarning, match="NOT MET"):
         fitted = pacbayes_jax.fit(
