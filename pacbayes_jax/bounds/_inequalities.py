@@ -22,16 +22,20 @@ class RiskEstimate:
         term_size: The number of examples that each term's draw was tried on.
         total: The sum of all the losses.
         total_of_squares: The sum over terms of the square of that term's summed losses.
+        total_of_logs: The sum over terms of ln(1 - that term's mean loss), or any lower limit on it.
     """
 
     terms: int
     term_size: int
     total: Fraction | int
     total_of_squares: Fraction | int
+    total_of_logs: float = -math.inf
 
     def __add__(self, other: "RiskEstimate") -> "RiskEstimate":
         sums = (self.total + other.total, self.total_of_squares + other.total_of_squares)
-        return RiskEstimate(self.terms + other.terms, self.term_size, *sums)
+        return RiskEstimate(
+            self.terms + other.terms, self.term_size, *sums, self.total_of_logs + other.total_of_logs
+        )
 
     @property
     def mean(self) -> float:
@@ -46,9 +50,14 @@ class RiskEstimate:
         spread = max(self.terms * self.total_of_squares - self.total**2, 0)
         return float(Fraction(spread, self.terms * (self.terms - 1) * self.term_size**2))
 
+    @property
+    def geometric(self) -> float | None:
+        """1 minus the geometric mean of (1 - a term's mean loss), or None if each term is one example."""
+        return None if self.term_size == 1 else -math.expm1(self.total_of_logs / self.terms)
+
     def upper(self, delta: float) -> float:
         """Returns a limit that falls below the network's mean loss with a chance of at most `delta`."""
-        return _upper_limit(self.mean, self.variance, self.terms, level_nats(delta), 2)
+        return _upper_limit(self.mean, self.variance, self.terms, level_nats(delta), 3, self.geometric)
 
     def lower(self, delta: float) -> float:
         """Returns a limit that exceeds the network's mean loss with a chance of at most `delta`."""
@@ -72,8 +81,9 @@ class Certificate:
         mc_terms: The number of independent weight draws.
         mc_method: "kl" if each draw met one example, and "bernstein" if it met a batch.
         mc_variance: The sample variance of the batches' mean losses, or None for "kl".
-        mc_limits: 2 if the limit is the lesser of the Bernstein and the kl limit, each at half the level.
+        mc_limits: How many of the Bernstein, kl and geometric limits share the level. The least counts.
         scale_choices: The number of priors on the grid that learnt scales were rounded to, or 1.
+        mc_geometric: The estimate's `geometric`, where `mc_limits` is 3.
     """
 
     bound: float
@@ -90,6 +100,7 @@ class Certificate:
     mc_variance: float | None
     mc_limits: int = 1
     scale_choices: int = 1
+    mc_geometric: float | None = None
 
 
 @dataclass(frozen=True)
@@ -233,18 +244,10 @@ def certificate_of(estimate: RiskEstimate, kl: float, n: int, **levels: Any) -> 
     """Puts the PAC-Bayes-kl bound on top of a Monte Carlo limit. `levels` are fields of `Certificate`."""
     if estimate.terms < 2:
         raise ValueError("a certificate needs two Monte Carlo terms")
-    levels = {"num_priors": 1, "num_candidates": 1} | levels
-    method, limits = ("kl", 1) if estimate.variance is None else ("bernstein", 2)
-    measured: dict[str, Any] = {
-        "empirical_risk": estimate.mean,
-        "mc_terms": estimate.terms,
-        "mc_variance": estimate.variance,
-    }
-    return _bounded(
-        Certificate(
-            1, kl, n, **levels, **measured, empirical_risk_upper=1, mc_method=method, mc_limits=limits
-        )
-    )
+    method, limits = ("kl", 1) if estimate.variance is None else ("bernstein", 3)
+    drawn = estimate.terms, method, estimate.variance, limits
+    stated = Certificate(1, kl, n, 0, 0, 1, 1, estimate.mean, 1, *drawn, mc_geometric=estimate.geometric)
+    return _bounded(replace(stated, **levels))
 
 
 def after_search(alone: Certificate, *, num_priors: int, num_candidates: int) -> Certificate:
@@ -265,26 +268,27 @@ def _bounded(stated: Certificate) -> Certificate:
     """Computes the Monte Carlo limit and the bound from the other fields."""
     check_levels(stated.delta, stated.delta_mc, stated.num_priors, stated.num_candidates)
     nats = math.log(stated.num_candidates) + level_nats(stated.delta_mc)
-    upper = _upper_limit(stated.empirical_risk, stated.mc_variance, stated.mc_terms, nats, stated.mc_limits)
+    measured = stated.empirical_risk, stated.mc_variance, stated.mc_terms
+    upper = _upper_limit(*measured, nats, stated.mc_limits, stated.mc_geometric)
     bound = pac_bayes_bound(upper, stated.kl, stated.n, delta=stated.delta, num_priors=stated.num_priors)
     return replace(stated, bound=bound, empirical_risk_upper=upper)
 
 
-def _upper_limit(risk: float, variance: float | None, terms: int, nats: float, limits: int) -> float:
-    """Uses Hoeffding (1963, Theorem 1) for single examples, and Maurer and Pontil (2009) for i.i.d. batches.
-
-    With two `limits`, batches get both at half the level, since Hoeffding's is the tighter at a low risk.
-    """
-    mean = min(1.0, risk * _ROUND_UP)
+def _upper_limit(
+    risk: float, variance: float | None, terms: int, nats: float, limits: int, geometric: float | None = None
+) -> float:
+    """Uses Hoeffding (1963, Theorem 1) for single examples. Batches get the least of the first `limits`."""
+    mean, nats = min(1.0, risk * _ROUND_UP), nats + math.log(1 if variance is None else limits)
+    hoeffding = kl_inverse(mean, nats / terms * _ROUND_UP)
     if variance is None:
-        return kl_inverse(mean, nats / terms * _ROUND_UP)
-    hoeffding = 1.0
-    if limits == 2:
-        nats += math.log(2)
-        hoeffding = kl_inverse(mean, nats / terms * _ROUND_UP)
-    nats += math.log(2)
-    slack = math.sqrt(2 * variance * nats / terms) + 7 * nats / (3 * (terms - 1))
-    return min(hoeffding, (mean + slack) * _ROUND_UP)
+        return hoeffding
+    doubled = nats + math.log(2)  # This one is Maurer and Pontil's (2009).
+    bernstein = (
+        mean + (math.sqrt(2 * variance * doubled / terms) + 7 * doubled / (3 * (terms - 1)))
+    ) * _ROUND_UP
+    # The product of 1 - loss over the terms has the mean (1 - risk)^terms, so Markov's inequality applies.
+    kept = 0.0 if geometric is None else (1 - geometric) * math.exp(-nats / terms)
+    return min(1.0, *(bernstein, hoeffding, 1 - kept + _RELATIVE_MARGIN)[:limits])
 
 
 def level_nats(delta: float) -> float:

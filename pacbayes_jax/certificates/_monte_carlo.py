@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.errors import InputError, blaming_user
@@ -28,6 +29,9 @@ from pacbayes_jax.certificates._network import (
 
 _BATCH_TERM_SIZE = 128
 _BATCH_TERMS_PER_CALL = 16
+BATCH_TERMS = 10_000
+# A draw of many weights is dear, and its loss varies little from one draw to the next.
+_MANY_WEIGHTS, _TERMS_OF_MANY = 100_000, 3_000
 
 
 class GroupIndex(NamedTuple):
@@ -146,13 +150,14 @@ def estimate_risk(
     n = _units(data, groups)
     size, terms = term_size(network, posterior), terms_drawn(network, posterior, terms, n)
     draw, per_call = term_drawer(network, posterior)
-    total = total_of_squares = Fraction(0)
+    total, total_of_squares, logs = Fraction(0), Fraction(0), []
     for start in progress_bar(range(0, terms, per_call), label="weight draws", shown=progress):
         losses = draw(network, example_loss, key, start // per_call, posterior, data, start % n, groups)
         sums = counted(losses)[: terms - start].reshape(-1, size).sum(axis=1)
         total += Fraction(sums.sum())
         total_of_squares += Fraction((sums**2).sum())
-    return RiskEstimate(terms, size, total, total_of_squares)
+        logs.append(special.log1p(-sums / size).sum())
+    return RiskEstimate(terms, size, total, total_of_squares, math.fsum(logs))
 
 
 def term_size(network: Network, posterior: Distribution) -> int:
@@ -169,9 +174,10 @@ def term_drawer(network: Network, posterior: Distribution) -> tuple[Callable[...
 
 def terms_drawn(network: Network, posterior: Distribution, asked: int, n: int) -> int:
     """Single examples are taken in whole passes, so that all of them weigh the same."""
-    return (
-        math.ceil((asked or 150_000) / n) * n if term_size(network, posterior) == 1 else int(asked) or 10_000
-    )
+    if term_size(network, posterior) == 1:
+        return math.ceil((asked or 150_000) / n) * n
+    is_large = sum(posterior.loc[name].size for name in posterior.scale) > _MANY_WEIGHTS
+    return int(asked) or (_TERMS_OF_MANY if is_large else BATCH_TERMS)
 
 
 def uniform_indices(key: jax.Array, n: int | jax.Array, count: int) -> jax.Array:

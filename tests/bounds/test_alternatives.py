@@ -75,5 +75,5 @@ def test_arguments_that_void_a_bound_are_refused(call):
         call()
 
 
-def test_batches_without_an_error_get_the_kl_limit_at_half_the_level():
-    assert RiskEstimate(10_000, 128, 0, 0).upper(0.01) == pytest.approx(-np.expm1(-np.log(200) / 10_000))
+def test_batches_without_an_error_get_the_kl_limit_at_a_third_of_the_level():
+    assert RiskEstimate(10_000, 128, 0, 0).upper(0.01) == pytest.approx(-np.expm1(-np.log(300) / 10_000))

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import mpmath
@@ -18,7 +19,8 @@ def root_of_kl(q, c):
 
 
 def estimate_of(counts, term_size):
-    return RiskEstimate(len(counts), term_size, int(counts.sum()), int((counts**2).sum()))
+    logs = special.log1p(-counts / term_size).sum()
+    return RiskEstimate(len(counts), term_size, int(counts.sum()), int((counts**2).sum()), logs)
 
 
 def test_charges_priors_and_candidates():
@@ -39,13 +41,52 @@ def test_a_search_that_was_paid_for_cannot_be_restated_as_a_smaller_one(priors, 
 
 
 def test_a_batch_is_one_term_of_the_bernstein_limit():
-    counts = np.random.default_rng(0).binomial(128, 0.1, 2000)
+    rng = np.random.default_rng(0)
+    counts = rng.binomial(128, rng.uniform(0.1, 0.5, 20_000))
     certificate = certificate_of(estimate_of(counts, 128), 0.0, 1000, num_candidates=3, **LEVELS)
-    rates, log_term = counts / 128, math.log(4 * 3 / 0.01)  # It has half the level.
-    expected = rates.mean() + math.sqrt(2 * rates.var(ddof=1) * log_term / 2000) + 7 * log_term / (3 * 1999)
-    assert (certificate.mc_method, certificate.mc_terms) == ("bernstein", 2000)
+    rates, log_term = counts / 128, math.log(6 * 3 / 0.01)  # It has a third of the level.
+    slack = math.sqrt(2 * rates.var(ddof=1) * log_term / 20_000) + 7 * log_term / (3 * 19_999)
+    assert (certificate.mc_method, certificate.mc_terms) == ("bernstein", 20_000)
     assert certificate.mc_variance == pytest.approx(rates.var(ddof=1))
-    assert certificate.empirical_risk_upper == pytest.approx(expected, rel=1e-12)
+    assert certificate.empirical_risk_upper == pytest.approx(rates.mean() + slack, rel=1e-12)
+
+
+def test_batches_that_vary_little_get_the_geometric_limit():
+    counts = np.random.default_rng(0).binomial(128, 0.15, 3000)
+    estimate = estimate_of(counts[:1000], 128) + estimate_of(counts[1000:], 128)
+    certificate = certificate_of(estimate, 0.0, 1000, num_candidates=3, **LEVELS)
+    expected = 1 - stats.gmean(1 - counts / 128) * (0.01 / 3 / 3) ** (1 / 3000)
+    assert 0 <= certificate.empirical_risk_upper - expected < 1e-11
+    assert 0 <= estimate.upper(0.01 / 3) - expected < 1e-11
+    assert expected < certificate.empirical_risk + 0.003
+
+
+@pytest.mark.parametrize("limits", [1, 2])
+def test_a_stored_certificate_keeps_its_own_limits(limits):
+    counts = np.random.default_rng(0).binomial(128, 0.001, 2000)
+    new = certificate_of(estimate_of(counts, 128), 0.0, 1000, **LEVELS)
+    stored = dataclasses.replace(new, mc_limits=limits, mc_geometric=None)
+    nats = math.log(limits / 0.01)
+    bernstein = math.sqrt(2 * new.mc_variance * (nats + math.log(2)) / 2000) + 7 * (nats + math.log(2)) / 5997
+    expected = (new.empirical_risk + bernstein, root_of_kl(new.empirical_risk, nats / 2000))[limits - 1]
+    assert after_search(stored, num_priors=1, num_candidates=1).empirical_risk_upper == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize("usual", [0, 13, 64])
+def test_the_geometric_limit_covers_rare_bad_draws_and_the_geometric_mean_does_not(usual):
+    """A draw errs on `usual` of its batch, or rarely on all but one. The number of those is binomial."""
+    rare, chances = np.arange(201), np.geomspace(1e-4, 0.5, 400)
+    estimates = [estimate_of(np.where(np.arange(200) < count, 127, usual), 128) for count in rare]
+    risks = (usual + chances * (127 - usual)) / 128
+
+    def worst_failure(limits):
+        odds = stats.binom.pmf(rare, 200, chances[:, None])
+        return (odds * (np.array(limits) < risks[:, None])).sum(axis=1).max()
+
+    assert 0.002 < worst_failure([each.upper(0.01) for each in estimates]) <= 0.01
+    assert worst_failure([each.geometric for each in estimates]) > 0.9
 
 
 @pytest.mark.parametrize("term_size", [1, 128])

@@ -74,7 +74,7 @@ def test_every_bound_follows_from_its_row_of_runs_csv(sweep):
             upper = inverse_kl(risk, nats / terms)
         else:
             upper = row["empirical_risk_upper"]
-            assert upper > risk + 7 * nats / (3 * terms)
+            assert upper > 1 - (1 - risk) * math.exp(-nats / terms)  # No limit can be lower.
         nats = row["kl"] + math.log(2 * math.sqrt(row["n"]) * row["num_priors"] / row["delta"])
         assert row["bound"] == pytest.approx(inverse_kl(upper, nats / row["n"]), rel=1e-6)
         errors, level = row["network.errors"], row["network.delta"] / row["network.num_priors"]

@@ -162,9 +162,10 @@ def test_a_sweep_is_vmapped_and_pays_for_its_search(tmp_path, monkeypatch):
     assert (len(table), best.num_priors, best.num_candidates) == (6, 3, 6)
     assert best.bound == table["bound"].min()
     assert (table["bound"] > table["bound_alone"]).all()
-    nats = np.log(4 * 6 / 0.01)
+    nats = np.log(6 * 6 / 0.01)
     bernstein = best.empirical_risk + np.sqrt(2 * best.mc_variance * nats / 50) + 7 * nats / (3 * 49)
-    upper = min(bernstein, kl_inverse(best.empirical_risk, np.log(2 * 6 / 0.01) / 50))
+    geometric = 1 - (1 - best.mc_geometric) * (0.01 / 3 / 6) ** (1 / 50)
+    upper = min(bernstein, kl_inverse(best.empirical_risk, np.log(3 * 6 / 0.01) / 50), geometric)
     assert best.bound == pytest.approx(kl_inverse(upper, (best.kl + np.log(2 * 10 * 3 / 0.025)) / 100))
 
     settings = {"prior_scale": found.best.config["prior.scale"]}

@@ -87,4 +87,5 @@ def in_units(certificate: Certificate, factor: float) -> Certificate:
         empirical_risk=factor * certificate.empirical_risk,
         empirical_risk_upper=factor * certificate.empirical_risk_upper,
         mc_variance=certificate.mc_variance and factor**2 * certificate.mc_variance,
+        mc_geometric=certificate.mc_geometric and factor * certificate.mc_geometric,
     )

@@ -22,7 +22,7 @@ from pacbayes_jax._methods.task import sizes_of
 from pacbayes_jax.bounds._inequalities import Certificate, RiskEstimate, after_search
 from pacbayes_jax.certificates import Distribution, estimate_risk, zero_one
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._monte_carlo import term_size, terms_drawn
+from pacbayes_jax.certificates._monte_carlo import BATCH_TERMS, term_size, terms_drawn
 from pacbayes_jax.certificates._network import outputs_of
 from pacbayes_jax.certificates._own_posterior import Member
 from pacbayes_jax.models._comparison import Match
@@ -97,9 +97,10 @@ def _check_arithmetic(
     """Returns the centre that the seed gives, if the prior is data-free, and the posterior around that."""
     method, levels, audit = problem.method, problem.settings.certificate, problem.audit
     # Any network may be drawn for whole batches, whatever its layers.
-    as_drawn = problem.as_certified
+    as_drawn, asked = problem.as_certified, levels.mc_terms
     if stated.mc_method == "bernstein":
         as_drawn = dataclasses.replace(problem.network, kernels=())
+        asked = asked or (BATCH_TERMS if stated.mc_limits < 3 else 0)  # Earlier runs took these at any size.
     expected = {
         "delta": levels.delta,
         "delta_mc": levels.delta_mc,
@@ -109,7 +110,7 @@ def _check_arithmetic(
         "kl": posterior.kl(prior),
         "n": problem.n,
         "mc_method": "kl" if term_size(as_drawn, posterior) == 1 else "bernstein",
-        "mc_terms": terms_drawn(as_drawn, posterior, levels.mc_terms, problem.n),
+        "mc_terms": terms_drawn(as_drawn, posterior, asked, problem.n),
     }
     audit.require_equal(stated, expected, "certificate")
     audit.require_equal(stated, _redone(stated), "certificate")

@@ -18,6 +18,8 @@ from pacbayes_jax.models._comparison import Match
 
 Json = Mapping[str, Any]
 
+_LATER = {"mc_limits": 1, "scale_choices": 1, "mc_geometric": None}  # What a certificate without them has.
+
 
 def config(stored: Json) -> Fields:
     """A folder that does not name its rules for reading data has the first ones."""
@@ -79,7 +81,7 @@ def winners_as_stated(expected: Json, stated: Json) -> dict[str, Any]:
             return list(map(as_stated, value, held))
         if not (isinstance(value, dict) and isinstance(held, dict)):
             return value
-        later = [name for name in ("mc_limits", "scale_choices") if name not in held and value.get(name) == 1]
+        later = [name for name, usual in _LATER.items() if name not in held and value.get(name) == usual]
         return {name: as_stated(each, held.get(name)) for name, each in value.items() if name not in later}
 
     found = {name: each for name, each in expected.items() if name != "charges"}

@@ -310,7 +310,7 @@ def test_a_sweep_of_format_1_still_opens_and_grows(tmp_path):
     assert ours["certificate"].pop("mc_method") == stored["certificate"].pop("mc_method")
     assert ours["certificate"].pop("mc_variance") == stored["certificate"].pop("mc_variance")
     # Fields that format 1 lacked take the values under which its certificate was made.
-    assert (ours["certificate"].pop("mc_limits"), ours["certificate"].pop("scale_choices")) == (1, 1)
+    assert list(map(ours["certificate"].pop, ("mc_limits", "scale_choices", "mc_geometric"))) == [1, 1, None]
     assert ours["certificate"] == pytest.approx(stored["certificate"], rel=1e-12)
 
     assert pacbayes(*sweep_arguments(tmp_path, {"prior.scale": "0.04"})) == 0
