@@ -10,15 +10,19 @@ import optax
 
 from pacbayes_jax._base.machine import this_machine
 from pacbayes_jax._methods.pac_bayes import capacity, protocol
+from pacbayes_jax._methods.pac_bayes.drawing import search_goal
 from pacbayes_jax._methods.pac_bayes.method import PacBayes
 from pacbayes_jax._methods.settings import Data, Settings
 from pacbayes_jax._methods.source import Source
+from pacbayes_jax.bounds._draw_plans import Plan
+from pacbayes_jax.certificates._draws import Draws
+from pacbayes_jax.certificates._search import DrawSearch, expected_work
 from pacbayes_jax.data._dataset import Dataset, Labelled
 from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._grid import Grid, Layout
 from pacbayes_jax.training._recipe import initial_state
 
-_PAPER_RUNS, _PAPER_STEPS = 432, 100_000
+_PAPER_RUNS, _PAPER_STEPS, _PAPER_EXAMPLES = 432, 100_000, 50_000
 _ROUNDS, _ROUND_SECONDS = 7, 0.3
 
 
@@ -40,10 +44,23 @@ def figures() -> Iterator[str]:
     side_by_side = _steps(stage, layout)
     rate = layout.width / np.median([_seconds_each(side_by_side) for _ in range(_ROUNDS)])
     yield f"A grid takes {rate:,.0f} run-steps a second, with {layout.width} side by side."
+    training, search = _PAPER_STEPS / rate, _search_seconds(problem, stage)
+    yield f"The search for a run's fixed network takes about {search:,.1f} s."
     yield (
-        f"At that rate the paper's {_PAPER_RUNS} runs of {_PAPER_STEPS:,} steps would train for "
-        f"{_PAPER_RUNS * _PAPER_STEPS / rate / 3600:,.1f} hours."
+        f"At that rate the paper's {_PAPER_RUNS} runs of {_PAPER_STEPS:,} steps would train and search for "
+        f"{_PAPER_RUNS * (training + search / jax.local_device_count()) / 3600:,.1f} hours."
     )
+
+
+def _search_seconds(problem: protocol.NetworkProblem, stage: Stage) -> float:
+    """Times one plan, and scales that to the longest search of one of the paper's runs."""
+    draws, plan = Draws(stage.run.prior, stage.run.prior), Plan(blocks=8, candidates=2**14)
+    search = DrawSearch(problem.network, draws, search_goal(problem))
+    search.run(plan)
+    started = time.perf_counter()
+    search.run(plan)
+    work = expected_work(_PAPER_STEPS * stage.recipe.batch_size, _PAPER_EXAMPLES)
+    return (time.perf_counter() - started) * work / search.cost(plan)
 
 
 def _steps(stage: Stage, layout: Layout) -> Callable[[int], object]:

@@ -36,19 +36,19 @@ class Draws:
     """
 
     def __init__(self, posterior: Distribution, prior: Distribution) -> None:
-        self._posterior, prior = as_sampled(posterior), as_sampled(prior)
-        self._posterior.kl(prior)  # It refuses arrays that differ from the prior's and are outside D.
+        self.posterior, prior = as_sampled(posterior), as_sampled(prior)
+        self.posterior.kl(prior)  # It refuses arrays that differ from the prior's and are outside D.
         family = ready(posterior.family)
         if type(posterior) is not Distribution or (family is not GAUSSIAN and family is not LAPLACE):
             raise InputError("A fixed network can be drawn only with Gaussian or Laplace noise.")
         self.is_gaussian = family is GAUSSIAN
         self.shapes = {name: np.shape(posterior.loc[name]) for name in sorted(posterior.scale)}
-        self.loc, self.scale = self.flat(self._posterior.loc), self.flat(self._posterior.scale)
+        self.loc, self.scale = self.flat(self.posterior.loc), self.flat(self.posterior.scale)
         prior_loc, prior_scale = self.flat(prior.loc), self.flat(prior.scale)
         self.distance, self.ratio = (self.loc - prior_loc) / prior_scale, self.scale / prior_scale
         if prior.basis or any(np.ptp(prior.scale[name]) for name in posterior.basis):
             raise InputError("A draw in a basis needs a prior with no basis, and one scale for the array.")
-        given = self._posterior.basis
+        given = self.posterior.basis
         self.bases = {
             name: _bases.checked(given[name], math.prod(self.shapes[name])) for name in sorted(given)
         }
@@ -61,22 +61,20 @@ class Draws:
         parts = [np.broadcast_to(arrays[name], shape).ravel() for name, shape in self.shapes.items()]
         return np.concatenate(parts, dtype=np.float64)
 
-    def stream(self, plan: Plan, block: int) -> np.ndarray:
-        """Returns a block's unit noise. NumPy promises that a bit generator's raw output never changes."""
+    def stream(self, plan: Plan, block: int, length: int) -> np.ndarray:
+        """Returns a block's first random words. NumPy promises that these never change."""
         key = hashlib.sha256(self.digest + f"{plan.blocks} {plan.candidates} {block}".encode()).digest()
-        length = len(self.loc[block :: plan.blocks]) + plan.candidates - 1
-        bits = np.random.Philox(key=int.from_bytes(key[:16], "little")).random_raw(length)
-        uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52  # It is exact, and never 0 or 1.
+        return np.random.Philox(key=int.from_bytes(key[:16], "little")).random_raw(length)
+
+    def noise(self, choice: Choice) -> np.ndarray:
+        words = np.empty(len(self.loc), np.uint64)
+        for block, start in enumerate(choice.chosen):
+            own = words[block :: choice.plan.blocks]
+            own[:] = self.stream(choice.plan, block, start + len(own))[start:]
+        uniform = ((words >> np.uint64(12)) + 0.5) / 2**52  # It is exact, and never 0 or 1.
         if self.is_gaussian:
             return special.ndtri(uniform)
         return np.where(uniform < 0.5, np.log(2 * uniform), -np.log(2 * (1 - uniform)))
-
-    def noise(self, choice: Choice) -> np.ndarray:
-        noise = np.empty(len(self.loc))
-        for block, start in enumerate(choice.chosen):
-            own = noise[block :: choice.plan.blocks]
-            own[:] = self.stream(choice.plan, block)[start : start + len(own)]
-        return noise
 
     def parts(self, flat: np.ndarray) -> Weights:
         ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])
@@ -86,9 +84,7 @@ class Draws:
     def rotated(
         self, flat: np.ndarray, of_each_side: Callable[[np.ndarray], np.ndarray] = np.asarray
     ) -> np.ndarray:
-        """Takes a vector out of the bases. With `np.transpose`, it takes a gradient into them."""
-        if not self.bases:
-            return flat
+        """Takes a vector out of the bases, after applying a function to each of their matrices."""
         parts = self.parts(flat)
         for name, basis in self.bases.items():
             parts[name] = basis.map(of_each_side).applied(parts[name], np.matmul)
@@ -99,7 +95,7 @@ class Draws:
 
     def weights(self, noise: np.ndarray) -> Weights:
         """Returns every array of the network. Rounding the draw to float32 is part of the network."""
-        return self._posterior.loc | self.parts(self.unrounded(noise).astype(np.float32))
+        return self.posterior.loc | self.parts(self.unrounded(noise).astype(np.float32))
 
     def log_ratio(self, noise: np.ndarray) -> float:
         """Returns D = ln q(w) - ln p(w) at the unrounded draw, rounded up."""
