@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import logging
 import os
 import sys
@@ -28,6 +29,7 @@ def main(argv: list[str] | None = None) -> int:
 
     if argv is None:  # The process is the command's own.
         never_lose_interrupts()
+        gc.set_threshold(20_000)  # At the usual 700, the collector takes a fifth of the imports' time.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # An encoder may need the GPU first.
     keep_compiled_code()
     # A program that has imported JAX owns its process. Other commands' memory is planned more tightly.
@@ -178,6 +180,7 @@ def _predict(arguments: list[str]) -> str:
     from pacbayes_jax._cli.flags import parse_predict_flags
     from pacbayes_jax._cli.predict import predict
 
+    gc.freeze()  # Or taking the libraries apart at the exit would outlast the prediction.
     return predict(parse_predict_flags(arguments))
 
 

@@ -13,7 +13,8 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # It imports its slow `optimize` only on use.
+from scipy import special
 
 _MARGIN = 1e-6  # Nats, for the rounding of a long sum of logarithms.
 _HIGHEST = 1 - 1e-12
@@ -44,7 +45,7 @@ def rate_limit(wrong: np.ndarray, counted: np.ndarray, delta: float) -> float:
 
     if surplus(_HIGHEST) <= 0:
         return 1.0
-    rate = optimize.brentq(surplus, wrong.sum() / counted.sum(), _HIGHEST, xtol=1e-15, rtol=1e-12)
+    rate = scipy.optimize.brentq(surplus, wrong.sum() / counted.sum(), _HIGHEST, xtol=1e-15, rtol=1e-12)
     return min(1.0, rate * (1 + 1e-11) + 1e-14)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 from PIL import Image
-from scipy import sparse
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._base.memory import require_memory
@@ -35,7 +35,7 @@ def as_array(x: Any, source: str) -> np.ndarray:
     """Returns one dense array. The callers check its type and shape."""
     if isinstance(x, Mapping):
         raise InputError(f"The examples of {source} are a dictionary, but x must be one array here.")
-    if sparse.issparse(x):
+    if scipy.sparse.issparse(x):
         require_memory(8 * x.shape[0] * x.shape[1], f"A dense copy of the sparse matrix in {source}")
         return x.toarray()
     try:

@@ -1,7 +1,6 @@
 """One step of a posterior's training. `fit` and the public `step` both descend the gradient of `evaluate`."""
 
-import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -11,12 +10,10 @@ import optax
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.certificates._distributions import Distribution, Weights, ready
 from pacbayes_jax.certificates._losses import Loss
-from pacbayes_jax.certificates._network import Examples, Network, scaled
+from pacbayes_jax.certificates._network import Examples, Network
 from pacbayes_jax.training._objectives import Objective, next_lambda
-from pacbayes_jax.training._surrogates import bounded_cross_entropy
 
 _DIVERGED_LOSS = 1e6  # A blow-up can kill every ReLU and then stay finite.
-_DEFAULT_LOSS = bounded_cross_entropy()
 
 
 class Parameters(NamedTuple):
@@ -70,80 +67,6 @@ class Evaluation(NamedTuple):
     metrics: Metrics
 
 
-def init(prior: Distribution, optimizer: optax.GradientTransformation) -> State:
-    """Starts training, with the posterior equal to the prior.
-
-    Args:
-        prior: Any distribution, such as an earlier posterior. Only its random arrays are trained.
-        optimizer: Any optax transformation. It moves the locations' offsets from the prior and the
-            logarithms of the scales' ratios, so weight decay pulls towards the prior.
-
-    Returns:
-        The state at step 0.
-    """
-    if type(prior) is not Distribution:
-        raise InputError(
-            "This step needs a plain Distribution as the prior. Train your own Posterior with fit."
-        )
-    if not prior.scale:
-        raise InputError("The prior has no random array, so there is nothing to train. Give one a scale.")
-    parameters = at_prior(prior)
-    return first_state(parameters, optimizer.init(parameters))
-
-
-def step(
-    key: jax.Array,
-    state: State,
-    batch: tuple[Any, Any],
-    *,
-    network: Network,
-    prior: Distribution,
-    optimizer: optax.GradientTransformation,
-    objective: Objective | Callable[[jax.Array, jax.Array], jax.Array],
-    loss: Loss = _DEFAULT_LOSS,
-) -> tuple[State, Metrics]:
-    """Takes one step, with one draw of the weights. It is pure, so you may `jit`, `scan` and `vmap` it.
-
-    Args:
-        key: A JAX random key for this step's draw.
-        state: The state from `init`, or from the last step.
-        batch: The inputs and their targets, with a row for each example. uint8 inputs are divided by 255.
-            Any examples will do, augmented ones too.
-        network: The network whose weights the prior describes.
-        prior: The prior that `init` was given.
-        optimizer: The transformation that `init` was given.
-        objective: A shipped objective, or any function in JAX from the mean loss and the KL to a scalar.
-        loss: A function with a gradient, from the outputs and the targets to one loss for each example. The
-            default is `bounded_cross_entropy()`.
-
-    Returns:
-        The next state, and this step's metrics.
-    """
-    of_function = Objective(lambda loss, kl, lam: objective(loss, kl))
-    formula = objective if isinstance(objective, Objective) else of_function
-    data = jax.tree.map(jnp.asarray, Examples(scaled(batch[0]), batch[1]))
-    noise = Distribution(zeros(prior, prior.scale), dict.fromkeys(prior.scale, 1.0), prior.family).sample(key)
-
-    if prior.basis:  # The offsets and the noise are in the prior's basis.
-        plain = network.apply
-        network = dataclasses.replace(
-            network, apply=lambda weights, x: plain(_out_of_basis(weights, prior), x)
-        )
-
-    def value_fn(parameters: Parameters) -> jax.Array:
-        """Returns the objective in a form that a line search can differentiate."""
-        still = jax.lax.stop_gradient(parameters)
-        there = evaluate(network, prior, still, noise, data, loss, formula, state.lam)
-        return there.metrics.objective + optax.tree.vdot(there.gradient, optax.tree.sub(parameters, still))
-
-    found = evaluate(network, prior, state.parameters, noise, data, loss, formula, state.lam)
-    extras = {"value": found.metrics.objective, "grad": found.gradient, "value_fn": value_fn}
-    update = optax.with_extra_args_support(optimizer).update
-    updates, optimizer_state = update(found.gradient, state.optimizer, state.parameters, **extras)
-    parameters = optax.apply_updates(state.parameters, updates)
-    return next_state(state, parameters, optimizer_state, found.lam, found.metrics), found.metrics
-
-
 def posterior(state: State, prior: Distribution) -> Distribution:
     """Reads the posterior out of the state.
 
@@ -156,14 +79,14 @@ def posterior(state: State, prior: Distribution) -> Distribution:
     """
     offset, log_ratio = state.parameters.offset, state.parameters.log_ratio
     return Distribution(
-        _out_of_basis(prior.loc | {name: prior.loc[name] + offset[name] for name in offset}, prior),
+        out_of_basis(prior.loc | {name: prior.loc[name] + offset[name] for name in offset}, prior),
         {name: prior.scale[name] * jnp.exp(log_ratio[name]) for name in log_ratio},
         prior.family,
         prior.basis,
     )
 
 
-def _out_of_basis(weights: Any, prior: Distribution) -> Weights:
+def out_of_basis(weights: Any, prior: Distribution) -> Weights:
     moves = {name: basis.applied(weights[name] - prior.loc[name]) for name, basis in prior.basis.items()}
     return weights | {name: prior.loc[name] + move for name, move in moves.items()}
 

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax._methods.given.calling import length_of
@@ -62,7 +62,7 @@ def _checkable(x: Any) -> Any:
         numbers = frames.numbers_of(x, "x")
         return frames.cells_of(x, "x") if numbers is None else numbers
     try:
-        array = arrays.as_array(x, "x") if not sparse.issparse(x) else _sketch(x)
+        array = arrays.as_array(x, "x") if not scipy.sparse.issparse(x) else _sketch(x)
     except (InputError, TypeError, RuntimeError):
         return None
     if array.dtype.kind not in "biuf":

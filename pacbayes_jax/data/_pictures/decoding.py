@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import joblib
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -74,8 +73,10 @@ def pictures_of(given: Sequence[Any], shows_progress: bool = False, white_level:
         except InputError as error:
             return InputError(str(error))  # Its traceback would keep the picture in memory.
 
+    from joblib import cpu_count  # Slow to import, and a table needs none of it.
+
     # Pictures in memory take turns, since the same one may be given twice and still be unread.
-    cores = 1 if any(isinstance(each, Image.Image) for each in given) else joblib.cpu_count()
+    cores = 1 if any(isinstance(each, Image.Image) for each in given) else cpu_count()
     with ThreadPoolExecutor(cores) as pool:
         attempts = pool.map(attempt, range(len(given)))
         found = list(
