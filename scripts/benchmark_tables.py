@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from benchmark_sweeps import cost_of
+from benchmark_timing import command_cost
 from scipy import stats
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -41,10 +41,6 @@ RIVALS = {
 SEEDS = range(5)
 
 
-def table_command(path: Path, label: str) -> list[str]:
-    return ["train", "--config=table", f"--config.data.path={path}", f"--config.data.label={label}"]
-
-
 def table_problem(path: Path, seed: int, **data: object) -> protocol.NetworkProblem:
     fields = {"data.path": str(path), "data.seed": seed, "seed": seed, "runtime.progress": False} | data
     return Spec(completed(flattened(table.get_config().to_dict()) | fields)).problem()
@@ -74,14 +70,14 @@ def compare(title: str, problems: Iterable[protocol.NetworkProblem]) -> None:
 
 
 def tables_uci() -> None:
-    print("Errors over five splits, with standard errors (target: within one of the better rival)")
+    """Errors over five splits, with standard errors."""
     for name, (label, ignore) in UCI_FILES.items():
         data = {"data.label": label, "data.ignore": ignore, "data.independent": name in DECLARED_INDEPENDENT}
         compare(name, (table_problem(files.data_root("") / "uci" / name, seed, **data) for seed in SEEDS))
 
 
 def tables_rare() -> None:
-    print("Sensitivity and specificity with balanced classes, where 5% of noisy rows are positive")
+    """Sensitivity and specificity with balanced classes, where 5% of noisy rows are positive."""
     rng, fields = np.random.default_rng(0), {"data.label": "y", "train.class_weight": "balanced"}
     for rows, columns, is_linear in ((2000, 10, True), (10_000, 30, True), (4000, 15, False)):
         x = rng.normal(size=(rows, columns))
@@ -96,7 +92,7 @@ def tables_rare() -> None:
 
 
 def tables_large() -> None:
-    print("A CSV file of 10 numeric and 5 categorical columns (target: linear time and memory)")
+    """A CSV file of 10 numeric and 5 categorical columns."""
     rng = np.random.default_rng(0)
     for rows in (100_000, 1_000_000):
         numbers, categories = rng.normal(size=(rows, 10)), rng.integers(0, 8, (rows, 5))
@@ -104,7 +100,8 @@ def tables_large() -> None:
             path = Path(folder, "large.csv")
             cells = np.column_stack([numbers, categories, numbers[:, 0] > 0])
             np.savetxt(path, cells, ["%.5f"] * 10 + ["kind%d"] * 5 + ["%d"], delimiter=",")
-            cost, megabytes = cost_of(table_command(path, "-1")), path.stat().st_size / 1e6
+            cost = command_cost(["train", "--config=table"], {"data.path": path, "data.label": "-1"})
+            megabytes = path.stat().st_size / 1e6
             readers = (
                 functools.partial(read_table, path, Reading(label="-1")),
                 functools.partial(pd.read_csv, path, header=None),
