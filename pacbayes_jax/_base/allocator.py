@@ -4,10 +4,10 @@ import ctypes
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # These are glibc's names in `mallopt`.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # These are glibc's names in `mallopt`.
 _LARGEST_KEPT = 32 * 2**20  # Left to itself, glibc raises its threshold as far as this.
-_THREADS_HEAP = 64 * 2**20  # No thread but the first can keep a larger block.
-_USERS_SETTINGS = {"GLIBC_TUNABLES", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TOP_PAD_", "MALLOC_TRIM_THRESHOLD_"}
+_LARGEST_SCRATCH = 256 * 2**20
+_USERS_SETTINGS = {"GLIBC_TUNABLES", "MALLOC_MMAP_THRESHOLD_", "MALLOC_ARENA_MAX", "MALLOC_TRIM_THRESHOLD_"}
 _DASKS_THRESHOLD = "65536"  # This is Dask's default, so any other value is the user's own choice.
 
 
@@ -31,6 +31,6 @@ def keep_scratch_memory() -> None:
     if _USERS_SETTINGS.isdisjoint(os.environ) and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)  # This stands where an older glibc refuses the next line.
-        mallopt(_M_MMAP_THRESHOLD, _THREADS_HEAP)
-        mallopt(_M_TRIM_THRESHOLD, 2 * _THREADS_HEAP)
-        mallopt(_M_TOP_PAD, _THREADS_HEAP)  # Or a thread's heap would be unmapped whenever it is empty.
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_SCRATCH)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_SCRATCH)
+        mallopt(_M_ARENA_MAX, 1)  # Only the first arena can keep a block of over 64 MB.

@@ -49,7 +49,7 @@ _VALUES: dict[str, dict[Any, str]] = {
         "digits": "Digits",
     },
     "gp.method": {"smc": "SMC", "ep": "EP", "laplace": "Laplace's method"},
-    "model.name": {"mlp": "MLP", "cnn": "CNN", "cnn_bn": "CNN with BatchNorm"},
+    "model.name": {"mlp": "MLP", "cnn": "CNN", "cnn_bn": "CNN with BatchNorm", "resnet": "ResNet"},
     "kernel.name": {
         "fc": "Fully connected",
         "cnn": "CNN",

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,8 +20,9 @@ Apply = Callable[[Mapping[str, jax.Array], jax.Array], jax.Array]
 LayerFunction = Callable[[jax.Array], jax.Array]
 
 BLOCK = 1024  # Examples per call. It is constant, because the draws depend on it.
+_MOST_BYTES = 2**31  # Of one set of a backbone's outputs, and of all that are kept.
 
-backbone_caches: list[dict[Hashable, jax.Array]] = []  # A backbone's outputs, within `sharing_backbones`.
+_backbone_caches: list[dict[Hashable, jax.Array]] = []  # A backbone's outputs, within `sharing_backbones`.
 
 
 class Examples(NamedTuple):
@@ -67,12 +69,12 @@ def dense_chain(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
 
 
 class Cut(NamedTuple):
-    """A network as `head` after `backbone(weights, x)`, which reads only the weights in `read`."""
+    """A network as `head` after `backbone`, which reads only the weights in `read`."""
 
-    backbone: Callable[[Mapping[str, Any], Any], jax.Array]
+    backbone: "Network"
     read: tuple[str, ...]
     head: "Network"
-    most_examples: int  # The backbone's outputs for more would take too much memory.
+    width: int  # The backbone's outputs for each example.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -175,9 +177,18 @@ def past_fixed_layers(
 ) -> tuple[Network, Examples]:
     """Returns the same function of the `changing` arrays as a shorter network, where that pays."""
     cut = network.cut and network.cut(frozenset(changing), in_training)
-    if not (cut and 0 < len(data.x) <= cut.most_examples):
+    if not (cut and 0 < 4 * cut.width * len(data.x) <= _MOST_BYTES):
         return network, data
-    return cut.head, Examples(cut.backbone(weights, data.x), data.y)
+    digest, known = hashlib.sha256(), next(iter(_backbone_caches), {})
+    for array in (*(weights[name] for name in cut.read), data.x):
+        digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+    device = jax.config.values["jax_default_device"]
+    request = (cut.backbone, digest.digest(), data.x.shape, data.x.dtype, device)
+    if (found := known.get(request)) is None:
+        found = jax.device_put(outputs_of(cut.backbone, weights, data.x))
+        if found.nbytes + sum(each.nbytes for each in list(known.values())) <= _MOST_BYTES:
+            known[request] = found
+    return cut.head, Examples(found, data.y)
 
 
 def arrays_before(network: Network, changing: Collection[str], in_training: bool = False) -> Sequence[str]:
@@ -186,24 +197,15 @@ def arrays_before(network: Network, changing: Collection[str], in_training: bool
     return cut.read if cut else ()
 
 
-def past_backbone(
-    network: Network, weights: Mapping[str, Any], changing: Collection[str], x: Any
-) -> tuple[Network, Any]:
-    """Returns the head of a user's network and its inputs, where a frozen backbone's work can be shared."""
-    if not network.layers:
-        network, (x, _) = past_fixed_layers(network, weights, changing, Examples(x, None))
-    return network, x
-
-
 @contextlib.contextmanager
 def sharing_backbones() -> Iterator[None]:
     """Within the block, a backbone meets each set of examples once. Its outputs are freed at the end."""
     outputs: dict[Hashable, jax.Array] = {}
-    backbone_caches.append(outputs)
+    _backbone_caches.append(outputs)
     try:
         yield
     finally:
-        backbone_caches[:] = [each for each in backbone_caches if each is not outputs]
+        _backbone_caches[:] = [each for each in _backbone_caches if each is not outputs]
 
 
 @compiled(static=1)

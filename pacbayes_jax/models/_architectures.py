@@ -11,8 +11,9 @@ from flax import nnx
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.certificates._network import LayerFunction, dense_chain
 from pacbayes_jax.models import _colour_histograms, _histograms
-from pacbayes_jax.models._convolution import valid_convolution
+from pacbayes_jax.models._convolution import image_shape, max_pool, valid_convolution
 from pacbayes_jax.models._mlp import MLP, LayerChain, dense_layers
+from pacbayes_jax.models._residual import ResNet
 
 
 class CNN(LayerChain):
@@ -21,7 +22,7 @@ class CNN(LayerChain):
     cpu_micro_batch = 16
 
     def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
-        height, width, channels = _image_shape("cnn", shape, least=6)
+        height, width, channels = image_shape("cnn", shape, least=6)
         convolutions = [_convolution(*sizes, 3, rngs) for sizes in itertools.pairwise((channels, 32, 64))]
         features = (height - 4) // 2 * ((width - 4) // 2) * 64
         self.layers = nnx.List([*convolutions, *dense_layers((features, *hidden, classes), rngs)])
@@ -30,7 +31,7 @@ class CNN(LayerChain):
     def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
         x = layers[1](jax.nn.relu(layers[0](x)))
         # ReLU commutes with max pooling, and after it has a quarter of the work.
-        return dense_chain(layers[2:], jax.nn.relu(_max_pool(x)))
+        return dense_chain(layers[2:], jax.nn.relu(max_pool(x)))
 
 
 class SmallCNN(LayerChain):
@@ -39,7 +40,7 @@ class SmallCNN(LayerChain):
     cpu_micro_batch = 64
 
     def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
-        height, width, channels = _image_shape("small_cnn", shape, least=16)
+        height, width, channels = image_shape("small_cnn", shape, least=16)
         convolutions = [_convolution(*sizes, 5, rngs) for sizes in itertools.pairwise((channels, 12, 24))]
         features = math.prod(((side - 4) // 2 - 4) // 2 for side in (height, width)) * 24
         self.layers = nnx.List([*convolutions, *dense_layers((features, *hidden, classes), rngs)])
@@ -47,7 +48,7 @@ class SmallCNN(LayerChain):
     @staticmethod
     def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
         for convolution in layers[:2]:
-            x = jax.nn.relu(_max_pool(convolution(x)))
+            x = jax.nn.relu(max_pool(convolution(x)))
         return dense_chain(layers[2:], x)
 
 
@@ -57,7 +58,7 @@ class BatchNormCNN(LayerChain):
     cpu_micro_batch = 16
 
     def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
-        height, width, channels = _image_shape("cnn_bn", shape, least=16)
+        height, width, channels = image_shape("cnn_bn", shape, least=16)
         layers: list[nnx.Module] = []
         for inputs, outputs, side in ((channels, 32, 5), (32, 64, 3), (64, 64, 3)):
             layers.append(_convolution(inputs, outputs, side, rngs, use_bias=False))
@@ -67,9 +68,9 @@ class BatchNormCNN(LayerChain):
 
     @staticmethod
     def connect(layers: Sequence[LayerFunction], x: jax.Array) -> jax.Array:
-        x = jax.nn.relu(layers[1](_max_pool(layers[0](x))))
+        x = jax.nn.relu(layers[1](max_pool(layers[0](x))))
         x = jax.nn.relu(layers[3](layers[2](x)))
-        return dense_chain(layers[6:], jax.nn.relu(layers[5](_max_pool(layers[4](x)))))
+        return dense_chain(layers[6:], jax.nn.relu(layers[5](max_pool(layers[4](x)))))
 
 
 class Histograms(LayerChain):
@@ -78,7 +79,7 @@ class Histograms(LayerChain):
     cpu_micro_batch = 64
 
     def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
-        _image_shape("histograms", shape, least=7)
+        image_shape("histograms", shape, least=7)
         self.layers = nnx.List(dense_layers((_histograms.SIZE, *hidden, classes), rngs))
 
     @staticmethod
@@ -100,7 +101,7 @@ class ColourHistograms(LayerChain):
     cpu_micro_batch = 64
 
     def __init__(self, shape: tuple[int, ...], hidden: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> None:
-        if (channels := _image_shape("colour_histograms", shape, least=8)[2]) != 3:
+        if (channels := image_shape("colour_histograms", shape, least=8)[2]) != 3:
             raise InputError(
                 f"model.name=colour_histograms needs 3 channels, not {channels}. Use histograms."
             )
@@ -111,25 +112,9 @@ class ColourHistograms(LayerChain):
         return dense_chain(layers, _colour_histograms.colour_features(x))
 
 
-def _image_shape(model: str, shape: tuple[int, ...], least: int) -> tuple[int, ...]:
-    if len(shape) != 3 or min(shape[:2]) < least:
-        raise InputError(
-            f"model.name={model} needs images of at least {least} x {least} pixels, but an example has shape "
-            f"{shape}. Use model.name=mlp."
-        )
-    return shape
-
-
 def _convolution(inputs: int, outputs: int, side: int, rngs: nnx.Rngs, use_bias: bool = True) -> nnx.Conv:
     settings: dict[str, Any] = {"padding": "VALID", "conv_general_dilated": valid_convolution}
     return nnx.Conv(inputs, outputs, (side, side), use_bias=use_bias, rngs=rngs, **settings)
-
-
-def _max_pool(x: jax.Array) -> jax.Array:
-    """2 x 2 pooling as a reshape, whose gradient needs no scatter."""
-    batch, height, width, channels = x.shape
-    x = x[:, : height // 2 * 2, : width // 2 * 2]
-    return x.reshape(batch, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))
 
 
 MODELS: dict[str, Callable[..., LayerChain]] = {
@@ -137,6 +122,7 @@ MODELS: dict[str, Callable[..., LayerChain]] = {
     "cnn": CNN,
     "small_cnn": SmallCNN,
     "cnn_bn": BatchNormCNN,
+    "resnet": ResNet,
     "histograms": Histograms,
     "aligned_histograms": AlignedHistograms,
     "colour_histograms": ColourHistograms,

@@ -1,20 +1,15 @@
 """A user's network as a frozen backbone and a head, so that the backbone need not run at every step."""
 
-import hashlib
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from pacbayes_jax._base.splitting import Halves, halves
 from pacbayes_jax._base.tracing import Traced
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._network import Cut, Network, backbone_caches, outputs_of
+from pacbayes_jax.certificates._network import Cut, Network
 from pacbayes_jax.models._traces import Traces, traced_network
-
-_MOST_BYTES = 2**31  # Of one set of outputs, and of all that are kept.
 
 
 def cut_of(
@@ -99,15 +94,4 @@ def _with_front(
     front = traced_network(traces, template, identity=trace, init=network.init, trainable=())
     read = tuple(names[place] for place in parts.read)
 
-    def backbone(weights: Mapping[str, Any], x: Any) -> jax.Array:
-        digest, known = hashlib.sha256(), next(iter(backbone_caches), {})
-        for array in (*(weights[name] for name in read), x):
-            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
-        request = (front, digest.digest(), x.shape, x.dtype, jax.config.values["jax_default_device"])
-        if (found := known.get(request)) is None:
-            found = jax.device_put(outputs_of(front, weights, x))
-            if found.nbytes + sum(each.nbytes for each in list(known.values())) <= _MOST_BYTES:
-                known[request] = found
-        return found
-
-    return Cut(backbone, read, head, _MOST_BYTES // (4 * parts.size))
+    return Cut(front, read, head, parts.size)

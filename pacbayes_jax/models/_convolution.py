@@ -6,16 +6,55 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from pacbayes_jax._base.errors import InputError
+
+
+def image_shape(model: str, shape: tuple[int, ...], least: int) -> tuple[int, ...]:
+    if len(shape) != 3 or min(shape[:2]) < least:
+        raise InputError(
+            f"model.name={model} needs images of at least {least} x {least} pixels, but an example has shape "
+            f"{shape}. Use model.name=mlp."
+        )
+    return shape
+
+
+def max_pool(x: jax.Array) -> jax.Array:
+    """Pools 2 x 2 pixels, and drops an odd row or column."""
+    batch, height, width, channels = x.shape
+    x = x[:, : height // 2 * 2, : width // 2 * 2]
+    return _largest(x.reshape(batch, height // 2, 2, width // 2, 2, channels))
+
+
+@jax.custom_vjp
+def _largest(squares: jax.Array) -> jax.Array:
+    return squares.max(axis=(2, 4))
+
+
+def _largest_and_corner(squares: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The gradient needs only which corner won, which is a sixteenth of the input's memory."""
+    largest, corner = _largest(squares), jnp.uint8(3)
+    for index in (2, 1, 0):
+        corner = jnp.where(squares[:, :, index // 2, :, index % 2] == largest, index, corner)
+    return largest, corner
+
+
+def _to_corner(corner: jax.Array, cotangent: jax.Array) -> tuple[jax.Array]:
+    corners = jnp.arange(4, dtype=jnp.uint8).reshape(2, 1, 2, 1)
+    return (jnp.where(corner[:, :, None, :, None] == corners, cotangent[:, :, None, :, None], 0),)
+
+
+_largest.defvjp(_largest_and_corner, _to_corner)
+
 
 def valid_convolution(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
     """Stands in for `conv_general_dilated` in a Flax layer with stride 1, VALID padding and NHWC inputs."""
     is_exported = jax.export.is_symbolic_dim(x.shape[0])  # Other runtimes are fastest on a true convolution.
     if jax.default_backend() == "cpu" and not is_exported:
-        return _by_patches(x, kernel)
-    return _stock(x, kernel)
+        return _on_a_cpu(x, kernel)
+    return stock_convolution(x, kernel)
 
 
-def _stock(
+def stock_convolution(
     x: jax.Array, kernel: jax.Array, padding: Any = "VALID", strides: tuple[int, int] = (1, 1)
 ) -> jax.Array:
     return jax.lax.conv_general_dilated(
@@ -27,11 +66,11 @@ def strided_convolution(strides: tuple[int, int], padding: str, x: jax.Array, ke
     """On a CPU, one matrix product beats XLA's own where the image is at most twice the kernel's size."""
     side = max(kernel.shape[:2])
     if side > 1 and min(x.shape[1:3]) > 2 * side:
-        return _stock(x, kernel, padding, strides)
+        return stock_convolution(x, kernel, padding, strides)
     pads = jax.lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
     if x.shape[1:3] == (1, 1):  # All the kernel's other entries meet only the padding.
         return x @ kernel[pads[0][0], pads[1][0]]
-    patches = _patches(jnp.pad(x, [(0, 0), *pads, (0, 0)]), kernel, strides)
+    patches = windows(jnp.pad(x, [(0, 0), *pads, (0, 0)]), kernel, strides)
     products = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
     return products.reshape(*patches.shape[:3], -1)
 
@@ -59,7 +98,7 @@ def _shifts(size: int, side: int, stride: int, pads: tuple[int, int]) -> list[ra
     return [shift for shift in shifts if any(pads[0] <= place < pads[0] + size for place in shift)]
 
 
-def _patches(x: jax.Array, kernel: jax.Array, strides: tuple[int, int] = (1, 1)) -> jax.Array:
+def windows(x: jax.Array, kernel: jax.Array, strides: tuple[int, int] = (1, 1)) -> jax.Array:
     """Returns each output position's window of x, flattened in the kernel's order."""
     rows, columns = kernel.shape[:2]
     height, width = x.shape[1] - rows + 1, x.shape[2] - columns + 1
@@ -71,23 +110,42 @@ def _patches(x: jax.Array, kernel: jax.Array, strides: tuple[int, int] = (1, 1))
     return jnp.concatenate(shifts, axis=-1)
 
 
+@jax.custom_batching.custom_vmap
+def _forward(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return stock_convolution(x, kernel)
+
+
+@_forward.def_vmap
+def _forward_of_many(
+    _: int, are_mapped: list[bool], x: jax.Array, kernel: jax.Array
+) -> tuple[jax.Array, bool]:
+    """XLA's own would be a grouped convolution, which is slow."""
+
+    def by_windows(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        return windows(x, kernel) @ kernel.reshape(-1, kernel.shape[-1])
+
+    return jax.vmap(by_windows, [0 if each else None for each in are_mapped])(x, kernel), True
+
+
 @jax.custom_vjp
-def _by_patches(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _forward(x, kernel)[0]
-
-
-def _forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    patches = _patches(x, kernel)
-    return patches @ kernel.reshape(-1, kernel.shape[-1]), (patches, kernel)
+def _on_a_cpu(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _forward(x, kernel)
 
 
 def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The input's gradient as a forward convolution, the kernel's as one matrix product."""
-    patches, kernel = saved
+    x, kernel = saved
     full_padding = [(size - 1, size - 1) for size in kernel.shape[:2]]
-    x_gradient = _stock(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), full_padding)
-    kernel_gradient = patches.reshape(-1, patches.shape[-1]).T @ cotangent.reshape(-1, kernel.shape[-1])
-    return x_gradient, kernel_gradient.reshape(kernel.shape)
+    x_gradient = stock_convolution(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), full_padding)
+    inputs, outputs = (each.reshape(-1, each.shape[-1]) for each in (windows(x, kernel), cotangent))
+    return x_gradient, _transposed_product(inputs, outputs).reshape(kernel.shape)
 
 
-_by_patches.defvjp(_forward, _backward)
+def _transposed_product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """Returns left' right. Copying the narrower factor into its transpose beats XLA's transposed product."""
+    if left.shape[1] <= right.shape[1]:
+        return left.T @ right
+    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(right.T) @ left).T
+
+
+_on_a_cpu.defvjp(lambda x, kernel: (_forward(x, kernel), (x, kernel)), _backward)

@@ -1,4 +1,4 @@
-"""Geometric changes of images, on the device."""
+"""Random changes of images, on the device."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,7 @@ class Augmentation:
     warp: float = 0.0
     elastic: float = 0.0
     flip: bool = False
+    cutout: int = 0
 
     def fading(self, key: jax.Array, x: jax.Array, progress: jax.Array) -> jax.Array:
         """Changes ever fewer images as `progress` nears 1.
@@ -31,7 +32,7 @@ class Augmentation:
 
     def __call__(self, key: jax.Array, x: jax.Array) -> jax.Array:
         """`x` is batch x height x width x channels."""
-        shift_key, warp_key, elastic_key, flip_key = jax.random.split(key, 4)
+        shift_key, warp_key, elastic_key, flip_key, cutout_key = jax.random.split(key, 5)
         count, height, width, _ = x.shape
         matrices = jnp.eye(2) + self.warp * jax.random.uniform(warp_key, (count, 2, 2), jnp.float32, -1, 1)
         if self.flip:
@@ -41,7 +42,13 @@ class Augmentation:
         if self.elastic:
             knots = jax.random.normal(elastic_key, (count, 2, _ELASTIC_KNOTS, _ELASTIC_KNOTS), jnp.float32)
             sources += self.elastic * jax.image.resize(knots, sources.shape, "cubic")
-        return jax.vmap(jax.vmap(resampled, (2, None), 2))(x, sources).astype(x.dtype)
+        moved = jax.vmap(jax.vmap(resampled, (2, None), 2))(x, sources)
+        if self.cutout:
+            sides = np.array([height, width])[:, None, None]
+            centres = sides * jax.random.uniform(cutout_key, (count, 2, 1, 1), jnp.float32, -0.5, 0.5)
+            is_cut = jnp.all(jnp.abs(centred_grid(height, width) - centres) < self.cutout / 2, axis=1)
+            moved = jnp.where(is_cut[..., None], x.mean(axis=(1, 2), keepdims=True), moved)
+        return moved.astype(x.dtype)
 
 
 def centred_grid(height: int, width: int) -> np.ndarray:

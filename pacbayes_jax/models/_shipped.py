@@ -12,21 +12,19 @@ from flax import nnx
 from pacbayes_jax._base.compiling import compiled
 from pacbayes_jax._base.errors import InputError
 from pacbayes_jax.certificates._distributions import Weights
-from pacbayes_jax.certificates._network import Cut, Layer, Network, dense_chain, input_of, outputs_of
+from pacbayes_jax.certificates._network import Cut, Layer, Network, dense_chain, input_of
 from pacbayes_jax.models._initialisers import DRAWINGS, Drawing
 from pacbayes_jax.models._mlp import MLP, LayerChain
 from pacbayes_jax.models._names import matching
 from pacbayes_jax.models._nnx import from_nnx
-
-_MOST_FEATURE_BYTES = 2**29
 
 
 def shipped(name: str, x: Any, *, hidden: Sequence[int], outputs: int, trainable: str = "") -> Network:
     """Builds one of the shipped architectures.
 
     Args:
-        name: One of "mlp", "cnn", "small_cnn", "cnn_bn", "histograms", "aligned_histograms" and
-            "colour_histograms". All but the first take images of shape (height, width, channels).
+        name: One of "mlp", "cnn", "small_cnn", "cnn_bn", "resnet", "histograms", "aligned_histograms"
+            and "colour_histograms". All but the first take images of shape (height, width, channels).
         x: A batch of examples. Only the shape of one example is read.
         hidden: The widths of the hidden dense layers, which have ReLU between them.
         outputs: The number of outputs, such as one for each class.
@@ -118,15 +116,12 @@ def _cut(network: Network, changing: frozenset[str], in_training: bool) -> Cut |
     def apply(weights: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
         return dense_chain([functools.partial(layer.apply, weights) for layer in layers], x)
 
-    def backbone(weights: Mapping[str, Any], x: Any) -> jax.Array:
-        to_head = functools.partial(input_of, network, fixed)
-        front = dataclasses.replace(network, identity=("backbone", identity), apply=to_head)
-        return jax.device_put(outputs_of(front, weights, x))
-
+    to_head = functools.partial(input_of, network, fixed)
+    backbone = dataclasses.replace(network, identity=("backbone", identity), apply=to_head)
     head = Network(identity, network.init, apply, network.trainable, network.template, layers)
     read = tuple(name for layer in network.layers[:fixed] for name in layer.names)
     width = network.template[layers[0].names[1]].shape[0]
-    return Cut(backbone, read, head, _MOST_FEATURE_BYTES // (4 * width))
+    return Cut(backbone, read, head, width)
 
 
 def _layer(module: nnx.Module, prefix: str) -> tuple[Layer, Callable[..., tuple[jax.Array, Weights]]]:

@@ -193,7 +193,11 @@ def test_the_names_that_a_config_offers_are_those_that_ship():
 
 
 LIBC, LIBC_VERSION = platform.libc_ver()
-AS_DOCUMENTED = {"MALLOC_MMAP_THRESHOLD_": "67108864", "MALLOC_TOP_PAD_": "67108864"}
+AS_DOCUMENTED = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": "268435456",
+    "MALLOC_TRIM_THRESHOLD_": "536870912",
+}
 
 
 @pytest.mark.slow
@@ -221,7 +225,7 @@ from pacbayes_jax._cli.main import main
 def faults(steps):
     before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
     for _ in range(steps):
-        bytearray(47_000_000)  # A step of mnist_best needs this much.
+        bytearray(200_000_000)  # A step of cifar10_pixels needs this much.
     return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
 
 with ThreadPoolExecutor(1) as thread:
@@ -258,10 +262,12 @@ def test_selftest_passes_on_two_devices_and_projects_the_papers_grid():
     printed = subprocess.check_output(command, env=os.environ | variables, text=True)
     assert "2 x cpu" in printed
     assert (printed.count("\n  ok "), printed.count("FAILED")) == (11, 0)
-    rate, hours = (
-        float(re.search(rf"([\d.,]+) {unit}", printed)[1].replace(",", "")) for unit in ("run-steps", "hours")
+    rate, search, hours = (
+        float(re.search(rf"([\d.,]+) {unit}", printed)[1].replace(",", ""))
+        for unit in ("run-steps", r"s\.", "hours")
     )
-    assert hours == pytest.approx(432 * 100_000 / rate / 3600, rel=0.1)
+    assert search > 0
+    assert hours == pytest.approx(432 * (100_000 / rate + search / 2) / 3600, rel=0.1)
 
 
 def a_step_too_few(monkeypatch):

@@ -151,7 +151,7 @@ def test_operations(function):
     assert_same_outputs(models.from_flax(Joined(function), x), x)
 
 
-@pytest.mark.parametrize("name", ["mlp", "cnn", "cnn_bn", "histograms", "aligned_histograms"])
+@pytest.mark.parametrize("name", ["mlp", "cnn", "cnn_bn", "resnet", "histograms", "aligned_histograms"])
 def test_shipped_models(name):
     images = np.concatenate([IMAGES, 0 * IMAGES[:1]])  # A blank image has no edge, and so no direction.
     assert_same_outputs(models.shipped(name, images, hidden=(8,), outputs=3), images)

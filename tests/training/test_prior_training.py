@@ -131,3 +131,15 @@ def test_augmentation_fades_out_over_the_last_quarter(progress, share):
     x = np.float32(np.random.default_rng(0).random((2000, 4, 4, 1)))
     changed = np.asarray(Augmentation(warp=0.3).fading(KEY, x, jnp.float32(progress)))
     assert np.any(changed != x, axis=(1, 2, 3)).mean() == pytest.approx(share, abs=0.03)
+
+
+def test_cutout_hides_one_square_anywhere_behind_the_images_mean():
+    x = np.random.default_rng(0).random((2000, 12, 10, 2), np.float32)
+    changed = np.asarray(Augmentation(cutout=4)(jax.random.key(0), x))
+    is_cut = (changed != x).any(axis=3)
+    means = np.broadcast_to(x.mean(axis=(1, 2), keepdims=True), x.shape)
+    np.testing.assert_allclose(changed[is_cut], means[is_cut], rtol=1e-5)
+    heights, widths = is_cut.any(axis=2).sum(axis=1), is_cut.any(axis=1).sum(axis=1)
+    assert set(heights) == set(widths) == {2, 3, 4}  # An edge may cut off half of it.
+    np.testing.assert_array_equal(is_cut.sum(axis=(1, 2)), heights * widths)
+    np.testing.assert_allclose(is_cut[:, 2:-2, 2:-2].mean(axis=0), 16 / 120, atol=0.03)

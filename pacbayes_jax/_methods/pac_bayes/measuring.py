@@ -21,7 +21,7 @@ from pacbayes_jax.bounds._groups import summed_by_group
 from pacbayes_jax.certificates import Distribution
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._monte_carlo import term_size
-from pacbayes_jax.certificates._network import losses_of, outputs_of, past_backbone
+from pacbayes_jax.certificates._network import Examples, losses_of, outputs_of, past_fixed_layers
 from pacbayes_jax.training._driver import Trained
 
 TEST_PREDICTIONS = 50_000
@@ -182,7 +182,8 @@ def _losses(
     problem: NetworkProblem, trained: Distribution, weights: Weights, x: Any, y: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns a fixed network's losses and, for a classifier, the classes that it answers."""
-    network, x = past_backbone(problem.network, weights, trained.scale or problem.network.trainable, x)
+    changing = trained.scale or problem.network.trainable
+    network, (x, _) = past_fixed_layers(problem.network, weights, changing, Examples(x, None))
     if not problem.sample.measure.has_classes:
         return losses_of(network, weights, x, y, problem.task.losses), np.empty(0)
     logits = outputs_of(network, weights, x)

@@ -81,9 +81,9 @@ def check_settings(problem: NetworkProblem) -> None:
         )
     if method.prior.dropout and not network.layers:
         raise InputError("prior.dropout is for the shipped models. Put dropout in your own module instead.")
-    if method.prior.augments and len(shape) != 3:
+    if any(method.prior.augmentation) and len(shape) != 3:
         raise InputError(
-            "prior.shift, prior.warp, prior.elastic and prior.flip need images of height x width x channels, "
+            "prior.shift, warp, elastic, flip and cutout need images of height x width x channels, "
             f"but an example has shape {shape}. Turn them off."
         )
 

@@ -110,12 +110,10 @@ def centre_stage(problem: NetworkProblem, data: TrainingData) -> Stage:
     """Trains the prior's centre as a plain network. `data` must be `centre_data`."""
     prior = problem.method.prior
     learner = PlainLearner(prior.dropout)
-    if prior.augments:
+    if any(prior.augmentation):
         from pacbayes_jax.models._images import Augmentation
 
-        learner = PlainLearner(
-            prior.dropout, Augmentation(prior.shift, prior.warp, prior.elastic, prior.flip)
-        )
+        learner = PlainLearner(prior.dropout, Augmentation(*prior.augmentation))
     goal = (Distribution(initial_weights(problem), {}), None, problem.task._plain_loss)
     return _stage("prior", problem.stream(Stream.PRIOR_TRAINING), problem.network, prior, data, learner, goal)
 

@@ -21,7 +21,16 @@ OBJECTIVES = ("pb_quad", "pb_lambda", "pb_kl", "pb_classic", "bbb", "sgd", "pb_q
 # These are spelt out, so that a config can be checked without importing JAX.
 NOISES = ("gaussian", "laplace")
 SCHEDULES = ("constant", "cosine", "warmup_cosine")
-MODELS = ("mlp", "cnn", "small_cnn", "cnn_bn", "histograms", "aligned_histograms", "colour_histograms")
+MODELS = (
+    "mlp",
+    "cnn",
+    "small_cnn",
+    "cnn_bn",
+    "resnet",
+    "histograms",
+    "aligned_histograms",
+    "colour_histograms",
+)
 
 
 def _is_optimizer(name: str) -> bool:
@@ -73,11 +82,12 @@ class Prior(Section):
     warp: float = share(0.0)
     elastic: float = number(0.0, 0, 10_000)
     flip: bool = switch(False)
+    cutout: int = whole(0, 0, 10_000)
     validate: bool = switch(False)
 
     @property
-    def augments(self) -> bool:
-        return bool(self.shift or self.warp or self.elastic or self.flip)
+    def augmentation(self) -> tuple[int, float, float, bool, int]:
+        return self.shift, self.warp, self.elastic, self.flip, self.cutout
 
 
 @dataclass(frozen=True)
