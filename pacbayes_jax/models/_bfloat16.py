@@ -63,17 +63,18 @@ def _by_products(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Both gradients come from the cotangent's windows, which meet the kernel turned half round."""
     x, kernel = saved
-    outputs = kernel.shape[3]
+    turned = kernel[::-1, ::-1].swapaxes(2, 3)
+    matrix = _bits(turned).reshape(-1, x.shape[3])
 
-    def add_part(total: jax.Array, parts: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        transposed = jax.lax.optimization_barrier(_bits(parts[1]).reshape(-1, outputs).T)
-        return total + _product(transposed, _window_bits(parts[0], kernel)), None
+    def add_part(total: jax.Array, parts: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        inputs, outputs = _bits(parts[0]).reshape(-1, x.shape[3]), _window_bits(parts[1], turned)
+        return total + _product(jax.lax.optimization_barrier(inputs.T), outputs), _product(outputs, matrix)
 
-    zeros = jnp.zeros((outputs, kernel.size // outputs), jnp.float32)
-    kernel_gradient = jax.lax.scan(add_part, zeros, (_in_parts(x), _in_parts(cotangent)))[0]
-    x_gradient = _by_products(cotangent, kernel[::-1, ::-1].swapaxes(2, 3))
-    return x_gradient, kernel_gradient.T.reshape(kernel.shape)
+    zeros = jnp.zeros(matrix.shape[::-1], jnp.float32)
+    by_turned, by_x = jax.lax.scan(add_part, zeros, (_in_parts(x), _in_parts(cotangent)))
+    return by_x.reshape(x.shape), by_turned.T.reshape(turned.shape)[::-1, ::-1].swapaxes(2, 3)
 
 
 _by_products.defvjp(lambda x, kernel: (_by_products(x, kernel), (x, kernel)), _backward)

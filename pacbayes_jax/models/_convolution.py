@@ -19,31 +19,10 @@ def image_shape(model: str, shape: tuple[int, ...], least: int) -> tuple[int, ..
 
 
 def max_pool(x: jax.Array) -> jax.Array:
-    """Pools 2 x 2 pixels, and drops an odd row or column."""
+    """2 x 2 pooling as a reshape, whose gradient needs no scatter."""
     batch, height, width, channels = x.shape
     x = x[:, : height // 2 * 2, : width // 2 * 2]
-    return _largest(x.reshape(batch, height // 2, 2, width // 2, 2, channels))
-
-
-@jax.custom_vjp
-def _largest(squares: jax.Array) -> jax.Array:
-    return squares.max(axis=(2, 4))
-
-
-def _largest_and_corner(squares: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The gradient needs only which corner won, which is a sixteenth of the input's memory."""
-    largest, corner = _largest(squares), jnp.uint8(3)
-    for index in (2, 1, 0):
-        corner = jnp.where(squares[:, :, index // 2, :, index % 2] == largest, index, corner)
-    return largest, corner
-
-
-def _to_corner(corner: jax.Array, cotangent: jax.Array) -> tuple[jax.Array]:
-    corners = jnp.arange(4, dtype=jnp.uint8).reshape(2, 1, 2, 1)
-    return (jnp.where(corner[:, :, None, :, None] == corners, cotangent[:, :, None, :, None], 0),)
-
-
-_largest.defvjp(_largest_and_corner, _to_corner)
+    return x.reshape(batch, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))
 
 
 def valid_convolution(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
@@ -110,42 +89,27 @@ def windows(x: jax.Array, kernel: jax.Array, strides: tuple[int, int] = (1, 1)) 
     return jnp.concatenate(shifts, axis=-1)
 
 
-@jax.custom_batching.custom_vmap
-def _forward(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return stock_convolution(x, kernel)
+def _by_windows(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    """Also returns what the gradient needs."""
+    inputs = windows(x, kernel)
+    return inputs @ kernel.reshape(-1, kernel.shape[-1]), (inputs, kernel)
 
 
-@_forward.def_vmap
-def _forward_of_many(
-    _: int, are_mapped: list[bool], x: jax.Array, kernel: jax.Array
-) -> tuple[jax.Array, bool]:
-    """XLA's own would be a grouped convolution, which is slow."""
-
-    def by_windows(x: jax.Array, kernel: jax.Array) -> jax.Array:
-        return windows(x, kernel) @ kernel.reshape(-1, kernel.shape[-1])
-
-    return jax.vmap(by_windows, [0 if each else None for each in are_mapped])(x, kernel), True
-
-
-@jax.custom_vjp
-def _on_a_cpu(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _forward(x, kernel)
+def _of_many(_: int, are_mapped: list[bool], x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, bool]:
+    """Under `vmap`, XLA's own would be a grouped convolution, which is slow."""
+    return jax.vmap(_by_windows, [0 if each else None for each in are_mapped])(x, kernel)[0], True
 
 
 def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The input's gradient as a forward convolution, the kernel's as one matrix product."""
-    x, kernel = saved
+    inputs, kernel = saved
     full_padding = [(size - 1, size - 1) for size in kernel.shape[:2]]
     x_gradient = stock_convolution(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), full_padding)
-    inputs, outputs = (each.reshape(-1, each.shape[-1]) for each in (windows(x, kernel), cotangent))
-    return x_gradient, _transposed_product(inputs, outputs).reshape(kernel.shape)
+    kernel_gradient = inputs.reshape(-1, inputs.shape[-1]).T @ cotangent.reshape(-1, kernel.shape[-1])
+    return x_gradient, kernel_gradient.reshape(kernel.shape)
 
 
-def _transposed_product(left: jax.Array, right: jax.Array) -> jax.Array:
-    """Returns left' right. Copying the narrower factor into its transpose beats XLA's transposed product."""
-    if left.shape[1] <= right.shape[1]:
-        return left.T @ right
-    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(right.T) @ left).T
-
-
-_on_a_cpu.defvjp(lambda x, kernel: (_forward(x, kernel), (x, kernel)), _backward)
+_without_gradient = jax.custom_batching.custom_vmap(lambda x, kernel: stock_convolution(x, kernel))
+_without_gradient.def_vmap(_of_many)
+_on_a_cpu = jax.custom_vjp(lambda x, kernel: _without_gradient(x, kernel))
+_on_a_cpu.defvjp(_by_windows, _backward)

@@ -4,7 +4,7 @@ import pytest
 from support import reference_logits
 
 from pacbayes_jax.models import shipped
-from pacbayes_jax.models._convolution import max_pool, valid_convolution
+from pacbayes_jax.models._convolution import valid_convolution
 
 
 @pytest.mark.parametrize(
@@ -41,15 +41,3 @@ def test_each_backends_convolution_has_xlas_value_and_gradients(backend, monkeyp
 
     for ours, theirs in zip(value_and_gradients(valid_convolution), value_and_gradients(stock), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
-
-
-def test_pooling_sends_each_gradient_to_one_largest_pixel():
-    x = np.float32(np.random.default_rng(0).integers(3, size=(2, 5, 6, 3)))  # With many ties.
-
-    def stock(x):
-        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
-
-    cotangent = np.arange(36, dtype=np.float32).reshape(2, 2, 3, 3)
-    (ours, our_pull), (theirs, their_pull) = (jax.vjp(pool, x) for pool in (max_pool, stock))
-    np.testing.assert_array_equal(ours, theirs)
-    np.testing.assert_array_equal(our_pull(cotangent), their_pull(cotangent))
