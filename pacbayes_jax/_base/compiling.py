@@ -19,7 +19,7 @@ def compiled(
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compiles a function whose first `static` arguments are hashable. All arguments are positional.
 
-    `wide_vectors` lets a CPU use AVX-512, which XLA leaves idle. No traced code may call such a function.
+    `wide_vectors` lets a CPU use AVX-512, which XLA leaves idle. Within a trace, the outer program decides.
     """
     donated = () if donate is None else donate - static
 
@@ -29,7 +29,8 @@ def compiled(
             fixed, traced = arguments[:static], arguments[static:]
             leaves, structure = jax.tree.flatten(traced)
             shapes = tuple((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
-            return _program(function, fixed, donated, wide_vectors, structure, shapes)(*traced)
+            is_wide = wide_vectors and not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+            return _program(function, fixed, donated, is_wide, structure, shapes)(*traced)
 
         return call
 

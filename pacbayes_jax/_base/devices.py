@@ -1,9 +1,10 @@
 """The machine that a run or a sweep uses, and the libraries on it."""
 
+import collections
 import logging
 import queue
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import jax
@@ -17,14 +18,14 @@ Outcome = TypeVar("Outcome")
 
 
 def map_over_devices(
-    function: Callable[[Item], Outcome], items: Iterable[Item], devices: int
+    function: Callable[[Item], Outcome], items: Iterable[Item], devices: int, calls_each: int = 1
 ) -> Iterator[Outcome]:
     """Like `map`, but each call takes whichever of the first `devices` local devices is free."""
-    if devices == 1:
+    if devices * calls_each == 1:
         yield from map(function, items)
         return
     free: queue.SimpleQueue[object] = queue.SimpleQueue()
-    for device in jax.local_devices()[:devices]:
+    for device in jax.local_devices()[:devices] * calls_each:
         free.put(device)
 
     def on_a_free_device(item: Item) -> Outcome:
@@ -35,8 +36,25 @@ def map_over_devices(
         finally:
             free.put(device)
 
-    with ThreadPoolExecutor(devices) as threads:
+    with ThreadPoolExecutor(devices * calls_each) as threads:
         yield from threads.map(on_a_free_device, items)
+
+
+def map_in_pairs(function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+    """Like `map`, with two calls under way on the default device. One alone leaves it idle in between."""
+    device = jax.config.values["jax_default_device"]  # Each thread has its own.
+
+    def on_the_device(item: Item) -> Outcome:
+        with jax.default_device(device):
+            return function(item)
+
+    started: collections.deque[Future[Outcome]] = collections.deque()
+    with ThreadPoolExecutor(2) as threads:
+        for index, item in enumerate(items):
+            started.append(threads.submit(on_the_device, item))
+            if index == 0 or len(started) > 2:  # The first call compiles for the others.
+                yield started.popleft().result()
+        yield from (each.result() for each in started)
 
 
 def device_name() -> str:

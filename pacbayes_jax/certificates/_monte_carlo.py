@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from pacbayes_jax._base.compiling import compiled
+from pacbayes_jax._base.devices import map_in_pairs
 from pacbayes_jax._base.errors import InputError, blaming_user
 from pacbayes_jax._base.progress import progress_bar
 from pacbayes_jax._base.tracing import Traced
@@ -150,10 +151,14 @@ def estimate_risk(
     n = _units(data, groups)
     size, terms = term_size(network, posterior), terms_drawn(network, posterior, terms, n)
     draw, per_call = term_drawer(network, posterior)
-    total, total_of_squares, logs = Fraction(0), Fraction(0), []
-    for start in progress_bar(range(0, terms, per_call), label="weight draws", shown=progress):
+
+    def sums_from(start: int) -> np.ndarray:
         losses = draw(network, example_loss, key, start // per_call, posterior, data, start % n, groups)
-        sums = counted(losses)[: terms - start].reshape(-1, size).sum(axis=1)
+        return counted(losses)[: terms - start].reshape(-1, size).sum(axis=1)
+
+    total, total_of_squares, logs = Fraction(0), Fraction(0), []
+    starts = progress_bar(range(0, terms, per_call), label="weight draws", shown=progress)
+    for sums in map_in_pairs(sums_from, starts):
         total += Fraction(sums.sum())
         total_of_squares += Fraction((sums**2).sum())
         logs.append(special.log1p(-sums / size).sum())
@@ -211,7 +216,7 @@ def frozen_loss(network: Network, loss: Loss, weights: Any, data: Examples) -> T
     return of_one_example(loss, output, target)
 
 
-@compiled(static=2)
+@compiled(static=2, wide_vectors=True)
 def _example_terms(
     network: Network,
     loss: Traced,
@@ -238,7 +243,7 @@ def _example_terms(
     return jax.vmap(loss)(in_parts(network, outputs, block.x), block.y)
 
 
-@compiled(static=2)
+@compiled(static=2, wide_vectors=True)
 def _batch_terms(
     network: Network,
     loss: Traced,

@@ -224,8 +224,8 @@ def one_step(recipe: Recipe, run: Run, state: State, data: TrainingData, pool: j
     return recipe.learner.step(recipe, run, state, batch, noise_key, pool)
 
 
-_compiled_block = compiled(static=1, donate=2)(block)
-step_once = compiled(static=1)(one_step)  # It leaves the state that it is given usable.
+_compiled_block = compiled(static=1, donate=2, wide_vectors=True)(block)
+step_once = compiled(static=1, wide_vectors=True)(one_step)  # It leaves the given state usable.
 
 
 @compiled(static=1)

@@ -79,9 +79,9 @@ def _for_each_run(function: Callable[..., Any], fixed: Any, axes: Axes, mesh: Me
     return sharded(*arguments)
 
 
-_compiled_for_each_run = compiled(static=4)(_for_each_run)
+_compiled_for_each_run = compiled(static=4, wide_vectors=True)(_for_each_run)
 
 
-@compiled(static=2, donate=3)
+@compiled(static=2, donate=3, wide_vectors=True)
 def sharded_block(recipe: Recipe, mesh: Mesh, runs: Run, states: State, *shared: Any) -> State:
     return _for_each_run(block, (recipe,), (0, 0, None, None, None), mesh, runs, states, *shared)

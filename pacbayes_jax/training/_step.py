@@ -188,4 +188,5 @@ def batch_loss(
         return jax.tree.map(jnp.add, total, share_of_loss(arrays, batch.take(rows % size), rows < size)), None
 
     rows = jnp.arange(size + -size % micro_batch).reshape(-1, micro_batch)
-    return jax.lax.scan(add_part, (jnp.float32(0), jax.tree.map(jnp.zeros_like, arrays)), rows)[0]
+    nothing = (jnp.float32(0), jax.tree.map(jnp.zeros_like, arrays))
+    return jax.lax.scan(add_part, nothing, rows, unroll=2)[0]  # Two parts can run on two cores.

@@ -80,7 +80,9 @@ class Runs:
                 trained = end._replace(seconds=end.seconds + starts[index].seconds)
                 return measured(self.problems[index], trained, shows_progress=len(self.problems) == 1)
 
-            yield from map_over_devices(outcome, range(len(self.problems)), self.layout.devices)
+            # A small run's measuring leaves the device waiting for the host, so a second one fills the gaps.
+            calls_each = min(2, self.layout.per_device)
+            yield from map_over_devices(outcome, range(len(self.problems)), self.layout.devices, calls_each)
 
     def _train(self, stages: dict[int, Stage]) -> dict[int, Trained | Diverged]:
         if not stages:
