@@ -123,8 +123,7 @@ class Traced:
     def _compared(self) -> tuple[Any, ...]:
         """A random operation keeps the way of drawing that it was traced with, which its text leaves out."""
         drawing = [step for step in self._steps() if step.primitive.name.startswith("random_")]
-        ways = [getattr(step.ctx, "threefry_partitionable", None) for step in drawing]
-        return self.digest, self._callbacks, ways
+        return self.digest, self._callbacks, [repr(step.ctx) for step in drawing]
 
     @functools.cached_property
     def _callbacks(self) -> list[int]:
