@@ -85,8 +85,11 @@ def test_a_tables_file_makes_the_certified_errors_by_group_and_class(run, tmp_pa
         errors = own.groupby("patient").wrong.mean().sum()
         assert errors == pytest.approx(file["network"]["per_class"][name]["errors"])
     assert (file["bound"], file["confidence"]) == (stated["bound"], pytest.approx(1 - stated["delta"]))
-    assert (file["assumptions"], file["notes"][:-1]) == (result["assumptions"], result["data"]["notes"])
-    assert "an average over the groups that have that class" in file["notes"][-1]
+    notes = file["notes"]
+    if stated["bound"] >= result["majority_class_error"]:  # The draw's luck decides that.
+        assert "does NOT beat always guessing" in notes.pop()
+    assert (file["assumptions"], notes[:-1]) == (result["assumptions"], result["data"]["notes"])
+    assert "an average over the groups that have that class" in notes[-1]
     assert file.text["statement"] == repr(pacbayes_jax.load(run).network)
     assert file.text["data_fingerprint"] == result["data"]["fingerprint"]
     assert file.text["weights_fingerprint"] == result["weights_fingerprint"]

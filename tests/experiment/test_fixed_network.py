@@ -69,8 +69,12 @@ def test_a_draw_states_what_follows_from_its_saved_weights(runs):
         assert stated["bound"] == pytest.approx(draw_limit(network, own.sum(), len(own), 11))
 
 
-def test_the_search_beats_the_stochastic_network(runs):
-    result = read_json(runs / "draw/result.json")
+def test_the_search_beats_the_stochastic_network(tmp_path):
+    # Rounding decides the draws' noise. On a smaller run, their luck outweighs the search.
+    network = {"data.train_size": 0, "model.hidden": (64,), "model.init_gain": 2.0, "prior.scale": 0.1}
+    steps = {"train.steps": 2000, "train.batch_size": 128, "train.learning_rate": 0.01, "train.p_min": 0.01}
+    others = {"certificate.mc_terms": 20_000, "runtime.log_every": 2000}
+    result = small_run(tmp_path, DATA_FREE | network | steps | others)
     assert result["network"]["bound"] < result["certificate"]["bound"] - 0.02
 
 
