@@ -81,8 +81,12 @@ def _calls(x: np.ndarray, y: np.ndarray, folder: str) -> Iterator[tuple[str, Cal
     yield "load", lambda: pacbayes_jax.load(f"{folder}/run", module)
     yield "sweep", lambda: pacbayes_jax.sweep(module, x, y, {"prior_scale": [0.01, 0.03]}, **QUIET)
     yield "certify", lambda: pacbayes_jax.certify(lambda x: np.int32(x[:, 0] > 0), x, y)
-    trainer = pacbayes_jax.Trainer(module, x, y, **QUIET)
-    yield "Trainer.init, .step and .certify", lambda: trainer.certify(trainer.step(trainer.init())[0])
+
+    def own_loop() -> Any:
+        trainer = pacbayes_jax.Trainer(module, x, y, **QUIET)
+        return trainer.certify(trainer.step(trainer.init())[0])
+
+    yield "Trainer, with a step and its certificate", own_loop
 
     yield "models.from_flax", lambda: models.from_flax(module, x)
     yield "models.shipped", lambda: models.shipped("mlp", x, hidden=(32,), outputs=2)
