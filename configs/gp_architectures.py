@@ -6,17 +6,16 @@ from ml_collections import ConfigDict
 
 from pacbayes_jax.configs import _gp, _sizes
 
-# At `overnight`, these draws give each kernel about two features for each example.
-_NETWORKS = {
-    "vgg16": 40,
-    "vgg19": 40,
-    "resnet50": 10,
-    "densenet121": 20,
-    "densenet169": 12,
-    "densenet201": 11,
-    "mobilenetv2": 16,
-    "nasnet": 5,
-}
+_NETWORKS = (
+    "densenet121",
+    "resnet50",
+    "mobilenetv2",
+    "vgg16",
+    "vgg19",
+    "densenet169",
+    "densenet201",
+    "nasnet",
+)
 
 
 def get_config(size: str = "cpu") -> ConfigDict:
@@ -43,6 +42,6 @@ def get_sweep(hyper: _Any, size: str = "cpu") -> list[dict[str, _Any]]:
         size,
         smoke=hyper.sweep("kernel.name", ["resnet50", "mobilenetv2"]),
         cpu=reduced,
-        overnight=[{"kernel.name": name, "kernel.draws": draws} for name, draws in _NETWORKS.items()],
+        overnight=hyper.sweep("kernel.name", list(_NETWORKS[:3])),
         paper=hyper.sweep("kernel.name", list(_NETWORKS)),
     )
