@@ -20,6 +20,7 @@ from pacbayes_jax.certificates import certify
 from pacbayes_jax.certificates._distributions import Weights
 from pacbayes_jax.certificates._network import Examples, outputs_of
 from pacbayes_jax.configs import cifar10_pixels, mnist
+from pacbayes_jax.models import _bfloat16
 from pacbayes_jax.training import _recipe
 from pacbayes_jax.training._driver import Stage
 from pacbayes_jax.training._noise import noise_pool
@@ -98,12 +99,12 @@ def cnn_step() -> None:
 
 
 def resnet_step() -> None:
-    """A plain step of the ResNet on 64 images, against PyTorch's. Only ours also augments them."""
+    """A plain step of the ResNet on 64 images, against PyTorch's fastest. Only ours augments them."""
     config = completed(flattened(cifar10_pixels.get_config().to_dict()) | {"data.train_size": 5000})
     problem = Spec(config).problem()
     ours = stepping(protocol.centre_stage(problem, protocol.centre_data(problem)), 3)
-    with peer("resnet_bfloat16", 3) as rounded, peer("resnet", 3) as exact:
-        compare({"PyTorch, bfloat16": rounded, "PyTorch, float32": exact, "ours": ours}, ROUNDS, 3)
+    with peer("resnet_bfloat16" if _bfloat16.is_faster_here() else "resnet", 3) as pytorch:
+        compare({"PyTorch": pytorch, "ours": ours}, ROUNDS, 3)
 
 
 def certificate(model: str, noise: str) -> None:

@@ -1,4 +1,4 @@
-"""A residual network for small photographs, whose plain training multiplies in bfloat16 where that pays."""
+"""A residual network for small photographs, whose plain training trades digits for speed."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from pacbayes_jax.certificates._network import LayerFunction, dense_chain
-from pacbayes_jax.models import _bfloat16
+from pacbayes_jax.models import _bfloat16, _winograd
 from pacbayes_jax.models._convolution import image_shape, max_pool, valid_convolution
 from pacbayes_jax.models._mlp import LayerChain, dense_layers
 
@@ -24,10 +24,14 @@ class Block(nnx.Module):
         self.pools = pools
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        # Only a plain network's training takes the batch's own statistics, so no certificate meets bfloat16.
-        is_training, is_wide = not self.norm.use_running_average, x.shape[3] >= _STAGES[0]
-        if is_training and is_wide and _bfloat16.is_faster_here():
+        # Only a plain network's training takes the batch's own statistics, so no certificate loses digits.
+        may_round = not self.norm.use_running_average and x.shape[3] >= _STAGES[0]
+        if may_round and _bfloat16.is_faster_here():
             x = _bfloat16.convolution(x, self.kernel[...])
+        elif (
+            may_round and jax.default_backend() == "cpu" and max(x.shape[1:3]) <= _winograd.MOST_PIXELS_A_SIDE
+        ):
+            x = _winograd.convolution(x, self.kernel[...])
         else:
             padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
             x = valid_convolution(jax.lax.optimization_barrier(padded), self.kernel[...])

@@ -1,4 +1,4 @@
-"""The residual network, and the bfloat16 that only its plain training may meet."""
+"""The residual network, and the less exact convolutions that only its plain training may meet."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import signal, special
 
-from pacbayes_jax.models import _bfloat16, shipped
+from pacbayes_jax.models import _bfloat16, _winograd, shipped
 
 X = np.random.default_rng(0).random((3, 9, 17, 2), np.float32)
 
@@ -60,10 +60,30 @@ def test_only_training_meets_bfloat16_and_only_where_it_is_faster(is_faster, mon
     assert "bf16" not in str(jax.make_jaxpr(lambda: network.apply(weights, X))())
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_only_training_meets_winograds_convolution_and_only_on_small_images(monkeypatch):
+    sides, original = [], _winograd.convolution
+    monkeypatch.setattr(_bfloat16, "is_faster_here", lambda: False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    monkeypatch.setattr(_winograd, "MOST_PIXELS_A_SIDE", 4)
+    monkeypatch.setattr(_winograd, "convolution", lambda x, k: sides.append(x.shape[2]) or original(x, k))
+    network, weights = network_and_weights()
+    jax.make_jaxpr(lambda: network.apply(weights, X))()
+    assert not sides
+    jax.make_jaxpr(lambda weights: network.apply_in_training(weights, X, jax.random.key(0), 0.0))(weights)
+    assert set(sides) == {4, 2}
+
+
+@pytest.mark.parametrize(
+    ("convolution", "backend", "resolution"),
+    [
+        (_bfloat16.convolution, "cpu", 1e-5),
+        (_bfloat16.convolution, "gpu", 2**-7),  # An accelerator rounds the results too.
+        (_winograd.convolution, "cpu", 1e-4),
+    ],
+)
 @pytest.mark.parametrize("shape", [(6, 20, 20, 3), (5, 1, 2, 4), (2, 40, 30, 1)])
-def test_the_rounded_convolution_has_the_value_and_gradients_of_its_rounded_factors(
-    backend, shape, monkeypatch
+def test_a_training_convolution_has_the_value_and_gradients_of_the_stock_one(
+    convolution, backend, resolution, shape, monkeypatch
 ):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     rng = np.random.default_rng(0)
@@ -82,7 +102,6 @@ def test_the_rounded_convolution_has_the_value_and_gradients_of_its_rounded_fact
         value, pull_back = jax.vjp(convolution, x, kernel)
         return value, *pull_back(cotangent)
 
-    resolution = 1e-5 if backend == "cpu" else 2**-7  # An accelerator rounds the results too.
-    for ours, exact in zip(*map(value_and_gradients, (_bfloat16.convolution, stock)), strict=True):
+    for ours, exact in zip(*map(value_and_gradients, (convolution, stock)), strict=True):
         assert ours.dtype == np.float32
         np.testing.assert_allclose(ours, exact, atol=resolution * np.abs(exact).max())
